@@ -1,9 +1,11 @@
 """What every benchmark needs: timing, peers in environments of their own, and a table to fill."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,16 +21,21 @@ class Row(NamedTuple):
     met: bool | None = None
 
 
-def cpu_time(work, count, rounds=5, finish=lambda: None):
+def cpu_time(work, count, rounds=5, finish=lambda: None, clock=time.process_time):
     """Seconds of CPU, all threads included, for one `work(i)`: the median of `rounds` means of `count`."""
     means = []
     for turn in range(rounds):
-        start = time.process_time()
+        start = clock()
         for i in range(turn * count, (turn + 1) * count):
             work(i)
         finish()  # work that was put off belongs to this round
-        means.append((time.process_time() - start) / count)
+        means.append((clock() - start) / count)
     return sorted(means)[rounds // 2]
+
+
+def wall_time(work, count, rounds=5):
+    """As `cpu_time`, by the wall clock: for work that waits for another process."""
+    return cpu_time(work, count, rounds, clock=time.perf_counter)
 
 
 def process_time(*command, rounds=9, **options):
@@ -44,6 +51,22 @@ def process_time(*command, rounds=9, **options):
 def duration(seconds):
     scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
     return f"{seconds * scale:.3g} {unit}"
+
+
+@contextmanager
+def on_postgres():
+    """Guards and commands that start in this block share a new ledger on a local PostgreSQL server.
+
+    The server flushes every commit. Its work is in other processes, so time calls by the wall clock.
+    """
+    from tests.postgres import serving  # here, since the peers' environments import this module too
+
+    with serving(fsync=True) as server:
+        os.environ["SAYSO_LEDGER"] = server.url()
+        try:
+            yield
+        finally:
+            del os.environ["SAYSO_LEDGER"]
 
 
 def peer_python(name, *requirements):
