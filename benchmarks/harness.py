@@ -69,12 +69,12 @@ def on_postgres():
             del os.environ["SAYSO_LEDGER"]
 
 
-def peer_python(name, *requirements):
+def peer_python(name, *requirements, base=sys.executable):
     """The interpreter of an environment that holds one peer, installed on first use."""
     folder = PROJECT / ".peers" / name
     python, ready = folder / "bin" / "python", folder / "ready"
     if not ready.exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([base, "-m", "venv", "--clear", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "-qq", *requirements], check=True)
         ready.touch()
     return python

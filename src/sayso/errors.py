@@ -34,9 +34,10 @@ class Held(Denied):
 
     code = "held"
 
-    def __init__(self, reason: str, *, id: str = "", entry: int | None = None) -> None:
-        super().__init__(reason, entry=entry)
+    def __init__(self, reason: str, *, id: str = "", entry: int | None = None, advice: str = "") -> None:
+        super().__init__(f"{reason}. {advice}" if advice else reason, entry=entry)
         self.id = id
+        self.cause = reason  # without the advice
 
 
 class Unproven(TrustError):

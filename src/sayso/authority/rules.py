@@ -17,6 +17,7 @@ from sayso.authority.keys import PublicKey
 from sayso.authority.limits import MODEL, Limits, names_tool
 from sayso.authority.narrowing import delegations_left, tightest_posture
 from sayso.authority.times import spell_time
+from sayso.errors import Denied, TrustError
 
 CLOCK_SKEW = 300  # how far ahead of ours an issuer's clock may run, in seconds
 _MAX_CACHED_TOOLS = 1024
@@ -26,6 +27,7 @@ class Refusal(NamedTuple):
     code: str
     reason: str
     link: str = ""  # the link whose limit decided, if one did
+    raises: type[TrustError] = Denied
 
 
 class Need(NamedTuple):
@@ -34,6 +36,7 @@ class Need(NamedTuple):
     reason: str
     keys: tuple[PublicKey, ...]
     quorum: int = 1
+    for_taint: bool = False
 
 
 class Layer(NamedTuple):

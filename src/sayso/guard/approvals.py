@@ -118,8 +118,8 @@ class Approvals:
         if hold.entry < 0:
             self._announce(structs.replace(hold, entry=entry), now)
         advice = f"A human can run `sayso approve {hold.id}`; then repeat the very same call"
-        advice += f". {WAYS_FORWARD}" if attempt.tracing and "untrusted content" in reason else ""
-        raise Held(f"{attempt.redacted(why.reason)}. {advice}", id=hold.id, entry=entry)
+        advice += f". {WAYS_FORWARD}" if any(need.for_taint for need in needs) else ""
+        raise Held(attempt.redacted(why.reason), id=hold.id, entry=entry, advice=advice)
 
     def _new_hold(
         self,

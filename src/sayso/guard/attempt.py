@@ -12,7 +12,7 @@ from sayso.authority.call import SCALARS, Call, identity_of, plain
 from sayso.authority.limits import MODEL, check_unit
 from sayso.authority.rules import Need, Refusal
 from sayso.claims import action_start
-from sayso.errors import ConfigError, Denied, Held, TrustError
+from sayso.errors import ConfigError, Held, TrustError
 from sayso.guard import checks, once, results, telemetry
 from sayso.guard.context import stated_reason
 from sayso.guard.run import Run
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from sayso.guard.guard import Guard
 
 _ONE_CALL = {"calls": "1"}
+# Asked before each try of the transaction, with the conflict that ended the last one. It refuses the attempt,
+# or returns ceilings that hold only while its answer is current.
+Condition = Callable[["Attempt", float, Conflict | None], Mapping[str, Decimal]]
 
 
 class Attempt:
@@ -42,6 +45,8 @@ class Attempt:
     # A surface may set these before `admit()`.
     backing: Authority | None = None  # an authority that stands in for a grant where there is no run
     objection: Refusal | None = None  # a limit of the surface's own, waived like any other
+    barred: Refusal | None = None  # a reason that no mode waives
+    condition: Condition | None = None
     needs: Sequence[Need] = ()  # approvals that the surface asks for
     note: Mapping[str, Any] = MappingProxyType({})  # more for the decision's body, redacted
     exact: Mapping[str, Any] = MappingProxyType({})  # the same, for ids and digests: not redacted
@@ -57,6 +62,7 @@ class Attempt:
     once_key = ""
     tracing: Tracing | None = None
     _encoded = b"{}"
+    _unusable: Refusal | None = None
     doubtful: Sequence[Any] = ()  # the arguments that untrusted content may have chosen
 
     def __init__(
@@ -74,7 +80,7 @@ class Attempt:
         self.stated = stated_reason.get()
         self.given: Mapping[str, Any] = {} if isinstance(arguments, str) else arguments
         self.call = Call(tool.name, {}, tool.effect, tool.content)
-        self._unusable = self._read(arguments, cost)
+        self.barred = self._read(arguments, cost)
 
     def _read(self, arguments: Mapping[str, Any] | str, extra: Mapping[str, Any] | None) -> Refusal | None:
         call = self.call
@@ -144,11 +150,12 @@ class Attempt:
             now = guard.clock()
             limit = self.refusal("check", why) if why else self._over_limit(now)
         # (3) Commit, and decide again whenever the ledger turns out to know something that we did not.
+        conflict = None
         while True:
             try:
-                return self._commit(limit, now)
-            except Conflict as conflict:
-                limit = self._learn(conflict) or limit
+                return self._commit(limit, now, conflict)
+            except Conflict as error:
+                conflict, limit = error, self._learn(error) or limit
 
     def _over_limit(self, now: float) -> Refusal | None:
         if self.run is None and self.backing:
@@ -162,8 +169,8 @@ class Attempt:
         return self.run._rules.decide(self.call, now) or self.objection
 
     def _never_waived(self) -> Refusal | None:
-        if self._unusable:
-            return self._unusable
+        if self.barred or self._unusable:
+            return self.barred or self._unusable
         if name := (self.run._protected if self.run else self.guard.protected).reached_by(
             self.call, self.tool.defaults
         ):
@@ -179,7 +186,7 @@ class Attempt:
             )
         return None
 
-    def _commit(self, limit: Refusal | None, now: float) -> None:
+    def _commit(self, limit: Refusal | None, now: float, conflict: Conflict | None) -> None:
         guard, run, call, tool, stops = self.guard, self.run, self.call, self.tool, self.guard.stops
         # The transaction fails if there is any revocation or rejection that we have not seen.
         ceilings = stops.ceilings
@@ -188,6 +195,8 @@ class Attempt:
             self.refuse(stop)
         if stops.rejected and (entry := guard.approvals.rejection_of(self)) is not None:
             self.refuse(self.refusal("rejected", f"a human rejected this very call in entry {entry}"))
+        if self.condition:
+            ceilings = {**ceilings, **self.condition(self, now, conflict)}
         if limit and guard.enforcing:
             self.refuse(limit)
         charges = (
@@ -230,7 +239,7 @@ class Attempt:
             self.tracing = tracing = taint.trace(self.call, tool, rules)
             self.doubtful = tracing.doubtful
             if wary and (tracing.untraced or not tracing.traced):
-                needs.insert(0, Need(taint.explain(tracing), rules.approvers))
+                needs.insert(0, Need(taint.explain(tracing), rules.approvers, for_taint=True))
         return needs
 
     def _learn(self, conflict: Conflict) -> Refusal | None:
@@ -312,4 +321,4 @@ class Attempt:
 
     def refuse(self, refusal: Refusal) -> NoReturn:
         entry = self.record("denied", self.guard.clock(), refusal)
-        raise Denied(self.redacted(refusal.reason), code=refusal.code, entry=entry)
+        raise refusal.raises(self.redacted(refusal.reason), code=refusal.code, entry=entry)

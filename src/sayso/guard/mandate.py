@@ -86,6 +86,13 @@ class Mandate:
             self._unrevoked_at = version
         return None
 
+    def ended(self, doing: str, *, limits_bind: bool = True) -> Refusal | None:
+        """Why the chain allows nothing now, on a fresh look: revoked, expired or out of hours."""
+        stops = self.guard.stops
+        stops.refresh()
+        revoked = self.revocation(stops, stops.ceilings, doing)
+        return revoked or (self.rules.standing(doing, self.guard.clock()) if limits_bind else None)
+
     def room_for(self, cost: dict[str, Decimal]) -> dict[str, Decimal]:
         """Ceilings that hold, with nothing charged, only while every budget could bear this cost."""
         cost = {"calls": Decimal(1), **cost}

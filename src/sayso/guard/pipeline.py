@@ -55,7 +55,7 @@ async def _admit_async(attempt: Attempt) -> Running:
     import asyncio
 
     attempt.loop = asyncio.get_running_loop()
-    running = await off_loop(attempt.admit, lambda: Running(attempt).abandon("it was cancelled", ran=False))
+    running = await off_loop(attempt.admit, lambda: Running(attempt).withdraw("it was cancelled"))
     if not attempt.is_unchanged():  # other tasks have run meanwhile
         await patiently(partial(_refuse_changed, running))
     return running
@@ -63,7 +63,7 @@ async def _admit_async(attempt: Attempt) -> Running:
 
 def _refuse_changed(running: Running) -> None:
     refusal = running.attempt.refusal("changed", "its arguments changed while it waited")
-    running.abandon(refusal.reason, ran=False)
+    running.withdraw(refusal.reason)
     raise Denied(refusal.reason, code=refusal.code, entry=running.entry)
 
 

@@ -42,6 +42,7 @@ class Running:
     _taken: tuple[Any] | None = None
     _digest = ""
     _in_doubt = False
+    _counts = True  # toward `calls`
 
     def __init__(self, attempt: "Attempt") -> None:
         self.attempt = attempt
@@ -137,6 +138,12 @@ class Running:
         if not self.ended:
             self._end("unverified" if ran else "failed", False, cost, {"reason": why}, ran=ran)
 
+    def withdraw(self, why: str) -> None:
+        """Give back all that was charged, the call itself too, since it had no effect of its own."""
+        if not self.ended:
+            self._counts = False
+            self.abandon(why, ran=False, cost=dict.fromkeys(["calls", *self.attempt.call.cost], 0))
+
     def _take(self, result: Any) -> Any:
         if self._taken is None:
             kind, scribe = type(result), self.attempt.guard.scribe
@@ -221,7 +228,8 @@ class Running:
         for unit, value in cost.items():
             with suppress(ValueError):  # with no usable figure, what was reserved stays charged
                 changes[unit] = EXACT.subtract(chargeable(value, unit), reserved.get(unit, ZERO))
-        return {unit: spell(change) for unit, change in changes.items() if change and unit != "calls"} or None
+        changes["calls"] = ZERO if self._counts else -ONE
+        return {unit: spell(change) for unit, change in changes.items() if change} or None
 
     def _withheld(self, error: TrustError, cost: Mapping[str, Any] | None = None) -> TrustError:
         reason = f"{self.attempt.tool.name} ran, but its result had to be withheld: {error}"

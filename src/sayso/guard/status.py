@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 def grant_status(guard: "Guard", chain: Chain) -> dict[str, Any]:
     """JSON-ready. `status` is `active`, or the code with which any call would now be refused."""
     mandate, ledger = Mandate(guard, chain), guard.ledger
-    guard.stops.refresh()
-    refusal = mandate.revocation(guard.stops, guard.stops.ceilings, "a tool")
-    refusal = refusal or mandate.rules.standing("a tool", guard.clock())
+    refusal = mandate.ended("a tool")
     spent = [{unit: ledger.spent(link, unit) for unit in link.limits.budget} for link in chain]
     balances = [
         (u, link.limits.budget[u], n)
