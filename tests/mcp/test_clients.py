@@ -46,6 +46,8 @@ async def test_everyday_work_with_the_example_policy_needs_no_approval(policy, t
     (work / "long.txt").write_text(long := "The quick brown fox jumps over the dog.\n" * 5000)
     (work / "link").symlink_to(private)
     example = (PROJECT / "examples" / "mcp-files.toml").read_text().replace("~/work", str(work))
+    # Another proxy of the home has tainted the trace already, as on any day but the first.
+    through("--policy", policy(OPEN), "--name", "mail")
     # The server itself would allow all of tmp_path.
     async with connect(
         command("proxy", "--policy", policy(example), "--", *reference("filesystem", tmp_path))
@@ -208,6 +210,18 @@ async def test_clients_on_http_are_governed_and_never_sign_for_the_owner(policy,
             assert httpx2.post(ours, json=call, headers=headers, trust_env=False).status_code == status
         assert decisions().count("allowed") == admitted
     assert not asked
+
+
+def test_credentials_are_lent_only_to_clients_with_the_token(policy, http_shop, monkeypatch):
+    options = "proxy", "--policy", policy(SHOP), "--url", http_shop[0], "--listen", 0, "--header", "Key: k"
+    assert "set SAYSO_TOKEN" in sayso("mcp", *options, input="", expect=2).stderr
+    monkeypatch.setenv("SAYSO_TOKEN", token := "0123456789abcdef")
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "wipe"}}
+    with running(command(*options), "stderr") as ours:
+        for shown, status in [("guess", 401), (token, 200)]:
+            headers = {"Authorization": f"Bearer {shown}"}
+            assert httpx2.post(ours, json=call, headers=headers, trust_env=False).status_code == status
+    assert decisions() == ["denied"]
 
 
 # A server that answers each request with its own line, and dies when asked to.

@@ -10,6 +10,7 @@ import pytest
 
 from sayso import Denied, Guard, Identity
 from sayso.mcp.asking import OURS, Asking
+from sayso.mcp.content import Content
 from sayso.mcp.gate import Gate
 from sayso.mcp.messages import CAPABILITIES, MAX_BYTES, VERSION
 from sayso.mcp.own_grant import OwnGrant
@@ -242,6 +243,18 @@ def test_both_copies_of_a_result_lose_the_same(start):
     assert "Soup" in result["structuredContent"]["body"]
     assert "attacker" not in str(result)
     assert "jo@" not in str(result)
+
+
+def test_the_items_of_a_list_are_screened_once_and_keep_their_trusted_fields(start):
+    proxy = start('ttl = "1h"\n[tools.read]\neffect = "read"\ntrusted = ["result.email"]\n[tools.send]')
+    found = [{"email": "jo@example.com", "note": "Hello"}, {"email": "al@example.com", "note": INJECTION}]
+    texts = [json.dumps(each, indent=2) for each in found]
+    assert Content({"result": said(*texts, structuredContent={"result": found})}).value == {"result": found}
+    result = proxy.call("read", said(*texts, structuredContent={"result": found}))
+    assert [json.loads(each["text"]) for each in result["content"]] == result["structuredContent"]["result"]
+    assert result["content"][0]["text"] == texts[0]
+    assert "attacker" not in str(result)
+    assert proxy.call("send", arguments={"to": "jo@example.com"}) == said()
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def proxy(
         gate.check_standing("any tool")
     except Denied as error:  # carry on, so that the client is told why
         log(f"{error}{'' if grant or error.code != 'revoked' else '; `sayso mcp renew` issues a new grant'}")
-    click.get_current_context().call_on_close(gate.unfinished.close)
+    click.get_current_context().call_on_close(gate.unfinished.trim)
     relay = Relay(gate, Asking(guard, owner) if gate.settings.elicit else None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
@@ -128,7 +128,8 @@ def _over_http(relay: Relay, url: str, headers: Json, port: int | None) -> None:
         if port is None:
             asyncio.run(Bridge(relay, url, headers).run())
         else:  # any local process can connect and claim to be the user, so nobody is asked
-            asyncio.run(Listener(relay.gate, url, headers).run(port))
+            token = os.environ.get("SAYSO_TOKEN", "").strip()
+            asyncio.run(Listener(relay.gate, url, headers, token).run(port))
 
 
 @command.command()

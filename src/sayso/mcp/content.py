@@ -2,7 +2,6 @@
 
 import binascii
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -28,7 +27,11 @@ _HANDLES = frozenset({"nextCursor", "requestState", "inputRequests"})
 _LABEL = re.compile(r"[\w./+:-]{0,100}(?:; ?charset=[\w-]{1,20})?", re.ASCII)
 _TEXTUAL = re.compile(r"text/|application/(?:[\w.-]+\+)?(?:json|xml|yaml)", re.IGNORECASE)
 
-Put = Callable[[Any], None]
+Path = tuple[str | int, ...]
+
+
+class Withheld(Exception):
+    """Nothing of an answer can be passed on. Its text stands in for it."""
 
 
 def screened(
@@ -46,24 +49,38 @@ class Content:
     """`value` is all that a message says, each thing once. `replace` writes a changed value back."""
 
     def __init__(self, body: Json) -> None:
-        self.media: set[str] = set()  # base64 that no screen can read
-        self._parts: list[tuple[Any, list[Put]]] = []
-        self._structured: list[tuple[Any, Any]] = []
-        self._texts: dict[str, list[Put]] = {}
+        self.media: dict[str, str] = {}  # base64 that no screen can read, with a name to stand in for it
+        # Each with its holder and its key there. A text may be in base64; data may be screened with its key.
+        self._texts: list[tuple[Any, Any, str, bool]] = []
+        self._data: list[tuple[Any, Any, bool]] = []
         self._walk(body)
-        for holder, key in self._structured:
-            self._add_structured(holder, key)
-        self._parts += self._texts.items()
-        values = [value for value, _ in self._parts]
-        self.value: Any = values[0] if len(values) == 1 else values or None
+        self._data.sort(key=lambda place: place[1] != "structuredContent")
+        data = [{key: holder[key]} if with_key else holder[key] for holder, key, with_key in self._data]
+        data, texts = _swapped(data, self.media), [text for _, _, text, _ in self._texts]
+        self._copies = _copies(texts, data[0]) if data else {}
+        self._own = [text for text in dict.fromkeys(texts) if text not in self._copies]
+        parts = data + self._own
+        self._is_single = len(parts) == 1
+        self.value: Any = parts[0] if self._is_single else parts or None
 
     def replace(self, value: Any) -> bool:
-        """False if `value` no longer has the same shape, because all of it was withheld."""
-        if type(value) is not type(self.value):
+        """Whether anything changed. Raises `Withheld` if all of it was, so that it has lost its shape."""
+        if value is self.value or value == self.value:
             return False
-        for new, (old, puts) in zip([value] if len(self._parts) == 1 else value, self._parts, strict=True):
-            for put in puts if new != old else ():
-                put(new)
+        if type(value) is not type(self.value):
+            raise Withheld(value)
+        parts = [value] if self._is_single else value
+        data = _swapped(parts[: len(self._data)], {name: media for media, name in self.media.items()})
+        for (holder, key, with_key), new in zip(self._data, data, strict=True):
+            if with_key:
+                del holder[key]
+            holder.update(new if with_key else {key: new})
+        texts = dict(zip(self._own, parts[len(data) :], strict=True))
+        for holder, key, old, is_blob in self._texts:
+            new = texts[old] if old in texts else _at(data[0], self._copies[old])
+            if new != (old if type(new) is str else _spelt(old)):
+                text = new if type(new) is str else encode(new).decode()
+                holder[key] = _base64(text) if is_blob else text
         return True
 
     def _walk(self, holder: Any, name: str = "") -> None:
@@ -72,7 +89,7 @@ class Content:
             if label in _HANDLES or (name == "_meta" and label.startswith("io.modelcontextprotocol/")):
                 continue
             if not _LABEL.fullmatch(label):  # a key can speak too
-                self._parts.append(({key: value}, [_in_place_of(holder, label)]))
+                self._data.append((holder, key, True))
             elif kind is str:
                 if value and not (label in _LABELS and _LABEL.fullmatch(value)):
                     self._add_text(holder, key, value)
@@ -80,68 +97,55 @@ class Content:
                 if label in _CONTAINERS:
                     self._walk(value, label)
                 elif value:
-                    self._structured.append((holder, key))
+                    self._data.append((holder, key, False))
 
     def _add_text(self, holder: Any, key: Any, text: str) -> None:
-        put = _setting(holder, key)
+        is_blob = False
         if key == "blob" or (key == "data" and holder.get("type") in ("image", "audio")):
             with suppress(ValueError):  # what is not base64 is text
                 data = binascii.a2b_base64(text, strict_mode=True)
                 if not _TEXTUAL.match(str(holder.get("mimeType"))):
-                    return self.media.add(text)
-                text, put = data.decode(errors="replace"), _setting(holder, key, _base64)
-        self._texts.setdefault(text, []).append(put)
-        return None
-
-    def _add_structured(self, holder: Json, key: str) -> None:
-        """A text that repeats the structured copy follows it, so that both lose the same."""
-        value, puts = holder[key], [_setting(holder, key)]
-        if self.media:
-            names = {data: f"media{number}" for number, data in enumerate(self.media)}
-            value, back = _swapped(value, names), {name: data for data, name in names.items()}
-            puts = [_setting(holder, key, lambda new: _swapped(new, back))]
-        for field, member in value.items() if type(value) is dict else ():
-            if type(member) is str and member in self._texts:
-                puts += [_through(put, _member(field)) for put in self._texts.pop(member)]
-        for text in [text for text in self._texts if key == "structuredContent" and _spells(text, value)]:
-            puts += [_through(put, lambda new: encode(new).decode()) for put in self._texts.pop(text)]
-        self._parts.append((value, puts))
+                    self.media.setdefault(text, f"media{len(self.media)}")
+                    return
+                text, is_blob = data.decode(errors="replace"), True
+        self._texts.append((holder, key, text, is_blob))
 
 
-def _setting(holder: Any, key: Any, change: Callable[[Any], Any] = lambda new: new) -> Put:
-    return lambda new: holder.__setitem__(key, change(new))
+def _copies(texts: list[str], data: Any) -> dict[str, Path]:
+    """Where in the structured result a text stands again. It follows that copy, so both lose the same."""
+    fields = data.items() if type(data) is dict else ()
+    found: dict[str, Path] = {member: (key,) for key, member in fields if type(member) is str}
+    for number, text in enumerate(texts):
+        said = None if text in found else _spelt(text)
+        # Python's SDK wraps a list in `result`, and sends each of its items as a text.
+        for path in ((), ("result",), ("result", number)) if said is not None else ():
+            if _at(data, path) == said:
+                found.setdefault(text, path)
+    return found
 
 
-def _in_place_of(holder: Json, key: str) -> Put:
-    def put(members: Json) -> None:
-        del holder[key]
-        holder.update(members)
-
-    return put
-
-
-def _through(put: Put, change: Callable[[Any], Any]) -> Put:
-    return lambda new: put(change(new))
+def _spelt(text: str) -> Any:
+    """The data that a text spells in JSON, or else the text."""
+    with suppress(ConfigError, ArithmeticError):
+        return wire.loads(text, "a result", parse_float=Decimal) if text[:1] in ("{", "[") else text
+    return text
 
 
-def _member(field: str) -> Callable[[Any], Any]:
-    return lambda new: new[field] if type(new) is dict and field in new else encode(new).decode()
+def _at(data: Any, path: Path) -> Any:
+    """As far along the path as the data goes."""
+    with suppress(LookupError, TypeError):
+        for step in path:
+            data = data if type(data) is str else data[step]
+    return data
 
 
 def _base64(text: str) -> str:
     return binascii.b2a_base64(text.encode(errors="replace"), newline=False).decode()
 
 
-def _spells(text: str, value: Any) -> bool:
-    try:
-        return text[:1] in ("{", "[") and wire.loads(text, "a result", parse_float=Decimal) == value
-    except (ConfigError, ArithmeticError):
-        return False
-
-
 def _swapped(value: Any, names: dict[str, str]) -> Any:
-    if type(value) is dict:
+    if names and type(value) is dict:
         return {key: _swapped(member, names) for key, member in value.items()}
-    if type(value) is list:
+    if names and type(value) is list:
         return [_swapped(member, names) for member in value]
     return names.get(value, value) if type(value) is str else value

@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
 from sayso.authority.call import Call, show
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.authority.rules import Need
+from sayso.authority.rules import Need, Refusal
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError, Denied
 from sayso.guard.attempt import Attempt
@@ -25,6 +26,7 @@ from sayso.mcp.objections import Objections
 from sayso.mcp.pins import Pins
 from sayso.mcp.unfinished import Unfinished
 
+READS = ("resources/read", "prompts/get")
 _MOST_TOOLS = 10_000
 _ADDRESSED = ("initialize", "server/discover", "prompts/get", "prompts/list")  # meant to instruct the model
 _PSEUDONYM = re.compile(rb"\[[A-Z][A-Z0-9_]*_[a-p]{16}\]")
@@ -39,10 +41,6 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class ToolError(Exception):
     """The server answered a call with an error."""
-
-
-class Withheld(Exception):
-    """Nothing of an answer can be passed on. Its text stands in for it."""
 
 
 class Gate:
@@ -132,18 +130,14 @@ class Gate:
 
     def governs(self, method: str) -> bool:
         """Limits can name `resources/read` and `prompts/get` as they do tools."""
-        return method == "tools/call" or (
-            method in self._named and method in ("resources/read", "prompts/get")
-        )
+        return method == "tools/call" or (method in READS and method in self._named)
 
     def admit(self, method: str, params: Json) -> Running:
         """Raises `Denied` or `Held` unless the request may go to the server."""
         self._keep_current()
-        if method == "tools/call":
-            name, arguments = params.get("name"), params.get("arguments")
-        else:
-            name = method
-            arguments = {key: params[key] for key in ("uri", "name", "arguments") if key in params}
+        name, arguments = params.get("name"), params.get("arguments")
+        if method in READS:
+            name, arguments = method, {k: v for k, v in params.items() if k in ("uri", "name", "arguments")}
         if type(name) is not str or not 0 < len(name) <= MAX_NAME:
             name, arguments = method, f"a tool's name has 1 to {MAX_NAME} characters"
         elif type(arguments) is not dict:
@@ -172,13 +166,10 @@ class Gate:
         guard, run = self.guard, self.run
         guard.stops.refresh()
         refusal = run._mandate.revocation(guard.stops, guard.stops.ceilings, method)
-        refusal = refusal or run._rules.standing(method, guard.clock())
-        if refusal:
-            raise self.refused(Denied(refusal.reason, code=refusal.code))
         if run._protected.reached_by(Call(method, {"uri": uri})):
-            raise self.refused(
-                Denied("the uri reaches the guard's own home, keys or policy", code="protected")
-            )
+            refusal = Refusal("protected", "the uri reaches the guard's own home, keys or policy")
+        if refusal := refusal or run._rules.standing(method, guard.clock()):
+            raise self.refused(Denied(refusal.reason, code=refusal.code))
 
     def refused(self, error: Any) -> Any:
         return self.guard.refused("mcp", error, self._identity, self._trace)
@@ -194,7 +185,7 @@ class Gate:
         taken = running.finish(content.value) if last and not failed else running.piece(content.value)
         if failed:
             running.fail(ToolError(show(taken)))
-        return _put(content, taken)
+        return content.replace(taken)
 
     def other(self, source: str, body: Json, *, taints: bool, redact: bool = False) -> bool:
         """Take in what answers no call, such as a resource or a listing."""
@@ -205,21 +196,11 @@ class Gate:
         if findings:
             fields = {"reason": f"a suspected injection in {source}", "screened": findings}
             self.guard.record("mcp", fields, exact={"action": "screened"}, run=self.run)
-        return _put(content, taken)
+        return content.replace(taken)
 
     def add_roots(self, answer: Any) -> None:
         """A client's roots become the server's folders."""
-        from urllib.parse import unquote, urlsplit
-
         roots = answer.get("roots") if type(answer) is dict else None
         for root in roots[:100] if type(roots) is list else ():
             if type(root) is dict and os.path.isdir(folder := unquote(urlsplit(str(root.get("uri"))).path)):
                 self.folders.add(folder)
-
-
-def _put(content: Content, taken: Any) -> bool:
-    if taken is content.value or taken == content.value:
-        return False
-    if not content.replace(taken):
-        raise Withheld(taken)
-    return True

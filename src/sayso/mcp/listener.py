@@ -1,6 +1,7 @@
 """Relaying between clients on a loopback port and a server on streamable HTTP."""
 
 import asyncio
+import hmac
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,13 +31,16 @@ _HEADER_MISMATCH = -32020
 class Listener:
     """For clients on a loopback port, each request is passed on with its headers, and so is its answer."""
 
-    def __init__(self, gate: Gate, url: str, headers: Mapping[str, str]) -> None:
-        self._gate, self._url, self._given = gate, url, headers
+    def __init__(self, gate: Gate, url: str, headers: Mapping[str, str], token: str) -> None:
+        if (headers or "@" in url or "?" in url) and not token:
+            raise ConfigError("--listen would lend credentials to any local user: set SAYSO_TOKEN")
+        self._gate, self._url, self._given, self._token = gate, url, headers, token
+        self._replaced = [*headers, "Authorization"] if token else [*headers]
         self._sessions: dict[str, Relay] = {}
 
     async def run(self, port: int) -> None:
         app = web.Application(client_max_size=MAX_BYTES)
-        app.router.add_route("*", "/mcp", self._handle)
+        app.add_routes(web.route(method, "/mcp", self._handle) for method in ("GET", "POST", "DELETE"))
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=2)
         async with connect(self._given) as self._http:
             await runner.setup()
@@ -52,11 +56,10 @@ class Listener:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         places = [*request.headers.getall("Host", [""]), *request.headers.getall("Origin", [])]
         if not all(map(_LOOPBACK.fullmatch, places)):
-            return _json(
-                messages.error(None, messages.INVALID_REQUEST, "Host and Origin must be loopback"), 403
-            )
-        if request.method not in ("GET", "POST", "DELETE"):
-            raise web.HTTPMethodNotAllowed(request.method, ["GET", "POST", "DELETE"])
+            return _refusal("Host and Origin must be loopback", 403)
+        shown = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
+        if self._token and not hmac.compare_digest(shown, self._token.encode()):
+            return _refusal("send the proxy's SAYSO_TOKEN as `Authorization: Bearer ...`", 401)
         # Clients with no session may all use one id, so each of their requests has a relay of its own.
         relay = self._sessions.get(request.headers.get(SESSION, "")) or Relay(self._gate)
         message = None
@@ -96,7 +99,7 @@ class Listener:
     async def _forward(
         self, request: web.Request, relay: Relay, message: Message | None
     ) -> web.StreamResponse:
-        headers = _passed_on(request.headers, *self._given)
+        headers = _passed_on(request.headers, *self._replaced)
         async with self._http.request(
             request.method, self._url, data=message and message.line, headers=headers, allow_redirects=False
         ) as upstream:
@@ -134,6 +137,10 @@ class Listener:
 def _passed_on(headers: Mapping[str, str], *replaced: str) -> list[tuple[str, str]]:
     dropped = _PER_HOP | {name.lower() for name in replaced}
     return [(name, value) for name, value in headers.items() if name.lower() not in dropped]
+
+
+def _refusal(why: str, status: int) -> web.Response:
+    return _json(messages.error(None, messages.INVALID_REQUEST, why), status)
 
 
 def _json(message: Message, status: int = 200) -> web.Response:

@@ -7,17 +7,14 @@ from sayso.errors import ConfigError, Held, TrustError
 from sayso.guard.running import Running
 from sayso.mcp import messages
 from sayso.mcp.asking import OURS, Asking
-from sayso.mcp.gate import Gate, Withheld
+from sayso.mcp.content import Withheld
+from sayso.mcp.gate import READS, Gate
 from sayso.mcp.messages import CAPABILITIES, Json, Message, is_id, log, part
 
 MAX_PENDING = 10_000
-_READS = ("resources/read", "prompts/get")
 _TASK_RESULTS = ("tasks/get", "tasks/result", "notifications/tasks", "notifications/tasks/status")
-# Answers that are screened, and whether they can carry what a stranger wrote, such as a file's name.
-_TAINTS = {
-    **dict.fromkeys((*_READS, "resources/list"), True),
-    **dict.fromkeys(("prompts/list", "resources/templates/list"), False),
-}
+# Listings that are screened, and whether they can carry what a stranger wrote, such as a file's name.
+_TAINTS = {"resources/list": True, "prompts/list": False, "resources/templates/list": False}
 
 
 class Step(NamedTuple):
@@ -29,7 +26,7 @@ class Relay:
     """Without `asking`, held calls wait for `sayso approve`."""
 
     def __init__(self, gate: Gate, asking: Asking | None = None) -> None:
-        self.gate, self._unfinished, self._asking = gate, gate.unfinished, asking
+        self.gate, self._asking = gate, asking
         self.pending: dict[int | str, tuple[Message, Running | None]] = {}
         self._capabilities: Json = {}
 
@@ -57,14 +54,12 @@ class Relay:
         return Step(message)
 
     def _response(self, message: Message) -> Step:
-        id = message.fields.get("id")
+        id, answer = message.fields.get("id"), part(message.fields, "result")
         if not _is_ours(id):
-            self.gate.add_roots(message.fields.get("result"))
+            self.gate.add_roots(answer)
             return Step(message)
-        question = self._asking.open.get(str(id)) if self._asking else None
-        return (
-            self._request(question.request, str(id), part(message.fields, "result")) if question else Step()
-        )
+        question = self._asking and self._asking.open.get(str(id))
+        return self._request(question.request, str(id), answer) if question else Step()
 
     def _request(self, request: Message, token: str = "", answer: Json | None = None) -> Step:
         """`answer` is the user's, to the question that `token` names."""
@@ -72,7 +67,8 @@ class Relay:
         try:
             if _is_ours(params.get("requestState")):
                 token, answer = params["requestState"], part(part(params, "inputResponses"), OURS)
-                request = _without_answers(request)
+                rest = {k: v for k, v in params.items() if k not in ("requestState", "inputResponses")}
+                request = Message.of({**request.fields, "params": rest})
             if token and self._asking:
                 self._asking.settle(token, request, answer or {})
             if id in self.pending or len(self.pending) >= MAX_PENDING:
@@ -90,12 +86,12 @@ class Relay:
         for answer in part(params, "inputResponses").values():
             gate.add_roots(answer)
         if gate.governs(method):
-            if not (running := self._unfinished.continued_by(request)):
-                return gate.admit(method, params)
-            gate.check_standing(method)
-            self._unfinished.drop(running)
-            return running
-        if method in _READS or method == "tasks/update":
+            if "requestState" in params or "inputResponses" in params:  # the input that the server asked for
+                gate.check_standing(method)
+                if running := gate.unfinished.find((request.call, params.get("requestState"))):
+                    return running
+            return gate.admit(method, params)
+        if method in READS or method == "tasks/update":
             gate.check_standing(method, params.get("uri"))
         elif method == "initialize":
             self._capabilities = part(params, "capabilities")
@@ -142,14 +138,13 @@ class Relay:
         body: Json = {key: fields[key] for key in ("result", "error", "params") if key in fields}
         result = part(body, "result")
         if running:
-            changed = gate.answer(running, body, last=not self._unfinished.keep(request, running, result))
+            changed = gate.answer(running, body, last=not gate.unfinished.keep(request, running, result))
         elif method in _TASK_RESULTS:
             changed = self._take_task(request, body)
+        elif method in READS:
+            changed = gate.other(method, body, taints=True, redact=gate.settings.redact)
         elif method in _TAINTS or "error" in body:
-            taints = _TAINTS.get(method, False) and ("result" in body or method in _READS)
-            changed = gate.other(
-                method, body, taints=taints, redact=gate.settings.redact and method in _READS
-            )
+            changed = gate.other(method, body, taints=_TAINTS.get(method, False) and "result" in body)
         elif method == "tools/list":
             tools, paged = result.get("tools"), result.get("nextCursor") or request.params.get("cursor")
             result["tools"] = gate.listed(tools, complete=not paged)
@@ -167,9 +162,7 @@ class Relay:
         method, task_id = request.fields["method"], request.params.get("taskId")
         state = body if method == "tasks/result" else part(body, "result") or part(body, "params")
         last = "result" in state or "error" in state
-        if running := self._unfinished.task(task_id):
-            if last:
-                self._unfinished.drop(running)
+        if running := self.gate.unfinished.find(str(task_id), take=last):
             return self.gate.answer(running, state or body, last=last)
         return self.gate.other(method, body, taints=True, redact=self.gate.redacts)
 
@@ -201,11 +194,6 @@ class Relay:
 
 def _is_ours(token: Any) -> bool:
     return type(token) is str and token.startswith(OURS)
-
-
-def _without_answers(request: Message) -> Message:
-    params = {k: v for k, v in request.params.items() if k not in ("requestState", "inputResponses")}
-    return Message.of({**request.fields, "params": params})
 
 
 def _refusal(request: Message, why: Exception) -> Message:

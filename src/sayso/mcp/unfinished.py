@@ -1,7 +1,5 @@
 """Admitted calls that outlast their request: the server wants more input, or has made a task of one."""
 
-from typing import Any
-
 from sayso.guard.running import Running
 from sayso.mcp.messages import Json, Message, part
 
@@ -12,42 +10,27 @@ class Unfinished:
     """Each is charged once, however many requests it takes."""
 
     def __init__(self) -> None:
-        self._calls: dict[Running, str] = {}  # each with what a later request must match, oldest first
+        self._calls: dict[Running, object] = {}  # each with what a later request must match, oldest first
 
     def keep(self, request: Message, running: Running, result: Json) -> bool:
         """Keep a call if this result is not its last."""
         kind = result.get("resultType")
         task = result if kind == "task" else part(result, "task") if "task" in request.params else {}
         if kind == "input_required" and request.is_modern:
-            self._calls[running] = f"{request.call}{result.get('requestState')}"
+            self._calls[running] = request.call, result.get("requestState")
         elif "taskId" in task:
-            self._calls[running] = f"task:{task['taskId']}"
-        else:
-            return False
-        if len(self._calls) > _MOST:
-            self._abandon(next(iter(self._calls)), "too many newer calls were unfinished")
-        return True
+            self._calls[running] = str(task["taskId"])
+        self.trim(_MOST, "too many newer calls were unfinished")
+        return running in self._calls
 
-    def continued_by(self, request: Message) -> Running | None:
-        """The call that this request repeats exactly, with the input that the server asked for."""
-        params = request.params
-        if not self._calls or not ("requestState" in params or "inputResponses" in params):
-            return None
-        return self._find(f"{request.call}{params.get('requestState')}")
+    def find(self, wanted: object, *, take: bool = True) -> Running | None:
+        """By a task's id, or by a call and the state that the server gave for it."""
+        running = next((running for running, known in self._calls.items() if known == wanted), None)
+        if running and take:
+            del self._calls[running]
+        return running
 
-    def task(self, id: Any) -> Running | None:
-        return self._find(f"task:{id}")
-
-    def drop(self, running: Running) -> None:
-        del self._calls[running]
-
-    def close(self) -> None:
-        for running in list(self._calls):
-            self._abandon(running, "the proxy stopped before its result came")
-
-    def _find(self, key: str) -> Running | None:
-        return next((running for running, wanted in self._calls.items() if wanted == key), None)
-
-    def _abandon(self, running: Running, why: str) -> None:
-        del self._calls[running]
-        running.abandon(why)
+    def trim(self, most: int = 0, why: str = "the proxy stopped before its result came") -> None:
+        while len(self._calls) > most:
+            del self._calls[oldest := next(iter(self._calls))]
+            oldest.abandon(why)
