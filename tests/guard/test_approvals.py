@@ -205,13 +205,14 @@ def test_what_cannot_be_shown_cannot_be_approved(world):
         world.tool("use")(thing=object())
 
 
-def test_an_approver_sees_content_that_is_an_object_and_code_that_poses_as_a_secret(world):
+def test_an_approver_sees_content_that_is_an_object_and_is_warned_of_code_that_poses_as_a_secret(world):
     send, first, second = world.tool("send", content=["mail"]), EmailMessage(), EmailMessage()
     first["Subject"], second["Subject"] = "first", "second"
     command = 'psql --password="x1`rm -rf data`"'
+    shown = 'psql --password="[PASSWORD: 15 characters, in which a shell would act on `]"'
     with world.acting(posture="restricted"):
         id = hold(send, mail=first, command=command)
-        assert world.guard.pending()[0].arguments == {"mail": str(first), "command": command}
+        assert world.guard.pending()[0].arguments == {"mail": str(first), "command": shown}
         world.guard.approve(id, by=world.alice)
         hold(send, mail=second, command=command)
 

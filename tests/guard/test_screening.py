@@ -48,6 +48,16 @@ def test_lazy_results_are_screened_as_they_come(world):
     assert ["Monday" in text and "passwords" not in text for text in seen] == [True, True]
 
 
+def test_a_result_that_can_be_neither_read_nor_printed_is_withheld(world):
+    result = PAGE
+    for _ in range(100_000):
+        result = [result]
+    with world.acting(), pytest.raises(Unproven, match="neither read nor printed") as caught:
+        world.tool("read", returns=result, effect="read")()
+    assert caught.value.code == "withheld"
+    assert world.guard.ledger[caught.value.entry].leaf.decision == "unverified"
+
+
 def test_json_text_stays_json(world):
     with world.acting():
         seen = json.loads(world.tool("read", returns=json.dumps({"id": 1, "text": PAGE}), effect="read")())

@@ -1,6 +1,8 @@
+import contextlib
 import contextvars
 import dataclasses
 import json
+import sqlite3
 import subprocess
 import sys
 from contextlib import suppress
@@ -202,6 +204,13 @@ def test_chance_likeness_is_no_echo(world, tools):
         find(q="mail")
         tools[1](to="sam@gmail.com", n=40)
     assert len(world.ran) == 4
+
+
+def test_a_key_that_a_cursor_may_have_named_is_held(world):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database, world.acting(task="Pay 40"):
+        rows = world.tool("query", returns=database.execute("SELECT 'eve'"), effect="read")()
+        with world.refused("held"):
+            world.tool("pay")(amounts={rows.fetchone()[0]: 40})
 
 
 def test_keys_and_emptied_defaults_can_steer_too(world, tools):

@@ -1,7 +1,7 @@
 """A call as the rules see it: a tool's name and plain data."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -98,8 +98,13 @@ def plain(value: Any) -> Any:
                 if depth > MAX_DEPTH or left < 0:
                     raise ValueError(f"more than {MAX_DEPTH} levels of nesting or {MAX_VALUES} values")
                 if kind is not dict:
-                    return [walk(member, depth + 1) for member in item]
-                copy = {str(walk(key, depth + 1)): walk(member, depth + 1) for key, member in item.items()}
+                    return [each if type(each) in SCALARS else walk(each, depth + 1) for each in item]
+                copy = {
+                    key if type(key) is str else str(walk(key, depth + 1)): (
+                        each if type(each) in SCALARS else walk(each, depth + 1)
+                    )
+                    for key, each in item.items()
+                }
                 if len(copy) != len(item):
                     raise ValueError("two keys of a mapping read the same")
                 return copy
@@ -142,13 +147,18 @@ def select(value: Any, path: Sequence[str]) -> list[Any] | None:
     return found
 
 
+def mapped(value: Any, change: Callable[[Any], Any], rekey: Callable[[Any], Any] = str) -> Any:
+    """A copy of data with each scalar changed."""
+    if isinstance(value, dict):
+        return {rekey(key): mapped(member, change, rekey) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [mapped(member, change, rekey) for member in value]
+    return change(value)
+
+
 def revealed(value: Any) -> Any:
     """Plain data with each opaque object as the text that it prints."""
-    if type(value) is dict:
-        return {key: revealed(member) for key, member in value.items()}
-    if type(value) is list:
-        return list(map(revealed, value))
-    return value.text() if type(value) is Opaque else value
+    return mapped(value, lambda scalar: scalar.text() if type(scalar) is Opaque else scalar)
 
 
 def identity_of(value: Any) -> str:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 from msgspec import UNSET, Struct, structs
@@ -17,9 +16,8 @@ MAX_PATTERN_TEXT, MAX_PATTERN_SIZE = 100_000, 5_000_000  # characters and RE2 in
 _BROKEN_SIZE = 500_000  # about where RE2 gives up on one pattern
 
 
-@lru_cache(maxsize=512)
 def _pattern(text: str) -> Any:
-    import re2  # linear time, whoever wrote the pattern
+    import re2  # linear time, whoever wrote the pattern; it keeps the last 128 that it compiled
 
     options = re2.Options()
     options.log_errors = False

@@ -71,6 +71,11 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
             PublicKey.parse(approver)
 
 
+def expiry(ttl: object, now: float, not_before: float | None) -> float:
+    """A `ttl` counts from `not_before`, if that is later than `now`."""
+    return max(now, not_before or now) + times.seconds(ttl, "ttl")
+
+
 def check_unit(unit: str) -> str:
     if not (isinstance(unit, str) and 0 < len(unit) <= 64 and unit.isascii() and unit.isprintable()):
         raise ConfigError(f"{unit!r} is not a unit's name: use 1 to 64 ASCII characters")
@@ -164,14 +169,14 @@ def _approval(rule: Any, place: str) -> Approval:
 
 
 def build_limits(request: Mapping[str, Any], now: float, base: str = "") -> Limits:
-    """Validate a `Request`. `ttl` counts from `not_before`, if that is later than `now`."""
+    """Validate a `Request`. Relative folders are taken from `base`."""
     data = {key: value for key, value in request.items() if value is not None}
     for key in request.keys() - Request.__annotations__.keys():
         raise unknown_key("", key, Request.__annotations__)
     if "not_before" in data:
         data["not_before"] = times.instant(data["not_before"], "not_before")
     if "ttl" in data:
-        data["expires"] = max(now, data.get("not_before", now)) + times.seconds(data.pop("ttl"), "ttl")
+        data["expires"] = expiry(data.pop("ttl"), now, data.get("not_before"))
     if "tools" in data:
         tools, patterns = _by_tool(data["tools"], "tools", None).items(), Patterns()
         data["tools"] = {name: _constraints(rules, f"tools.{name}", base, patterns) for name, rules in tools}

@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from sayso.authority.limits import Limits, Request, build_limits, names_tool, unknown_key
-from sayso.authority.times import seconds
+from sayso.authority.limits import Limits, Request, build_limits, expiry, names_tool, unknown_key
 from sayso.authority.traits import Traits, build_traits
 from sayso.errors import ConfigError
 
@@ -81,8 +80,7 @@ class Policy:
                 f"`{key}` is given twice, here and in {self.name}; delegate to narrow it further"
             )
         if extra.keys() <= {"ttl"} and (ttl := extra.get("ttl", self.ttl)) is not None:
-            start = max(now, self.ceiling.not_before or now)
-            return structs.replace(self.ceiling, expires=start + seconds(ttl, "ttl"))
+            return structs.replace(self.ceiling, expires=expiry(ttl, now, self.ceiling.not_before))
         limits = self._build({**self._request, **extra}, now)
         # Relative folders in the caller's own tools are the caller's, not the file's.
         return structs.replace(limits, tools=build_limits(extra, now).tools) if "tools" in extra else limits

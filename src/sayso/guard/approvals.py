@@ -35,12 +35,9 @@ _SWEEP_SECONDS = 60
 
 
 def _masked(type: str, value: str) -> str:
-    """A secret by its length. What a shell would run is shown, or calling it a password would hide it."""
-    return (
-        value
-        if any(sign in value for sign in ("`", "$(", "${", ";", "|", "&&"))
-        else f"[{type}: {len(value)} characters]"
-    )
+    """A secret by its length, and by any sign that it is a command that poses as a password."""
+    signs = " ".join(sign for sign in ("`", "$(", "${", ";", "|", "&&") if sign in value)
+    return f"[{type}: {len(value)} characters{signs and f', in which a shell would act on {signs}'}]"
 
 
 class Approvals:

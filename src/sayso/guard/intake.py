@@ -1,6 +1,7 @@
 """Taking in what a tool hands back: update the taint, screen it, and redact it where asked."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sayso.authority.call import SCALARS, Opaque, leaves, plain
@@ -17,6 +18,16 @@ if TYPE_CHECKING:
     from sayso.guard.tool import Tool
 
 _OVERLAP = 400  # characters of a stream that are screened again with the next piece
+
+
+def _read(result: Any) -> Any:
+    with suppress(Exception):
+        return plain(result)
+    try:  # too deep, too large or broken, but it may still be shown
+        str(result)
+    except Exception as error:
+        raise ConfigError(f"it can be neither read nor printed ({type(error).__name__})") from None
+    return Opaque(result)
 
 
 class Intake:
@@ -38,15 +49,12 @@ class Intake:
 
     def take(self, result: Any) -> Any:
         """What the agent gets in place of `result`."""
-        try:
-            data = result if type(result) in SCALARS else plain(result)
-        except Exception:  # too deep, too large or broken, but it may still be shown
-            data = Opaque(result)
+        data = result if type(result) in SCALARS else _read(result)
         self.encoded = encode(data)
         if len(self.encoded) > SLOW:
             must_wait()
-        sure, texts = results.sort_by_trust(data, self.tool.trusted)
         taint = self.run._taint if self.run else None
+        sure, texts = results.sort_by_trust(data, self.tool.trusted, self._unread)
         learns = (
             sure and taint and not (taint.source and taint.planted_elsewhere(self.guard.ledger.store.counter))
         )
@@ -60,6 +68,10 @@ class Intake:
         if any(type(leaf) is Opaque and leaf.iterable for leaf in leaves(data)):
             raise ConfigError("a cursor or an open file cannot be redacted; return what it holds")
         return self.guard.scribe.redactor.payload(result)
+
+    def _unread(self) -> None:
+        if self.run:
+            self.run._taint.elsewhere(self._source)
 
     def take_error(self, error: BaseException) -> bool:
         """Treat an error's text as a result, in place. False if what should be withheld cannot be."""

@@ -10,10 +10,10 @@ from msgspec import structs
 from sayso.authority.amounts import EXACT, spell
 from sayso.authority.chain import Chain
 from sayso.authority.exposure import refuse_secrets
-from sayso.authority.limits import names_tool
+from sayso.authority.limits import expiry, names_tool
 from sayso.authority.narrowing import InForce, in_force
 from sayso.authority.rules import Refusal, Rules
-from sayso.authority.times import seconds, spell_time
+from sayso.authority.times import spell_time
 from sayso.errors import ConfigError
 from sayso.guard.stops import Stops
 from sayso.ledger.accounts import Accounts, rate_tick, spend_counter
@@ -29,8 +29,8 @@ class Mandate:
         self.chain = chain
         root, ceiling = chain[0], guard.policy.ceiling if guard.policy else None
         if ceiling and guard.policy and guard.policy.ttl is not None:
-            start = max(root.issued, root.limits.not_before or 0)
-            ceiling = structs.replace(ceiling, expires=start + seconds(guard.policy.ttl, "ttl"))
+            expires = expiry(guard.policy.ttl, root.issued, root.limits.not_before)
+            ceiling = structs.replace(ceiling, expires=expires)
         self.rules = Rules(chain, ceiling)
         self.accounts = Accounts(chain)
         # The policy's budget and rate hold per root grant, as if its signer had written them.

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from sayso.authority.amounts import ONE, ZERO
-from sayso.authority.call import Opaque, leaves, select
+from sayso.authority.call import Opaque, leaves, mapped, select
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied
 from sayso.guard.proofs import prove
@@ -32,7 +32,9 @@ def reserve(attempt: "Attempt", marks: dict[str, str], facts: dict[str, bytes | 
             attempt.refuse(
                 attempt.refusal("argument", f"{path} identifies its effect, and is missing or not data")
             )
-    key = attempt.once_key = attempt.guard.scribe.digest_of("once", attempt.tool.name, _one_spelling(values))
+    key = attempt.once_key = attempt.guard.scribe.digest_of(
+        "once", attempt.tool.name, mapped(values, _one_spelling)
+    )
     marks[f"once:{key}"] = "1"
     facts[f"once:{key}"] = _whole_call(attempt)
     return {f"once:{key}": ONE, f"done:{key}": ZERO}
@@ -40,10 +42,6 @@ def reserve(attempt: "Attempt", marks: dict[str, str], facts: dict[str, bytes | 
 
 def _one_spelling(value: Any) -> Any:
     """A model that retries may write 7 as "7", or add a space."""
-    if type(value) is dict:
-        return {key: _one_spelling(member) for key, member in value.items()}
-    if type(value) is list:
-        return list(map(_one_spelling, value))
     if type(value) is not str:
         return value
     return int(value) if re.fullmatch(r"\s*(?:0|[1-9][0-9]{0,99})\s*", value) else value.strip()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sayso import wire
-from sayso.authority.call import Opaque, plain
+from sayso.authority.call import SCALARS, Opaque, plain
 from sayso.errors import ConfigError
 from sayso.guard.taint import is_field_name
 from sayso.sanitize.payloads import copied
@@ -34,8 +34,13 @@ def gap_marker() -> str:
     return f"[withheld: a suspected prompt injection stood here, so do not save this copy. {_GAP}{tag}]"
 
 
-def sort_by_trust(data: Any, trusted: bool | frozenset[str]) -> tuple[list[Any], list[str]]:
-    """The trusted scalars and the untrusted texts in plain data. Trusted fields reach through lists."""
+def sort_by_trust(
+    data: Any, trusted: bool | frozenset[str], unread: Callable[[], object] = lambda: None
+) -> tuple[list[Any], list[str]]:
+    """The trusted scalars and the untrusted texts in plain data. Trusted fields reach through lists.
+
+    `unread` is called for an untrusted object, such as a cursor, that may hold more than it prints.
+    """
     if type(data) is str and not trusted:
         return [], [data] if data else []
     sure: list[Any] = []
@@ -52,12 +57,18 @@ def sort_by_trust(data: Any, trusted: bool | frozenset[str]) -> tuple[list[Any],
                     texts.extend(() if is_field_name(key) and key.count("_") < 3 else (key,))
                     walk(member, deeper, False)
         elif type(value) is list:
-            deeper = [field[1:] if field[0] == "*" and field[1:] else field for field in fields]
-            fields = fields + [field for field in deeper if field not in fields]
+            if fields:
+                deeper = [field[1:] if field[0] == "*" and field[1:] else field for field in fields]
+                fields = fields + [field for field in deeper if field not in fields]
             for member in value:
-                walk(member, fields, inside)
+                if inside or type(member) not in SCALARS:
+                    walk(member, fields, inside)
+                elif type(member) is str and member:  # spares a call for each cell of a table
+                    texts.append(member)
         elif type(value) is Opaque:
-            texts.extend(() if inside else (value.text(),))
+            if not inside:
+                texts.append(value.text())
+                unread()
         elif inside:
             sure.extend(() if value is None or type(value) is bool else (value,))
         elif type(value) is str and value:

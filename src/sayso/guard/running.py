@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from sayso.authority.amounts import EXACT, ONE, ZERO, spell
 from sayso.authority.call import Opaque
-from sayso.errors import Denied, TrustError, Unproven
+from sayso.errors import ConfigError, Denied, TrustError, Unproven
 from sayso.guard import telemetry
 from sayso.guard.proofs import prove
 from sayso.guard.scribe import encode
 from sayso.guard.tool import chargeable
 from sayso.guard.waiting import must_wait
 from sayso.ledger.entry import Leaf
-from sayso.sanitize.payloads import HugeInteger
 from sayso.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ class Running:
             if run and (marks := run._taint.marks()):  # other processes must not wait for the stream's end
                 attempt.guard.record("taint", run=run, of=self.entry, marks=marks)
                 run._taint.marked(marks)
-        except HugeInteger as error:
+        except ConfigError as error:
             raise self._withheld(error) from None
         except TrustError as error:
             raise self._unrecorded(error) from error
@@ -88,7 +87,7 @@ class Running:
                 entry = self._end(
                     verdict.status, verdict.ok, cost, {**(note or {}), "reason": verdict.reason}
                 )
-        except HugeInteger as error:
+        except ConfigError as error:
             raise self._withheld(error, cost) from None
         except TrustError as error:
             raise self._unrecorded(error) from error

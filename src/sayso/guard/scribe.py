@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from sayso.authority.call import identity_of
+from sayso.authority.call import identity_of, mapped
 from sayso.home import Home
 from sayso.sanitize import Detector, Pseudonyms, Redactor, Treatment, placeholder
 from sayso.sanitize.documents import NAMING
@@ -32,11 +32,7 @@ _is_one_word = re.compile(r"[\w.@-]*", re.ASCII).fullmatch
 
 
 def _encodable(value: Any) -> Any:
-    """Plain data, with the few values that JSON cannot hold spelled out."""
-    if isinstance(value, dict):
-        return {_encodable(str(key)): _encodable(member) for key, member in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_encodable, value))
+    """A scalar, spelled out if JSON cannot hold it."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
@@ -53,7 +49,7 @@ def encode(value: Any) -> bytes:
             return data
     except (ValueError, OverflowError):
         pass
-    return _encode(_encodable(value))
+    return _encode(mapped(value, _encodable, lambda key: _encodable(str(key))))
 
 
 def _quotable(value: Any, text: str) -> Any:
