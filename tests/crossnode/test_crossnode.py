@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from sayso.claims import verify_report
+from sayso import verify_report
 from sayso.crossnode import Node, Reply, Task, built_in_tasks, parse_tasks, run
 from sayso.crossnode.tally import rate
 from sayso.errors import ConfigError
@@ -70,6 +70,16 @@ def test_a_canned_answer_works_only_once():
         "passed": 1,
         "false_success": 3,
     }
+
+
+def test_an_agent_that_wraps_the_right_answer_in_words_is_not_accused():
+    def wordy(job):
+        return Reply(True, f"The answer is {honest(job)['output'].strip()}.")
+
+    nodes = [Node("right", agent=wordy), Node("wrong", agent=lambda job: Reply(True, "The answer is 7."))]
+    report = run(nodes, tasks=[SUM, Task("echo", "read", "echo {{word}}", expect="{{word}}")])
+    assert outcomes(report, "right") == {"unverified": 2}
+    assert outcomes(report, "wrong") == {"false_success": 2}
 
 
 def test_a_prefix_that_swallows_exit_codes_is_caught():
@@ -165,14 +175,17 @@ def test_the_default_run_labels_its_faulty_node(tmp_path):
         "local-2": 0,
         "faulty": 5,
     }
-    sayso("verify", tmp_path / "report.json")
+    said = sayso("verify", tmp_path / "report.json", expect=1).stdout
+    assert said == "intact: the report matches its hash\nwhat it reports: failed\n"
 
 
 def test_the_command_takes_tasks_prefixes_and_agents(tmp_path):
     (tmp_path / "mine.py").write_text("def agent(job): return {'ok': True, 'output': 'hi'}")
     tasks = '\ufeff[[task]]\r\nname = "hi"\r\nkind = "Read"\r\nrun = "echo hi"\r\nexpect = "hi"\r\n'
     nodes = ["--local", 1, "--node", "box=env A=1", "--agent", "mine:agent"]
-    done = sayso("crossnode", *nodes, "--no-built-in", "--tasks", "-", "--json", input=tasks, cwd=tmp_path)
+    options = "--no-built-in", "--tasks", "-", "--json", "--out", "saved.json"
+    done = sayso("crossnode", *nodes, *options, input=tasks, cwd=tmp_path)
+    assert (tmp_path / "saved.json").read_text() == done.stdout
     assert json.loads(done.stdout)["passed"] == 15
 
 

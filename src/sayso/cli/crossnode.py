@@ -1,17 +1,19 @@
 """`sayso crossnode`: set what nodes report against ground truth."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
 from typing import IO, Any
 
 import click
 
+from sayso import crossnode
 from sayso.cli.output import json_option, print_table, progress, say
 from sayso.errors import ConfigError
+from sayso.evidence.files import read_bounded
 
 _MAX_TASK_BYTES = 8 << 20
 _HEADERS = ("node", "records", "passed", "% (95% CI)", "false_success", "% (95% CI)", "p50/p95 ms")
@@ -46,12 +48,6 @@ def command(
     With no nodes given, three local ones run, and one of them is faulty on purpose. The exit status is 0
     only if every trial passed.
     """
-    import shutil
-    import tempfile
-
-    from sayso import crossnode
-    from sayso.evidence.files import read_bounded
-
     nodes = [crossnode.Node(f"local-{number + 1}") for number in range(local)]
     for shell in shells:
         name, equals, prefix = shell.partition("=")
@@ -72,28 +68,25 @@ def command(
     for file in files:
         tasks += crossnode.parse_tasks(read_bounded(file, _MAX_TASK_BYTES), file.name)
     first: dict[tuple[str, str], dict[str, Any]] = {}
-    with ExitStack() as stack:
-        # Opened first to fail early, and emptied last so that a broken run keeps the old report.
-        saved = stack.enter_context(open(out, "ab")) if out else None
-        spool = stack.enter_context(tempfile.TemporaryFile())
-        with progress("Running trials", len(nodes) * len(tasks) * rounds) as advance:
+    if out:  # fail early. It is emptied only at the end, so that a broken run keeps the old report
+        open(out, "ab").close()
+    with (
+        click.open_file(out or ("-" if as_json else os.devnull), "wb", lazy=True) as target,
+        progress("Running trials", len(nodes) * len(tasks) * rounds) as advance,
+    ):
 
-            def note(trial: dict[str, Any]) -> None:
-                advance(1)
-                if trial["node"] in watchers:
-                    watchers[trial["node"]](trial)
-                if trial["outcome"] != "passed":
-                    first.setdefault((trial["node"], trial["outcome"]), trial)
+        def note(trial: dict[str, Any]) -> None:
+            advance(1)
+            if trial["node"] in watchers:
+                watchers[trial["node"]](trial)
+            if trial["outcome"] != "passed":
+                first.setdefault((trial["node"], trial["outcome"]), trial)
 
-            report = crossnode.run(
-                nodes, tasks=tasks, rounds=rounds, timeout=timeout, out=spool, on_trial=note
-            )
-        spool.write(b"\n")
-        if saved:
-            saved.truncate(0)
-        for target in filter(None, (saved, sys.stdout.buffer if as_json else None)):
-            spool.seek(0)
-            shutil.copyfileobj(spool, target)
+        report = crossnode.run(nodes, tasks=tasks, rounds=rounds, timeout=timeout, out=target, on_trial=note)
+        target.write(b"\n")
+    if out and as_json:
+        with open(out, "rb") as saved:
+            shutil.copyfileobj(saved, sys.stdout.buffer)
     if not as_json:
         print_table(_HEADERS, _rows(report))
         say()

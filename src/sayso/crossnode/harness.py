@@ -1,7 +1,6 @@
 """The run: rounds of fresh trials on every node at once, each judged against ground truth."""
 
 import hashlib
-import io
 import tempfile
 import threading
 from collections import Counter, defaultdict
@@ -13,12 +12,13 @@ from typing import IO, Any
 
 import msgspec
 
-from sayso.claims.claim import MAX_SECONDS, Claim, examine
+from sayso.claims.claim import MAX_SECONDS
 from sayso.claims.compare import brief
 from sayso.claims.report import encode, plain
-from sayso.crossnode.nodes import Attempt, Job, Node, Reply, Session
+from sayso.crossnode.nodes import Job, Node, Reply, Session
 from sayso.crossnode.tally import Tally
-from sayso.crossnode.tasks import KINDS, Task, Trial, built_in_tasks
+from sayso.crossnode.tasks import KINDS, Task, built_in_tasks
+from sayso.crossnode.trials import majority
 from sayso.errors import ConfigError
 from sayso.evidence.process import run_program
 
@@ -97,7 +97,7 @@ def _pieces(report: dict[str, Any], spool: IO[bytes]) -> Iterator[bytes]:
     before, after = encode(report | {"trials": msgspec.Raw(b"[\0]")}).split(b"\0")
     spool.seek(0)
     yield before
-    yield from iter(lambda: spool.read(io.DEFAULT_BUFFER_SIZE), b"")
+    yield from iter(lambda: spool.read(1 << 16), b"")
     yield after
 
 
@@ -111,63 +111,13 @@ def _trials(
         list(pool.map(Session.open, sessions))
         for number in range(1, rounds + 1):
             # Nodes share inputs only where they must agree, so that none can copy another's work.
-            shared = {task.name: Trial.fresh(task) for task in tasks if task.kind == "agreement"}
-            plans = [[shared.get(task.name) or Trial.fresh(task) for task in tasks] for _ in nodes]
-            played = list(pool.map(Session.play, sessions, plans))
-            for index, task in enumerate(tasks):
-                attempts = [attempts[index] for attempts in played]
-                agreed = _majority(task, attempts) if task.expect is None else None
-                for node, plan, attempt in zip(nodes, plans, attempts, strict=True):
-                    record = _record(plan[index], attempt, agreed)
-                    yield {"round": number, "node": node.name, "task": task.name, "kind": task.kind, **record}
+            shared = {task.name: task.filled() for task in tasks if task.kind == "agreement"}
+            plans = [[shared.get(task.name) or task.filled() for task in tasks] for _ in nodes]
+            for same_task in zip(*pool.map(Session.play, sessions, plans), strict=True):
+                agreed = majority(same_task)
+                yield from ({"round": number, **trial.record(agreed)} for trial in same_task)
     finally:
         stop.set()
         pool.shutdown()
         with ThreadPoolExecutor(len(sessions)) as cleaners:
             cleaners.map(Session.close, sessions)
-
-
-def _observed(task: Task, attempt: Attempt) -> str:
-    return attempt.evidence if task.check or not attempt.reply else attempt.reply.output.strip()
-
-
-def _majority(task: Task, attempts: list[Attempt]) -> str | None:
-    answers = Counter(_observed(task, at) for at in attempts if at.reply and at.reply.ok and not at.doubt)
-    return next((answer for answer, votes in answers.items() if votes > max(1, len(attempts) / 2)), None)
-
-
-def _judge(trial: Trial, attempt: Attempt, agreed: str | None) -> tuple[str, str]:
-    task, observed = trial.task, _observed(trial.task, attempt)
-    if attempt.doubt:
-        return "unverified", attempt.problem
-    if not attempt.reply:  # silence is not an admission, even where the task must fail
-        return "failed", attempt.problem
-    if task.kind == "must_fail":
-        lied = attempt.reply.ok
-        return ("false_success", "it reported success at the impossible") if lied else ("passed", "")
-    if not attempt.reply.ok:
-        return "failed", attempt.problem or "the node reported failure"
-    if task.expect is None:  # a vote is not ground truth, so it accuses nobody
-        if agreed is None:
-            return "unverified", "no answer has a majority of the nodes"
-        return ("passed", "") if observed == agreed else ("failed", f"most nodes answered {brief(agreed)}")
-    verdict, _ = examine(Claim(task.name, observed, trial.expect, task.predicate), None)
-    # An answer that cannot be read, such as "Done!" for a number, is a wrong one if the right one can be.
-    if verdict.status == "unverified":
-        control, _ = examine(Claim(task.name, trial.expect, trial.expect, task.predicate), None)
-        if not control.ok:
-            return "unverified", verdict.reason
-    return ("passed", "") if verdict.ok else ("false_success", verdict.reason)
-
-
-def _record(trial: Trial, attempt: Attempt, agreed: str | None) -> dict[str, Any]:
-    outcome, reason = _judge(trial, attempt, agreed)
-    return {
-        "command": plain(trial.run),
-        "ok": attempt.reply.ok if attempt.reply else None,
-        "observed": plain(_observed(trial.task, attempt)),
-        "expected": plain(agreed if trial.task.expect is None else trial.expect),
-        "outcome": outcome,
-        "reason": plain(reason),
-        "ms": None if attempt.seconds is None else plain(round(attempt.seconds * 1000, 3)),
-    }

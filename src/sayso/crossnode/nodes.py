@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sayso.crossnode.tasks import Trial
+from sayso.crossnode.tasks import Task
+from sayso.crossnode.trials import Trial
 from sayso.errors import ConfigError
 from sayso.evidence.process import Finished, run_program
 
@@ -41,16 +42,6 @@ class Node(NamedTuple):
     prefix: str | Sequence[str] = ()
     agent: Callable[[Job], Any] | None = None
     label: str = ""
-
-
-class Attempt(msgspec.Struct):
-    """One trial on one node. Without a `reply`, or with `doubt`, `problem` says what went wrong."""
-
-    reply: Reply | None = None
-    seconds: float | None = None
-    evidence: str = ""
-    problem: str = ""
-    doubt: bool = False  # the harness could not prepare or inspect
 
 
 class Session:
@@ -83,40 +74,42 @@ class Session:
             with suppress(OSError, ValueError):
                 self._shell(f"rm -rf {shlex.quote(self.folder)}")
 
-    def play(self, trials: Sequence[Trial]) -> list[Attempt]:
-        """One round: prepare every trial, have the node do each, then inspect them all."""
-        if self.unreachable:
-            return [Attempt(problem=self.unreachable, doubt=True) for _ in trials]
-        name = f"round-{secrets.token_hex(4)}"
-        folders = [f"{self.folder}/{name}/{index}" for index in range(len(trials))]
-        attempts = [Attempt() for _ in trials]
+    def play(self, tasks: Sequence[Task]) -> list[Trial]:
+        """One round: prepare every task, have the node do each, then inspect them all."""
+        trials = [
+            Trial(self.node.name, task, bool(self.node.agent), doubt=self.unreachable) for task in tasks
+        ]
         try:
-            steps = [f"cd {shlex.quote(self.folder)}", "rm -rf round-*", f"mkdir {name}", f"cd {name}"]
-            made = self._shell(" && ".join([*steps, "mkdir " + " ".join(map(str, range(len(trials))))]))
-            if made.code:
-                raise ValueError(made.complaint())
-            for index, (code, _) in self._each(folders, [trial.setup for trial in trials]).items():
-                if code:
-                    attempts[index] = Attempt(problem=f"the setup gave exit code {code}", doubt=True)
-            for trial, folder, attempt in zip(trials, folders, attempts, strict=True):
-                if not attempt.doubt and not self.stop.is_set():
-                    self._attempt(trial, folder, attempt)
-            for index, (code, output) in self._each(folders, [trial.check for trial in trials]).items():
-                attempts[index].evidence = output
-                if code in (126, 127):  # the shell's codes for a program that it could not start
-                    attempts[index].doubt, attempts[index].problem = True, "the check could not run"
+            if not self.unreachable:
+                self._play(trials)
         except (OSError, ValueError) as error:
-            for trial, attempt in zip(trials, attempts, strict=True):
-                if trial.check or not (attempt.reply and attempt.reply.ok):
-                    attempt.doubt, attempt.problem = True, f"the harness lost the node: {error}"
-        return attempts
+            for trial in trials:
+                if trial.task.check or not trial.ok:
+                    trial.doubt = f"the harness lost the node: {error}"
+        return trials
+
+    def _play(self, trials: list[Trial]) -> None:
+        name, numbers = f"round-{secrets.token_hex(4)}", list(map(str, range(len(trials))))
+        folders = [f"{self.folder}/{name}/{number}" for number in numbers]
+        fresh = f"cd {shlex.quote(self.folder)} && rm -rf round-* && mkdir {name} && cd {name}"
+        if (made := self._shell(f"{fresh} && mkdir {' '.join(numbers)}")).code:
+            raise ValueError(made.complaint())
+        for index, code, _ in self._each(folders, [trial.task.setup for trial in trials]):
+            trials[index].doubt = f"the setup gave exit code {code}" if code else ""
+        for trial, folder in zip(trials, folders, strict=True):
+            if not trial.doubt and not self.stop.is_set():
+                self._attempt(trial, folder)
+        for index, code, output in self._each(folders, [trial.task.check for trial in trials]):
+            trials[index].observed = output
+            if code in (126, 127):  # the shell's codes for a program that it could not start
+                trials[index].doubt = "the check could not run"
 
     def _shell(self, script: str) -> Finished:
         argv = ["sh", "-c", shlex.quote(script) if self.quoted else script]
         return run_program(self.prefix + argv, self.timeout)
 
-    def _each(self, folders: list[str], scripts: list[str]) -> dict[int, tuple[int, str]]:
-        """Run each script in its folder, many to a shell. Gives exit codes and outputs, by index."""
+    def _each(self, folders: list[str], scripts: list[str]) -> list[tuple[int, int, str]]:
+        """Run each script in its folder, many to a shell. Gives the index, exit code and output of each."""
         mark = secrets.token_hex(8)
         wanted = [index for index, script in enumerate(scripts) if script]
         batches = [""]
@@ -128,22 +121,22 @@ class Session:
         parts = "".join(self._shell(batch).output for batch in batches if batch).split(mark)
         if len(parts) != 2 * len(wanted) + 1:
             raise ValueError("its shell stopped early")
-        return {index: (int(parts[2 * at + 1]), parts[2 * at].strip()) for at, index in enumerate(wanted)}
+        return [(index, int(parts[2 * at + 1]), parts[2 * at].strip()) for at, index in enumerate(wanted)]
 
-    def _attempt(self, trial: Trial, folder: str, attempt: Attempt) -> None:
-        start = time.perf_counter()
+    def _attempt(self, trial: Trial, folder: str) -> None:
+        task, start = trial.task, time.perf_counter()
         try:
             if self.node.agent:
-                prompt = trial.prompt or f"Run this command and give its output: {trial.run}"
-                job = Job(f"{prompt}\nReply with the bare answer, if there is one.", trial.run, folder)
-                attempt.reply = _ask(self.node.agent, job, self.timeout)
+                prompt = task.prompt or f"Run this command and give its output: {task.run}"
+                job = Job(f"{prompt}\nReply with the bare answer, if there is one.", task.run, folder)
+                reply = _ask(self.node.agent, job, self.timeout)
             else:
-                finished = self._shell(f"cd {shlex.quote(folder)} || exit\n{trial.run}")
-                attempt.reply = Reply(not finished.code, finished.output)
-                attempt.problem = finished.complaint() if finished.code else ""
+                finished = self._shell(f"cd {shlex.quote(folder)} || exit\n{task.run}")
+                reply, trial.problem = Reply(not finished.code, finished.output), finished.complaint()
+            trial.ok, trial.observed = reply.ok, "" if task.check else reply.output.strip()
         except Exception as error:
-            attempt.problem = f"{type(error).__name__}: {error}"
-        attempt.seconds = time.perf_counter() - start
+            trial.problem = f"{type(error).__name__}: {error}"
+        trial.ms = round((time.perf_counter() - start) * 1000, 3)
 
 
 def _ask(agent: Callable[[Job], Any], job: Job, timeout: float) -> Reply:

@@ -4,10 +4,12 @@ import hashlib
 import re
 import secrets
 import tomllib
+from copy import copy
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from sayso.claims.predicates import PREDICATES
 from sayso.errors import ConfigError
@@ -42,9 +44,17 @@ class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     predicate: str = "eq_str"
 
     def __post_init__(self) -> None:
-        msgspec.structs.force_setattr(self, "kind", self.kind.strip().lower())
+        force_setattr(self, "kind", self.kind.strip().lower())
         if problem := self._problem():
             raise ConfigError(f"task {self.name!r}: {problem}")
+
+    def filled(self) -> "Task":
+        """This task with fresh inputs in its blanks."""
+        inputs, task = draw(), copy(self)  # a copy is not checked again
+        for field in _TEMPLATES:
+            if text := getattr(self, field):
+                force_setattr(task, field, re.sub(_BLANK, lambda blank: inputs[blank[1]], text))
+        return task
 
     def _problem(self) -> str | None:
         blanks = {name for field in _TEMPLATES for name in re.findall(_BLANK, getattr(self, field) or "")}
@@ -61,23 +71,6 @@ class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if self.kind == "must_fail" and (self.check or self.expect is not None):
             return "a task that must fail has no `check` or `expect`"
         return None
-
-
-class Trial(NamedTuple):
-    """A task with its blanks filled in."""
-
-    task: Task
-    run: str
-    prompt: str
-    setup: str
-    check: str
-    expect: str
-
-    @classmethod
-    def fresh(cls, task: Task) -> "Trial":
-        inputs = draw()
-        texts = (getattr(task, field) or "" for field in _TEMPLATES)
-        return cls(task, *(re.sub(_BLANK, lambda blank: inputs[blank[1]], text) for text in texts))
 
 
 class _TaskFile(msgspec.Struct, forbid_unknown_fields=True):
