@@ -28,11 +28,6 @@ def fold(hashes: bytes) -> bytes:
     return hashes
 
 
-def _split(count: int) -> int:
-    """The largest power of two below `count`."""
-    return 1 << (count - 1).bit_length() - 1
-
-
 def range_hash(read: ReadTile, start: int, stop: int) -> bytes:
     """The hash of the subtree over the leaves from `start` up to `stop`."""
     peaks = []
@@ -45,28 +40,28 @@ def range_hash(read: ReadTile, start: int, stop: int) -> bytes:
     return reduce(lambda right, left: node_hash(left, right), reversed(peaks)) if peaks else EMPTY_ROOT
 
 
-def inclusion_proof(read: ReadTile, index: int, size: int) -> list[bytes]:
-    proof, start, stop = [], 0, size
+def _siblings(index: int, size: int) -> list[tuple[int, int]]:
+    """The ranges of leaves beside the path from a leaf up to the root."""
+    ranges, start, stop = [], 0, size
     while stop - start > 1:
-        middle = start + _split(stop - start)
-        proof.append(range_hash(read, *((middle, stop) if index < middle else (start, middle))))
+        middle = start + (1 << (stop - start - 1).bit_length() - 1)  # the left half is a power of two
+        ranges.append((middle, stop) if index < middle else (start, middle))
         start, stop = (start, middle) if index < middle else (middle, stop)
-    return proof[::-1]
+    return ranges[::-1]
 
 
-def includes(root: bytes, size: int, index: int, hashed_leaf: bytes, proof: Sequence[bytes]) -> bool:
-    if not 0 <= index < size or any(len(item) != 32 for item in (hashed_leaf, *proof)):
+def inclusion_proof(read: ReadTile, index: int, size: int) -> list[bytes]:
+    return [range_hash(read, start, stop) for start, stop in _siblings(index, size)]
+
+
+def includes(root: bytes, size: int, index: int, node: bytes, proof: Sequence[bytes]) -> bool:
+    """Whether `proof` leads from the hash of a leaf to `root`."""
+    ranges = _siblings(index, size)
+    if not 0 <= index < size or len(ranges) != len(proof) or any(len(item) != 32 for item in (node, *proof)):
         return False
-    on_left = []
-    while size > 1:
-        half = _split(size)
-        on_left.append(index < half)
-        index, size = (index, half) if index < half else (index - half, size - half)
-    if len(on_left) != len(proof):
-        return False
-    for left, sibling in zip(reversed(on_left), proof, strict=True):
-        hashed_leaf = node_hash(hashed_leaf, sibling) if left else node_hash(sibling, hashed_leaf)
-    return hashed_leaf == root
+    for (start, _), sibling in zip(ranges, proof, strict=True):
+        node = node_hash(node, sibling) if index < start else node_hash(sibling, node)
+    return node == root
 
 
 class Edge:
