@@ -26,7 +26,8 @@ from pathlib import Path
 
 from benchmarks.harness import SHARED, Row, cpu_time, duration, process_time
 from sayso import crossnode
-from sayso.claims import verify_claims, verify_report
+from sayso.claims import verify_claims
+from sayso.evidence import verify_report
 from tests.claims.airline import verdicts_by_grade
 
 SAYSO = (sys.executable, "-m", "sayso")

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sayso.claims import Claim, Probe, add_predicate, evaluate, verify_claims, verify_report
+from sayso.claims import Claim, Probe, add_predicate, evaluate, verify_claims
 from sayso.errors import ConfigError
+from sayso.evidence import verify_report
 from sayso.verdict import Verdict
 from sayso.wire import canonical
 
@@ -33,6 +34,15 @@ CASES = {
         ("contains", "构建成功了", "成功"),
         ("contains", ["a", 2], 2),
         ("contains", "HTTP 200 OK", 200),
+        ("contains", "HTTP/1.0 200 OK", "OK"),
+        ("contains", "not ok", "not ok"),
+        ("contains", "No problem, the refund was issued", "issued"),
+        ("contains", "no errors\nbuild ok", "ok"),
+        ("contains", "the knot held", "held"),
+        ("contains", "deployed: no errors", "deployed"),
+        ("contains", "10 passed, 0 failed", "0 failed"),
+        ("contains", "paid: 0.50", "paid"),
+        ("substring", "not ok", "ok"),
         ("substring", "deployed successfully", "success"),
         ("json_field_eq", '{"a": {"b": 1, "c": 2}, "d": null}', {"a": {"b": 1}, "d": None}),
         ("tests_pass", {"passed": 10, "failed": 0}, 10),
@@ -83,6 +93,14 @@ CASES = {
         ("rc_zero", 0, 1),
         ("contains", "anything", ""),
         ("contains", "wrong password", "pass"),
+        ("contains", "not ok", "ok"),
+        ("contains", "status=NOT_OK", "OK"),
+        ("contains", "ok 1 - adds\nnot ok 2 - divides", "ok"),
+        ("contains", "the order hasn’t yet been refunded", "refunded"),
+        ("contains", "none of the tests passed", "passed"),
+        ("contains", "0 tests passed", "passed"),
+        ("contains", '{"ok": false}', "ok"),
+        ("contains", "passed=0 failed=3", "passed"),
         ("contains", [None], None),
         ("substring", "anything", ""),
         ("contains", {"ok": False}, "ok"),

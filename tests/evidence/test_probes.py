@@ -1,10 +1,13 @@
 import hashlib
 import os
+import shutil
+import sqlite3
+import ssl
 import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.request import urlopen
 
@@ -14,6 +17,7 @@ from sayso import Grant, Guard, Identity
 from sayso.claims import Claim, Probe, action_start, evaluate, verify_claims
 from sayso.errors import ConfigError
 from sayso.evidence import Command, File, Http, JUnit
+from tests.support import require
 
 
 def check(probe, predicate, expected=None, since=None):
@@ -48,7 +52,18 @@ def test_endless_and_huge_files_are_refused(path):
     path.touch()
     os.truncate(path, 65 << 20)
     assert doubted(check(File(path), "eq_str", ""), "over 16 MiB")
-    assert doubted(check(JUnit(path), "tests_pass"), "over 64 MiB")
+    assert doubted(check(JUnit(path), "tests_pass", since=0), "over 64 MiB")
+
+
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+def test_looking_at_a_database_in_use_does_not_drop_its_locks(path, mode):
+    intruder = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('CREATE TABLE b (n)')"
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(f"PRAGMA journal_mode = {mode}; BEGIN; CREATE TABLE a (n)")
+        verdicts = [check(File(each, "digest"), "hash_eq", "0" * 64) for each in path.parent.glob("file*")]
+        assert b"locked" in subprocess.run([sys.executable, "-c", intruder, path], capture_output=True).stderr
+    assert any("in use" in verdict.reason for verdict in verdicts)
+    assert check(File(path, "digest"), "hash_eq", hashlib.sha256(path.read_bytes()).hexdigest()).ok
 
 
 def test_a_write_just_before_the_action_is_told_from_one_just_after(path):
@@ -86,6 +101,13 @@ def test_command():
         Command("ls -l")
 
 
+def test_a_token_on_a_command_line_stays_out_of_the_report():
+    token = "ghp_" + "a1B2c3" * 6
+    report = verify_claims([Claim("it runs", Command(["true", "--token", token]), predicate="rc_zero")])
+    assert report["ok"]
+    assert token not in str(report)
+
+
 def test_a_timed_out_command_dies_with_its_children(path):
     os.mkfifo(path)
     reader = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -117,13 +139,45 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def server():
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """A self-signed certificate for 127.0.0.1 alone, in one file with its key."""
+    require(shutil.which("openssl"), "openssl")
+    pem = tmp_path_factory.mktemp("tls") / "server.pem"
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test"
+    options = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
+    subprocess.run([*new.split(), *options], check=True, capture_output=True)
+    return pem
+
+
+@contextmanager
+def serving(certificate=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        server.seen, server.url = [], f"http{'s' if certificate else ''}://127.0.0.1:{server.server_port}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture(params=["http", "https"])
+def server(request, certificate, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    with serving(certificate if request.param == "https" else None) as server:
+        yield server
+
+
+def test_a_server_that_cannot_prove_its_name_is_told_nothing(certificate, monkeypatch):
+    with serving(certificate) as server:
+        assert doubted(check(Http(server.url, "status"), "eq_num", 200), "CERTIFICATE_VERIFY_FAILED")
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        misnamed = server.url.replace("127.0.0.1", "localhost")
+        assert doubted(check(Http(misnamed, "status"), "eq_num", 200), "mismatch")
+        assert not server.seen
+        assert check(Http(server.url, "status"), "eq_num", 200).ok
 
 
 def test_a_runs_hosts_bind_a_custom_probe_but_not_the_http_probe(server, home):
@@ -191,12 +245,13 @@ def suite(body, attributes=""):
 )
 def test_junit(path, xml, status, reason):
     path.write_text(xml)
-    verdict = check(JUnit(path), "tests_pass")
+    verdict = check(JUnit(path), "tests_pass", since=0)
     assert verdict.status == status
     assert reason in verdict.reason
 
 
 def test_a_report_older_than_the_action_is_unverified(path):
     path.write_text(suite("<testcase/>"))
+    assert doubted(check(JUnit(path), "tests_pass"), "may be an old file")
     assert check(JUnit(path), "tests_pass", since=action_start()).status == "unverified"
     assert doubted(check(JUnit(path), "tests_pass", since=time.time() + 60), "older than the action")

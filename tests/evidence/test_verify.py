@@ -20,9 +20,22 @@ def verify(document, *options, expect=0):
 def test_the_command_gives_the_same_report_and_checks_it_later():
     report = json.loads(verify({"version": 1, "claims": [TRUE, FALSE]}, "--json", expect=1).stdout)
     assert report == verify_claims([TRUE, FALSE])
-    assert "what it reports: refuted" in verify(report).stdout
     assert "tampered" in verify(report | {"ok": True}, expect=1).stdout
     verify(report, "--run-probes", expect=2)
+
+
+@pytest.mark.parametrize(
+    ("claims", "status", "code"),
+    [([TRUE], "confirmed", 0), ([TRUE, FALSE], "refuted", 1), ([], "unverified", 1)],
+)
+def test_a_saved_report_passes_only_if_its_verdict_does(claims, status, code):
+    report = verify_claims(claims)
+    said = verify(report, expect=code).stdout.splitlines()
+    assert said == ["intact: the report matches its hash", f"what it reports: {status}"]
+    result = json.loads(verify(report, "--json", expect=code).stdout)
+    assert (result["ok"], result["status"], verify_report(report)["ok"]) == (True, status, True)
+    edited = json.loads(verify(report | {"claims": [1]}, "--json", expect=1).stdout)
+    assert (edited["ok"], edited["status"]) == (False, "tampered")
 
 
 def test_a_file_as_windows_saves_it(tmp_path):
@@ -52,6 +65,7 @@ def test_since(tmp_path):
     probe = {"type": "File", "path": str(tmp_path / "file"), "read": "changed"}
     claims = [{"probe": probe, "expected": True, "predicate": "eq"}]
     verify(claims, "--run-probes", "--since", "2020-01-01T00:00:00Z")
+    verify(claims, "--run-probes", "--since", "10m")
     verify(claims, "--run-probes", "--since", "9999999999", expect=1)
     verify(claims, "--run-probes", "--since", "2020-01-01", expect=2)
 

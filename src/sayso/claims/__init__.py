@@ -2,7 +2,7 @@
 
 from sayso.claims.claim import Claim, Probe, action_start, evaluate
 from sayso.claims.predicates import add_predicate
-from sayso.claims.report import verify_claims, verify_report
+from sayso.claims.report import verify_claims
 from sayso.claims.writes import Write, check_writes
 
 __all__ = [
@@ -14,5 +14,4 @@ __all__ = [
     "check_writes",
     "evaluate",
     "verify_claims",
-    "verify_report",
 ]

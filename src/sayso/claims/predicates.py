@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -22,6 +22,13 @@ _ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 96: "sha384", 128: "sha512"}
 _IN_WORD = r"[^\W_\u0e00-\u1dff\u2000-\U0010ffff]"
 # A place inside a word, or inside a number with its sign and separators.
 _INSIDE = rf"(?<={_IN_WORD}){_IN_WORD}|(?<=\d)[.,]\d|(?<=\d[.,])\d|(?<=-)(?<!\w-)\d"
+# What turns the next words round, within one clause: "not ok", "hasn't yet been paid", "0 tests passed".
+_NEGATION = r"(?<![^\W_])(?:no[nrt]?|none|nothing|never|neither|cannot|without|unable|failed to)|n['’]t"
+_GAP, _WORD = r"""[ \t_"'`*-]+""", r"[^\W_]+"
+_DENIED_BEFORE = rf"(?i)(?:(?:{_NEGATION})(?:{_GAP}{_WORD}){{0,3}}|(?<![^\s(])0(?: {_WORD})?){_GAP}\Z"
+# What takes a word back: `"ok": false`, "passed=0".
+_DENIED_AFTER = r"""(?i)["']? ?[:=] *["']?(?:false|null|0(?![.,:]?\d)|no(?:ne)?(?! \w))\b"""
+_CLAUSE = 60  # characters before a match that are searched for a negation
 
 
 def _unless(problem: str | None) -> Verdict:
@@ -116,28 +123,36 @@ def substring(observed: Any, expected: Any) -> Verdict:
 
 
 def contains(observed: Any, expected: Any) -> Verdict:
-    """Whole words and numbers only: "ok" is not in "broken", nor "0 failed" in "10 failed"."""
+    """Whole words and numbers that nothing denies: "ok" is not in "broken", and "not ok" confirms nothing."""
     if isinstance(observed, list | tuple):
         if expected is None or isinstance(expected, str | bytes):
             _sought(expected)
         found = any(difference(item, expected, "", subset=False) is None for item in observed)
         return _unless(None if found else f"{brief(expected)} is not in {brief(observed)}")
     text, part = _text(observed), _sought(expected)
-    inside, stem = re.compile(_INSIDE).match, False
-    if (start := text.find(part)) < 0:
-        return substring(text, part)
-    compared = 0
-    while start >= 0:
-        if (compared := compared + len(part)) > len(text) + (1 << 26):  # only where matches overlap
-            raise ValueError("the text repeats itself too much to search for whole words")
-        if not inside(text, start):
-            if not inside(text, end := start + len(part)):
-                return CONFIRMED
+    inside, before, after = map(re.compile, (_INSIDE, _DENIED_BEFORE, _DENIED_AFTER))
+    whole = stem = False
+    for start, end in _occurrences(text, part):
+        if inside.match(text, start):
+            continue
+        if inside.match(text, end):
             stem = stem or text[end].isalpha()
-        start = text.find(part, start + 1)
-    # A word's start may mean the word ("success", "successfully") or not ("pass", "password").
-    reason = f"{brief(part)} is only part of a longer word in {brief(text)}; `substring` would accept that"
-    return Verdict("unverified" if stem else "refuted", reason)
+        elif denial := before.search(text, max(0, start - _CLAUSE), start) or after.match(text, end):
+            quoted = brief(text[min(start, denial.start()) : max(end, denial.end())])
+            raise ValueError(f"{quoted} may deny {brief(part)}: expect more of the text, or use `substring`")
+        else:
+            whole = True
+    if stem and not whole:  # a word's start may mean the word ("successfully") or not ("password")
+        raise ValueError(f"{brief(part)} only starts a word in {brief(text)}; `substring` would accept that")
+    return _unless(None if whole else f"{brief(part)} is not among the words of {brief(text)}")
+
+
+def _occurrences(text: str, part: str) -> Iterator[tuple[int, int]]:
+    start, allowance = -1, len(text) + (1 << 26)
+    while (start := text.find(part, start + 1)) >= 0:
+        if (allowance := allowance - len(part) - _CLAUSE) < 0:
+            raise ValueError("the text repeats itself too much to search for whole words")
+        yield start, start + len(part)
 
 
 def json_field_eq(observed: Any, expected: Any) -> Verdict:

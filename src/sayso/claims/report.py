@@ -1,7 +1,7 @@
 """Reports: the verdicts on a batch of claims, under one hash."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -29,7 +29,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return int(value) if value.is_integer() else value
     if isinstance(value, str | bytes):
         data = value if isinstance(value, bytes) else value.encode(errors="backslashreplace")
-        return f"<{len(data)} bytes, sha256:{hashlib.sha256(data).hexdigest()}>"
+        return f"<{len(data)} bytes, sha256:{sha256(data).hexdigest()}>"
     if kind in (list, tuple, dict) and depth < _DEEPEST and len(value) <= _WIDEST:
         if kind is not dict:
             return [plain(item, depth + 1) for item in value]
@@ -70,19 +70,14 @@ def verify_claims(
         first.setdefault(verdict.status, verdict)
     worst = combine(first.values())
     report = {"format": FORMAT, "ok": worst.ok, "status": worst.status, "counts": counts, "claims": rows}
-    return report | {"evidence_sha256": hashlib.sha256(encode(report)).hexdigest()}
+    return report | {"evidence_sha256": sha256(encode(report)).hexdigest()}
 
 
-def verify_report(report: Any) -> dict[str, Any]:
-    """Whether a report still matches its hash. Anyone can recompute a hash: only a signature says who did."""
-    if not isinstance(report, Mapping) or "evidence_sha256" not in report:
-        return {"ok": False, "reason": "this is not a report: it has no evidence_sha256"}
-    body = {key: value for key, value in report.items() if key != "evidence_sha256"}
+def matches_hash(report: Mapping[str, Any]) -> bool:
+    body = {key: value for key, value in report.items() if key not in ("evidence_sha256", "signature")}
     try:
         data = encode(body)
         # Reading it back catches an edit that encodes as the original did, such as NaN for null.
-        intact = hashlib.sha256(data).hexdigest() == report["evidence_sha256"]
-        intact = intact and msgspec.json.decode(data) == body
+        return (sha256(data).hexdigest(), msgspec.json.decode(data)) == (report["evidence_sha256"], body)
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-        intact = False
-    return {"ok": intact, "reason": "the report matches its hash" if intact else "the report was edited"}
+        return False

@@ -58,7 +58,8 @@ def _check(expected: list[Write], happened: list[Write], doubt_notes: bool) -> V
         if not (doubt_notes and _is_note(call)):
             return Verdict("refuted", f"{_spell(call)} happened and was not expected")
     if extra:
-        return Verdict("unverified", f"the expected writes do not say whether {extra[0].tool} was wanted")
+        doubt = f"the expected writes do not say whether {extra[0].tool} was wanted"
+        return Verdict("unverified", f"{doubt}: list it as optional if it is")
     return Verdict("confirmed", f"every expected write happened ({len(required)}), and no other did")
 
 

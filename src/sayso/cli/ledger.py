@@ -1,16 +1,14 @@
 """`sayso ledger`: verify, export, timestamp and erase the record."""
 
 import os
-import re
 from collections.abc import Mapping
-from datetime import timedelta
 
 import click
 from msgspec import structs
 
-from sayso.authority.times import instant, seconds
 from sayso.cli.inputs import existing_guard, private_key, signer_option
 from sayso.cli.ledger_verify import read_ledger, verify
+from sayso.cli.moments import moment
 from sayso.cli.output import json_option, print_json, progress, say
 
 
@@ -108,7 +106,7 @@ def erase(
     """
     from sayso.guard.erasure import erase
 
-    guard, until = existing_guard(), None if before is None else _time_or_age(before)
+    guard, until = existing_guard(), None if before is None else moment(before, "--before")
     by = private_key(signer)
     done = erase(
         guard, by=by, reason=reason, entries=entries, run=run, before=until, subject=subject, dry_run=dry_run
@@ -118,12 +116,6 @@ def erase(
     where = f" (entry {done.records[0]})" if done.records else ""
     line = f"{'would erase' if dry_run else 'erased'} {done.erased} entries{where}"
     _result(as_json, {**structs.asdict(done), "dry_run": dry_run}, line)
-
-
-def _time_or_age(text: str) -> float | timedelta:
-    if re.match(r"\d{4}-?\d\d-?\d\d", text):
-        return instant(text, "--before")
-    return timedelta(seconds=seconds(text, "--before"))
 
 
 @command.command()

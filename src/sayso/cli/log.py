@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sys
 import time
 import unicodedata
@@ -12,7 +13,7 @@ from typing import Any
 
 import click
 
-from sayso.authority.times import instant, seconds
+from sayso.cli import moments
 from sayso.cli.inputs import existing_guard, read_grant
 from sayso.cli.output import coloured
 from sayso.errors import ConfigError
@@ -26,10 +27,8 @@ _DECISIONS = "allowed waived denied held ok failed confirmed refuted unverified 
 
 
 def moment(text: str, place: str) -> float:
-    """A time ago ("2h"), a date in UTC, or a time with its offset."""
-    if text[:4].isdigit() and "-" in text:
-        return instant(f"{text}T00:00Z" if len(text) == 10 else text, place)
-    return time.time() - seconds(text, place)
+    """For a search, a bare date will do as well: it is read as midnight in UTC."""
+    return moments.moment(re.sub(r"^\d{4}-\d\d-\d\d$", r"\g<0>T00:00Z", text), place)
 
 
 def _cell(value: Any) -> str:

@@ -1,6 +1,5 @@
 """`sayso verify`: check the claims in a file, or a saved report."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NoReturn
@@ -11,6 +10,7 @@ import msgspec
 from sayso import evidence, wire
 from sayso.claims import verify_claims
 from sayso.claims.compare import lossless
+from sayso.cli.moments import moment
 from sayso.cli.output import coloured, json_option, print_json, progress, say
 from sayso.errors import ConfigError
 from sayso.evidence.files import read_bounded
@@ -22,7 +22,7 @@ _SHOWN = 200
 @click.command("verify")
 @click.argument("file", type=click.File("rb"))
 @click.option("--run-probes", is_flag=True, help="Run the file's probes. They can run any program as you.")
-@click.option("--since", metavar="TIME", help="When the action began: Unix time, or ISO 8601 with an offset.")
+@click.option("--since", metavar="TIME", help="When the action began: 10m (ago), or 2030-01-31T09:00Z.")
 @click.option("--sign", metavar="KEY", help="Sign the report with this key, by name or file.")
 @click.option("--record", is_flag=True, help="Record the report's hash in the ledger.")
 @click.option("--key", metavar="KEY", help="Require that a saved report is signed by this public key.")
@@ -36,7 +36,7 @@ def command(
     key: str | None,
     as_json: bool,
 ) -> None:
-    """Check the claims in FILE. If FILE is a saved report, check that nobody has edited it."""
+    """Check the claims in FILE. A saved report passes if nobody has edited it and its verdict is a pass."""
     document = wire.loads(read_bounded(file, _MAX_BYTES), file.name, parse_float=lossless)
     if isinstance(document, dict) and document.keys() & {"evidence_sha256", "format"}:
         if run_probes or record or since is not None or sign is not None:
@@ -52,8 +52,9 @@ def command(
         from sayso.cli.inputs import private_key
 
         signer = private_key(sign)
+    began = None if since is None else moment(since, "--since")
     with progress("Checking claims", len(claims)) as advance:
-        report = verify_claims(_counted(claims, advance), since=None if since is None else _time(since))
+        report = verify_claims(_counted(claims, advance), since=began)
     if signer:
         report = evidence.sign_report(report, signer)
     if record:
@@ -74,23 +75,21 @@ def _counted(claims: list[Any], advance: Callable[[int], None]) -> Iterator[Any]
         advance(1)
 
 
-def _time(text: str) -> float:
-    from sayso.authority.times import instant
-
-    return instant(float(text) if re.fullmatch(r"[0-9]{9,10}(\.[0-9]+)?", text) else text, "--since")
-
-
 def _check_saved(report: dict[str, Any], key: str | None, as_json: bool) -> NoReturn:
     from sayso.home import Home
 
     result = evidence.verify_report(report, None if key is None else Home().public_key(key))
+    passed = result["ok"] and report.get("ok") is True
+    # A cross-node report has no `status`.
+    status = report.get("status", "passed" if passed else "failed") if result["ok"] else "tampered"
     if as_json:
-        print_json(result)
+        print_json(result | {"status": status})
+    elif result["ok"]:
+        say(f"intact: {result['reason']}")
+        click.echo(f"what it reports: {coloured(status)}")
     else:
-        click.echo(f"{coloured('ok' if result['ok'] else 'tampered')}: {wire.printable(result['reason'])}")
-        if result["ok"]:
-            say(f"what it reports: {report.get('status') or ('passed' if report.get('ok') else 'failed')}")
-    sys.exit(0 if result["ok"] else 1)
+        click.echo(f"{coloured(status)}: {wire.printable(result['reason'])}")
+    sys.exit(0 if passed else 1)
 
 
 def _show(report: dict[str, Any]) -> None:

@@ -29,6 +29,10 @@ _FAT_TICK = 2  # seconds: the coarsest file times in use
 def _open(path: Place) -> Iterator[BufferedReader]:
     if not stat.S_ISREG(os.stat(path).st_mode):  # a pipe or a device might never end
         raise ValueError(f"{path} is not a regular file")
+    # Closing a database file drops the locks that this process holds on it, and so can lose its commits.
+    database = os.path.realpath(path).removesuffix("-shm")
+    if os.path.exists(f"{database}-wal") or os.path.exists(f"{database}-journal"):
+        raise ValueError(f"{path} belongs to a SQLite database that is in use: query it with an SQL probe")
     with open(path, "rb") as file:
         yield file
 
@@ -44,7 +48,9 @@ def _read(path: Place, limit: int) -> bytes:
         return read_bounded(file, limit)
 
 
-def _changed(path: Place, since: float) -> bool:
+def _changed(path: Place, since: float | None) -> bool:
+    if since is None:
+        raise ValueError(f"{path} may be an old file: give `since` (--since), the time when the action began")
     modified = os.stat(path).st_mtime
     if modified > time.time() + _FAT_TICK:
         raise ValueError(f"{path} is dated in the future")
@@ -74,8 +80,6 @@ class File(Probe, frozen=True):
                     return False
                 return True
             case "changed":
-                if since is None:
-                    raise ValueError("the time at which the action began is not known: give `since`")
                 return _changed(self.path, since)
         raise ValueError(f"a file probe cannot read {self.read!r}")
 
@@ -90,7 +94,7 @@ class JUnit(Probe, frozen=True):
     path: Place
 
     def observe(self, since: float | None) -> dict[str, int]:
-        if since is not None and not _changed(self.path, since):
+        if not _changed(self.path, since):
             raise ValueError(f"{self.path} is older than the action")
         try:
             return _Tally().read(_read(self.path, MAX_REPORT_BYTES))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import msgspec
 
-from sayso import claims
+from sayso.claims.report import matches_hash
 from sayso.errors import ConfigError, Tampered
 from sayso.verdict import Status
 
@@ -26,23 +26,18 @@ def sign_report(report: Mapping[str, Any], signer: "Identity") -> dict[str, Any]
     """A copy of `report` with a `signature` over its hash."""
     from sayso.authority import jws
 
-    _require_intact(report)
+    _vouch(report)
     statement = _Statement(1, report["evidence_sha256"], str(signer.public))
     return {**report, "signature": jws.sign(signer, _KIND, statement)}
 
 
 def record_report(report: Mapping[str, Any], guard: "Guard") -> int:
     """Put a report's hash and verdict in the ledger, but none of its evidence. Gives the entry's number."""
-    _require_intact(report)
+    _vouch(report)
     summary = {name: report[name] for name in ("format", "ok", "status", "counts") if name in report}
     digest = {"evidence_sha256": report["evidence_sha256"]}
     status = report["status"] if report.get("status") in get_args(Status) else ""
     return guard.record("report", summary, exact=digest, run=guard.current_run(), decision=status)
-
-
-def _require_intact(report: Mapping[str, Any]) -> None:
-    if not (result := verify_report(report))["ok"]:
-        raise Tampered(result["reason"])
 
 
 def verify_report(report: Any, key: "PublicKey | str | None" = None) -> dict[str, Any]:
@@ -50,12 +45,22 @@ def verify_report(report: Any, key: "PublicKey | str | None" = None) -> dict[str
 
     Without `key`, `ok` does not say who made the report: a forger can hash and sign a new one.
     """
-    signed = isinstance(report, Mapping) and "signature" in report
-    result = claims.verify_report({k: v for k, v in report.items() if k != "signature"} if signed else report)
-    if not result["ok"] or (key is None and not signed):
-        return result
-    if not signed:
-        return {"ok": False, "reason": "the report is not signed"}
+    try:
+        return {"ok": True, "reason": _vouch(report, key)}
+    except Tampered as error:
+        return {"ok": False, "reason": error.reason}
+
+
+def _vouch(report: Any, key: "PublicKey | str | None" = None) -> str:
+    """What is known of a report, in words. Raises `Tampered` unless it is intact."""
+    if not isinstance(report, Mapping) or "evidence_sha256" not in report:
+        raise Tampered("this is not a report: it has no evidence_sha256")
+    if not matches_hash(report):
+        raise Tampered("the report was edited")
+    if "signature" not in report:
+        if key is None:
+            return "the report matches its hash"
+        raise Tampered("the report is not signed")
     from sayso.authority import jws
     from sayso.authority.keys import PublicKey
 
@@ -64,11 +69,11 @@ def verify_report(report: Any, key: "PublicKey | str | None" = None) -> dict[str
         statement = jws.payload(token, _KIND, _Statement)
         signer = PublicKey.parse(statement.signer)
     except ConfigError as error:
-        return {"ok": False, "reason": f"the signature is damaged: {error}"}
+        raise Tampered(f"the signature is damaged: {error}") from None
     if statement.evidence_sha256 != report["evidence_sha256"] or not jws.signed_by(token, signer):
-        return {"ok": False, "reason": "the signature does not match the report"}
+        raise Tampered("the signature does not match the report")
     if key is None:
-        return {"ok": True, "reason": "the report matches its hash; who signed it was not checked"}
+        return "the report matches its hash; who signed it was not checked"
     if (trusted := PublicKey.parse(key)) != signer:
-        return {"ok": False, "reason": f"the report is signed by another key than {trusted}"}
-    return {"ok": True, "reason": f"the report is unedited, and signed by {trusted}"}
+        raise Tampered(f"the report is signed by another key than {trusted}")
+    return f"the report is unedited, and signed by {trusted}"

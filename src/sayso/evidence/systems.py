@@ -36,6 +36,13 @@ def _without_secrets(url: str) -> str:
     return f"{scheme}://{'...' if '?' in user else place.partition('?')[0]}"
 
 
+def _redacted(text: str) -> str:
+    """Reports are handed on, and a command line or a query may hold a token."""
+    from sayso.sanitize import redact
+
+    return redact(text)
+
+
 class Command(_Timed, frozen=True):
     """A program's `exit_code`, or its `output` if it succeeds. No shell reads the arguments."""
 
@@ -59,7 +66,7 @@ class Command(_Timed, frozen=True):
         return finished.output.rstrip("\r\n")
 
     def describe(self) -> str:
-        return f"command {shlex.join(map(str, self.argv))}: {self.read}"
+        return f"command {_redacted(shlex.join(map(str, self.argv)))}: {self.read}"
 
 
 class Http(_Timed, frozen=True):
@@ -173,4 +180,4 @@ class Sql(_Timed, frozen=True):
 
     def describe(self) -> str:
         place = str(self.database)
-        return f"SQL on {_without_secrets(place) if '://' in place else place}: {self.query}"
+        return f"SQL on {_without_secrets(place) if '://' in place else place}: {_redacted(self.query)}"
