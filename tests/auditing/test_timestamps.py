@@ -79,6 +79,8 @@ def test_a_timestamp_of_another_history_fails(shop, tsa, tmp_path):
     export(shop.ledger, tmp_path / "out")
     with pytest.raises(Tampered, match="another history"):
         verify_export(tmp_path / "out", shop.key)
+    with pytest.raises(Tampered, match="another history"):
+        shop.ledger.verify()
 
 
 def test_a_time_in_the_future_is_not_trusted(shop, tsa, monkeypatch):

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import click
-from msgspec import structs
+from msgspec import to_builtins
 
 from sayso.cli.inputs import existing_guard, private_key, signer_option
 from sayso.cli.ledger_verify import read_ledger, verify
@@ -52,7 +53,7 @@ def export(folder: str, as_json: bool) -> None:
         exported = export(ledger, folder, advance)
     for link, types in exported.personal_data.items():
         say(f"note: the signed link {link[:12]} holds personal data ({', '.join(types)})", err=True)
-    _result(as_json, structs.asdict(exported), f"exported {exported.entries} entries to {folder}")
+    _result(as_json, to_builtins(exported), f"exported {exported.entries} entries to {folder}")
 
 
 @command.command()
@@ -76,9 +77,7 @@ def timestamp(tsa: str, as_json: bool) -> None:
     guard = existing_guard()
     entry = guard.ledger[timestamp(guard, tsa)]
     fields = {"entry": entry.index, "entries": entry.get("entries"), "tsa": entry.get("tsa")}
-    _result(
-        as_json, fields, "{tsa} timestamped the first {entries} entries (entry {entry})".format_map(fields)
-    )
+    _result(as_json, fields, "{tsa} timestamped the first {entries} entries (entry {entry})".format(**fields))
 
 
 @command.command()
@@ -90,32 +89,18 @@ def timestamp(tsa: str, as_json: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Only count what would be erased.")
 @signer_option
 @json_option
-def erase(
-    entries: tuple[int, ...],
-    run: str | None,
-    before: str | None,
-    subject: str | None,
-    reason: str,
-    dry_run: bool,
-    signer: str | None,
-    as_json: bool,
-) -> None:
+def erase(before: str | None, dry_run: bool, signer: str | None, as_json: bool, **which: Any) -> None:
     """Remove bodies from disk for good. The log still verifies, and spend and refusals stand.
 
     It takes the entries that meet every condition given, and those that answer them.
     """
-    from sayso.guard.erasure import erase
-
     guard, until = existing_guard(), None if before is None else moment(before, "--before")
-    by = private_key(signer)
-    done = erase(
-        guard, by=by, reason=reason, entries=entries, run=run, before=until, subject=subject, dry_run=dry_run
-    )
+    done = guard.erase(by=private_key(signer), before=until, dry_run=dry_run, **which)
     for link in done.links:
         say(f"note: the signed link {link[:12]} names the subject, and cannot be erased", err=True)
     where = f" (entry {done.records[0]})" if done.records else ""
     line = f"{'would erase' if dry_run else 'erased'} {done.erased} entries{where}"
-    _result(as_json, {**structs.asdict(done), "dry_run": dry_run}, line)
+    _result(as_json, {**to_builtins(done), "dry_run": dry_run}, line)
 
 
 @command.command()
@@ -131,4 +116,5 @@ def copy(url: str, as_json: bool) -> None:
     with progress("Copying", 3 * len(ledger)) as advance:  # it verifies, copies, and verifies the copy
         audit = copy_ledger(ledger, url, advance)
     line = f"copied and verified {audit.entries} entries; now set SAYSO_LEDGER to that URL"
-    _result(as_json, structs.asdict(audit), line)
+    _result(as_json, to_builtins(audit), line)
+    say(f"note: erasure no longer reaches {ledger.store.location}; delete it when you can", err=True)

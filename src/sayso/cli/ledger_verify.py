@@ -3,10 +3,10 @@
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
-from msgspec import structs
+from msgspec import structs, to_builtins
 
 from sayso import wire
 from sayso.authority.board import name_of
@@ -17,75 +17,62 @@ from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError, Tampered
 from sayso.home import Home
 from sayso.ledger import offline, receipts, timestamps
-from sayso.ledger.audit import Audit
+from sayso.ledger.audit import Audit, audit_store
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.note import Checkpoint, Verifier
 
 MAX_TEXT = 1 << 24
-Report = tuple[dict[str, Any], list[str]]  # as JSON, and as lines
+Names = tuple[str, ...]
+
+
+class Found(NamedTuple):
+    checkpoint: Checkpoint
+    fields: dict[str, Any]  # for --json
+    lines: list[str]
 
 
 @click.command()
 @click.argument("target", metavar="[DIR|RECEIPT]", required=False)
 @click.option("--key", metavar="KEY", help="What `sayso ledger key` printed, or a file that holds it.")
-@click.option(
-    "--since", metavar="CHECKPOINT", help="An earlier checkpoint or export, which this must extend."
-)
-@click.option(
-    "--root", "humans", metavar="PUBLIC_KEY", multiple=True, help="Accept only these humans' grants."
-)
-@click.option("--tsa-root", "pems", metavar="PEM", multiple=True, help="Trust anchors for timestamps.")
+@click.option("--since", metavar="CHECKPOINT", help="An earlier checkpoint or export that this must extend.")
+@click.option("--root", metavar="PUBLIC_KEY", multiple=True, help="Accept only these humans' grants.")
+@click.option("--tsa-root", metavar="PEM", multiple=True, help="Trust anchors for timestamps.")
 @json_option
 def verify(
-    target: str | None,
-    key: str | None,
-    since: str | None,
-    humans: tuple[str, ...],
-    pems: tuple[str, ...],
-    as_json: bool,
+    target: str | None, key: str | None, since: str | None, root: Names, tsa_root: Names, as_json: bool
 ) -> None:
     """Check the tree, every body, and every admitted call's chain back to a human.
 
     Given an export or a receipt, it needs no home and no network.
     """
     verifier = None if key is None else _key(key)
-    earlier = None if since is None else _checkpoint(since)
-    roots = list(map(Home().public_key, humans)) or None
-    anchors = [anchor for path in pems for anchor in timestamps.read_anchors(path)] or None
+    checks: dict[str, Any] = {
+        "since": None if since is None else _checkpoint(since),
+        "roots": list(map(Home().public_key, root)) or None,
+        "anchors": [anchor for path in tsa_root for anchor in timestamps.read_anchors(path)] or None,
+    }
     try:
         if target is None:
-            fields, lines = _live(verifier, earlier, roots, anchors)
+            found = _live(verifier, **checks)
         elif verifier is None:
             raise ConfigError("give --key: what `sayso ledger key` prints, from a source that you trust")
         elif not os.path.isdir(target):
-            _refuse("a receipt", since=since, tsa_root=pems)
-            fields, lines = _receipt(target, verifier, roots)
-        elif offline.is_ours(verifier):
-            with progress("Verifying") as advance:
-                found = offline.verify_export(
-                    target, verifier, since=earlier, roots=roots, anchors=anchors, progress=advance
-                )
-            fields, lines = _report(verifier, *found)
+            found = _receipt(target, verifier, **checks)
         else:
-            _refuse("another program's log", root=humans, tsa_root=pems)
-            tree = offline.verify_tree(target, verifier, since=earlier)
-            fields = {"checked": "tree", "entries": tree.size}
-            lines = [f"only the tree of {tree.size} entries: {verifier.name} is not a sayso ledger"]
+            found = (_export if offline.is_ours(verifier) else _tree)(target, verifier, **checks)
     except Tampered as error:
         if not as_json:
             raise
         print_json({"status": "tampered", "code": error.code, "entry": error.entry, "reason": error.reason})
         raise SystemExit(1) from None
+    others = found.checkpoint.other_signers
     if as_json:
-        print_json({"status": "verified", **fields})
-    else:
-        for line in (f"verified: {lines[0]}", *lines[1:]):
-            say(line)
-
-
-def _refuse(what: str, **options: object) -> None:
-    for name in filter(options.get, options):
-        raise ConfigError(f"--{name.replace('_', '-')} cannot be checked against {what}")
+        print_json({"status": "verified", **found.fields, "unchecked_signers": others})
+        return
+    for line in (f"verified: {found.lines[0]}", *found.lines[1:]):
+        say(line)
+    if others:
+        say(f"not checked: other signatures on the checkpoint, in the name of {', '.join(others)}")
 
 
 def _text(path: str, field: str) -> str:
@@ -125,29 +112,32 @@ def read_ledger() -> Ledger:
     return ledger
 
 
-def _live(key: Verifier | None, since: str | None, roots: list[PublicKey] | None, anchors: Any) -> Report:
+def _live(key: Verifier | None, **checks: Any) -> Found:
     ledger = read_ledger()
     if key and str(key) != str(ledger.key):
         raise Tampered(f"this is another ledger: its key is {ledger.key}", code="wrong_key")
-    with progress("Verifying", len(ledger)) as advance:
-        audit = ledger.verify(since=since, roots=roots, progress=advance)
-    entries = ((entry.index, entry.leaf) for entry in ledger.entries(0, audit.entries, kind=timestamps.KIND))
-    stamps = timestamps.check_timestamps(ledger.store, ledger.key, audit.entries, entries, anchors)
-    return _report(ledger.key, audit, stamps)
+    with progress("Verifying", len(ledger)) as advance, ledger.store.snapshot() as tables:
+        return _audited(ledger.key, audit_store(tables, ledger.key, progress=advance, **checks))
 
 
-def _report(key: Verifier, audit: Audit, stamps: timestamps.Timestamps) -> Report:
-    fields = {"checked": "all", **structs.asdict(audit), "timestamps": structs.asdict(stamps)}
-    return _noting_signers(key.checkpoint(audit.checkpoint), fields, list(_lines(audit, stamps)))
+def _export(folder: str, key: Verifier, **checks: Any) -> Found:
+    with progress("Verifying") as advance:
+        return _audited(key, offline.verify_export(folder, key, progress=advance, **checks)[0])
 
 
-def _noting_signers(checkpoint: Checkpoint, fields: dict[str, Any], lines: list[str]) -> Report:
-    if others := checkpoint.other_signers:
-        lines.append(f"not checked: other signatures on the checkpoint, in the name of {', '.join(others)}")
-    return fields | {"unchecked_signers": others}, lines
+def _tree(folder: str, key: Verifier, since: str | None, **others: Any) -> Found:
+    if any(others.values()):
+        raise ConfigError("--root and --tsa-root cannot be checked against another program's log")
+    tree = offline.verify_tree(folder, key, since=since)
+    line = f"only the tree of {tree.size} entries: {key.name} is not a sayso ledger"
+    return Found(tree, {"checked": "tree", "entries": tree.size}, [line])
 
 
-def _lines(audit: Audit, stamps: timestamps.Timestamps) -> Iterator[str]:
+def _audited(key: Verifier, audit: Audit) -> Found:
+    return Found(key.checkpoint(audit.checkpoint), {"checked": "all", **to_builtins(audit)}, [*_lines(audit)])
+
+
+def _lines(audit: Audit) -> Iterator[str]:
     yield f"{audit.entries} entries" + (f", {audit.erased} of them erased" if audit.erased else "")
     for root in audit.roots:
         yield f"root: {root}"
@@ -160,7 +150,7 @@ def _lines(audit: Audit, stamps: timestamps.Timestamps) -> Iterator[str]:
         yield f"calls with no outcome yet: {audit.without_outcome}"
     if audit.unsealed:
         yield f"not sealed yet: the newest {audit.unsealed} entries"
-    if stamps.trusted_time:
+    if (stamps := audit.timestamps).trusted_time:
         yield f"timestamped: the first {stamps.covered} entries existed by {stamps.trusted_time}"
     elif stamps.count:
         yield f"timestamps not checked: give --tsa-root to check {stamps.count} of them"
@@ -170,7 +160,9 @@ def _lines(audit: Audit, stamps: timestamps.Timestamps) -> Iterator[str]:
         yield f"not timestamped: {'the newest' if stamps.count else 'all'} {stamps.unstamped} entries"
 
 
-def _receipt(path: str, key: Verifier, roots: list[PublicKey] | None) -> Report:
+def _receipt(path: str, key: Verifier, roots: list[PublicKey] | None, **others: Any) -> Found:
+    if any(others.values()):
+        raise ConfigError("--since and --tsa-root cannot be checked against a receipt")
     if not (text := _text(path, "receipt")).startswith(receipts.HEADER):
         raise ConfigError(f"{path} is neither an export's folder nor a receipt from `sayso ledger prove`")
     receipt = receipts.verify_receipt(text, key, roots)
@@ -190,4 +182,4 @@ def _receipt(path: str, key: Verifier, roots: list[PublicKey] | None) -> Report:
         *(f"approved by: {name_of(member)}" for member in receipt.board),
         f"body: {body}",
     ]
-    return _noting_signers(receipt.checkpoint, fields, lines)
+    return Found(receipt.checkpoint, fields, lines)

@@ -8,14 +8,17 @@ from msgspec import Struct
 
 from sayso.authority.amounts import ZERO
 from sayso.authority.keys import PublicKey
-from sayso.errors import Tampered, TrustError
+from sayso.errors import Tampered
 from sayso.ledger.accounts import SPENT
-from sayso.ledger.entry import Leaf, decode_leaf, digest, names_body
-from sayso.ledger.history import History, weigh
+from sayso.ledger.entry import Leaf, digest
+from sayso.ledger.history import FAULTS, History, failure, read_leaf, weigh
 from sayso.ledger.note import Checkpoint, Verifier
 from sayso.ledger.sealer import block_terms
-from sayso.ledger.store import FORMAT, Fact, Progress, Row, Tables, Unavailable, check_whole, stored_amount
+from sayso.ledger.store import FORMAT, Fact, Progress, Row, Tables, check_whole, stored_amount
+from sayso.ledger.timestamps import KIND, Anchors, Timestamps, check_timestamps
 from sayso.ledger.tree import WIDTH, Edge, leaf_hashes, range_hash
+
+Roots = Iterable[PublicKey] | None  # the humans to accept, if not all that the log names
 
 
 class Record(Protocol):
@@ -39,28 +42,30 @@ class Audit(Struct, frozen=True):
     roots: list[str]
     checkpoint: str
     board: list[str]  # the members of review boards whose signatures entries rest on
+    timestamps: Timestamps
 
 
 _PRESENT, _MISSING, _ERASED = 0, 1, 2
 
 
 class Auditor:
-    def __init__(self, record: Record, key: Verifier, roots: Iterable[PublicKey] | None = None) -> None:
+    def __init__(self, record: Record, key: Verifier, roots: Roots = None) -> None:
         self.record = record
         self.key = key
         self.sealed = key.checkpoint(record.checkpoint())
         self.history = History(lambda name: (fact := record.fact(name)) and fact.value, roots)
         self.tiles = 0
         self._bodies = bytearray()
+        self._stamps: list[tuple[int, Leaf]] = []
         self._edge = Edge()
         self._upper: dict[tuple[int, int], bytes] = {}
 
-    def run(self, since: str | None = None, progress: Progress = None) -> Audit:
+    def run(self, since: str | None, progress: Progress, anchors: Anchors = None) -> Audit:
         size = self.record.size()
         for start in range(0, size, WIDTH):
-            rows = self.record.rows(start, min(size, start + WIDTH))
+            rows = self.record.rows(start, stop := min(size, start + WIDTH))
             # (1) The leaves are the ones that were sealed, with none missing.
-            self._check_hashes(start, min(size, start + WIDTH), rows)
+            self._check_hashes(start, stop, rows)
             # (2) Each body is the one that its leaf names, and each entry had the authority that it claims.
             self.check_block(start, self._replay(rows))
             if progress:
@@ -80,6 +85,8 @@ class Auditor:
         # (5) The log has only grown since the checkpoint that was kept elsewhere.
         if since is not None:
             self._check_extends(self.key.checkpoint(since))
+        # (6) Each timestamp is of this very log.
+        stamps = check_timestamps(self.record, self.key, size, self._stamps, anchors)
         history = self.history
         return Audit(
             entries=size,
@@ -90,6 +97,7 @@ class Auditor:
             roots=sorted(map(str, history.roots)),
             checkpoint=self.sealed.note,
             board=sorted(history.board.members),
+            timestamps=stamps,
         )
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:
@@ -102,10 +110,8 @@ class Auditor:
         hashes = leaf_hashes([row[1] for row in rows[: self.sealed.size - start]])
         stored = self.record.tile(0, start // WIDTH)
         if stored != hashes and not (stop < self.sealed.size and stop % WIDTH and stored.startswith(hashes)):
-            differing = (
-                i // 32 for i in range(0, len(hashes), 32) if stored[i : i + 32] != hashes[i : i + 32]
-            )
-            raise Tampered("an entry does not match its sealed hash", entry=start + next(differing, 0))
+            edited = (i for i in range(0, len(hashes), 32) if stored[i : i + 32] != hashes[i : i + 32])
+            raise Tampered("an entry does not match its sealed hash", entry=start + next(edited, 0) // 32)
         self._upper.update((place, tile) for place, tile in self._edge.extend(hashes).items() if place[0])
         self.tiles = start // WIDTH + 1 + len(self._upper)
 
@@ -113,23 +119,15 @@ class Auditor:
         leaves, apply, bodies = [], self.history.apply, self._bodies
         for index, encoded, salt, body in rows:
             try:
-                leaf = decode_leaf(encoded)
-                if leaf.v != 1:
-                    raise Tampered(f"its version is {leaf.v}, which this sayso does not read")
-                if salt is None and body is None:
-                    bodies.append(_MISSING)
-                elif names_body(leaf, salt, body):
-                    bodies.append(_PRESENT)
-                else:
-                    raise Tampered("its body was edited")
+                leaf = read_leaf(encoded, salt, body)
+                bodies.append(_MISSING if body is None else _PRESENT)
                 apply(index, leaf, body)
                 if leaf.erased:
                     self._erase(index, leaf.erased)
-            except Unavailable:
-                raise
-            except (TrustError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
-                code = error.code if isinstance(error, Tampered) else None
-                raise Tampered(f"an entry fails verification: {error}", code=code, entry=index) from None
+                if leaf.kind == KIND:
+                    self._stamps.append((index, leaf))
+            except FAULTS as error:
+                raise failure(error, index) from None
             leaves.append(leaf)
         return leaves
 
@@ -140,16 +138,13 @@ class Auditor:
             self._bodies[first : last + 1] = bytes([_ERASED]) * (last + 1 - first)
 
     def _check_extends(self, earlier: Checkpoint) -> None:
-        if earlier.size > self.sealed.size:
-            reason = (
-                f"truncated: an earlier checkpoint has {earlier.size} entries, this one {self.sealed.size}"
-            )
-            raise Tampered(reason, code="truncated", entry=self.sealed.size)
-        if range_hash(self.record.tile, 0, earlier.size) != earlier.root:
-            raise Tampered(
-                f"rewritten: the first {earlier.size} entries differ from the earlier checkpoint",
-                code="rewritten",
-            )
+        then, now = earlier.size, self.sealed.size
+        if then > now:
+            reason = f"truncated: an earlier checkpoint has {then} entries, this one {now}"
+            raise Tampered(reason, code="truncated", entry=now)
+        if range_hash(self.record.tile, 0, then) != earlier.root:
+            reason = f"rewritten: the first {then} entries differ from the earlier checkpoint"
+            raise Tampered(reason, code="rewritten")
 
 
 def _checksum(rows: Iterable[tuple[object, ...]]) -> int:
@@ -159,7 +154,7 @@ def _checksum(rows: Iterable[tuple[object, ...]]) -> int:
 class _StoreAuditor(Auditor):
     """A database also holds state that is derived from the log. It must be just what the log implies."""
 
-    def __init__(self, tables: Tables, key: Verifier, roots: Iterable[PublicKey] | None) -> None:
+    def __init__(self, tables: Tables, key: Verifier, roots: Roots) -> None:
         super().__init__(tables, key, roots)
         self.tables = tables
         self._facts = self._terms = 0
@@ -217,9 +212,15 @@ class _StoreAuditor(Auditor):
 
 
 def audit_store(
-    tables: Tables, key: Verifier, *, since: str | None, roots: Iterable[PublicKey] | None, progress: Progress
+    tables: Tables,
+    key: Verifier,
+    *,
+    since: str | None,
+    roots: Roots,
+    progress: Progress,
+    anchors: Anchors = None,
 ) -> Audit:
     auditor = _StoreAuditor(tables, key, roots)
-    audit = auditor.run(since, progress)
+    audit = auditor.run(since, progress, anchors)
     auditor.check_state()
     return audit

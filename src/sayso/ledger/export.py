@@ -21,7 +21,7 @@ from sayso.ledger.note import Checkpoint
 from sayso.ledger.store import Progress, Row, Tables, check_whole
 from sayso.ledger.tree import WIDTH
 
-VERSION_FILE, VERSION = "version", b"sayso-export/1\n"
+VERSION = b"sayso-export/1\n"
 NULL = Raw(b"null")
 _STAMPS = f"{timestamps.KIND}:"
 _PATIENCE = 10  # seconds
@@ -108,15 +108,14 @@ class _Writer:
 
     def write(self, checkpoint: Checkpoint, progress: Progress) -> Exported:
         size = checkpoint.size
-        self.put(VERSION_FILE, VERSION)
+        self.put("version", VERSION)
         self.put("checkpoint", checkpoint.note.encode())
         for level in range((size.bit_length() + 7) // 8):
             for number in range(((size >> 8 * level) + WIDTH - 1) // WIDTH):
                 width = tile_width(level, number, size)
                 self.put(tile_path(f"tile/{level}", number, width), self.tables.tile(level, number))
         for start in range(0, size, WIDTH):
-            stop = min(size, start + WIDTH)
-            rows = self.tables.rows(start, stop)
+            rows = self.tables.rows(start, stop := min(size, start + WIDTH))
             check_whole(rows, start, stop)
             self._block(start // WIDTH, rows)
             if progress:
@@ -130,7 +129,7 @@ class _Writer:
         self.put(tile_path("bodies", number, len(rows)), encode_bodies(lines))
         for index, leaf, _, _ in rows if b'"sets":' in bundle else ():
             for key in (b'"sets":' in leaf and Entry.read(index, leaf, None).leaf.sets) or ():
-                if key.startswith((*EVIDENCE, _STAMPS)) and not (self.folder / fact_path(key)).exists():
+                if key.startswith(EVIDENCE) and not (self.folder / fact_path(key)).exists():
                     self._fact(key)
 
     def _fact(self, key: str) -> None:

@@ -15,14 +15,16 @@ from sayso.authority.chain import Chain
 from sayso.authority.keys import PublicKey
 from sayso.authority.revocation import Revocations
 from sayso.authority.rules import Rules
-from sayso.errors import Tampered
+from sayso.errors import Tampered, TrustError
 from sayso.ledger.accounts import SPENT, Accounts, Tick, postings
-from sayso.ledger.entry import ADMITTED, Leaf, digest
+from sayso.ledger.entry import ADMITTED, Leaf, decode_leaf, digest, names_body
 from sayso.ledger.links import stored_grant
+from sayso.ledger.store import Unavailable
 
 # Facts that an outsider needs, and that therefore never change and go with every export.
-EVIDENCE = ("root:", "link:", "stop:revoked:", "signed:", board.EVIDENCE)
+EVIDENCE = ("root:", "link:", "stop:revoked:", "signed:", "timestamp:", board.EVIDENCE)
 MAX_COUNTERS = 20_000  # kept by name. Past that, only their checksum is
+FAULTS = (TrustError, ValueError, LookupError, ArithmeticError, RecursionError)  # of an unsound entry
 
 
 class _Signed(Struct):
@@ -38,6 +40,24 @@ class _Called(Struct, gc=False):
 
 
 _read_called = msgspec.json.Decoder(_Called).decode
+
+
+def read_leaf(encoded: bytes, salt: bytes | None, body: bytes | None) -> Leaf:
+    """An entry's leaf, provided that it names this body or the body is gone."""
+    leaf = decode_leaf(encoded)
+    if leaf.v != 1:
+        raise Tampered(f"its version is {leaf.v}, which this sayso does not read")
+    if not names_body(leaf, salt, body) and (salt, body) != (None, None):
+        raise Tampered("its body was edited")
+    return leaf
+
+
+def failure(error: Exception, index: int) -> TrustError:
+    """What one of `FAULTS` means for the entry that was being checked."""
+    if isinstance(error, Unavailable):
+        return error
+    code = error.code if isinstance(error, Tampered) else None
+    return Tampered(f"an entry fails verification: {error}", code=code, entry=index)
 
 
 def weigh(counter: str, amount: Decimal) -> int:
@@ -77,6 +97,12 @@ class History:
         if any(hash(each.id) not in self._links for each in grant.links):
             raise Tampered("its chain was not on record at the time")
         return _Granted(Chain(grant, self.roots))
+
+    def assume(self, chain: Chain) -> None:
+        """Take a chain to be on record, to judge one entry without the log before it."""
+        self._require(chain.human)
+        self.roots.add(chain.human)
+        self._links.update(hash(link.id) for link in chain)
 
     def apply(self, index: int, leaf: Leaf, body: bytes | None) -> None:
         if leaf.sets:

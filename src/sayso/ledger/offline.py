@@ -2,33 +2,18 @@
 
 import os
 import stat
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import msgspec
 
-from sayso.authority.keys import PublicKey
 from sayso.errors import ConfigError, Tampered
-from sayso.ledger.audit import Audit, Auditor
+from sayso.ledger.audit import Audit, Auditor, Roots
 from sayso.ledger.entry import Leaf, decode_leaf
-from sayso.ledger.export import (
-    NULL,
-    VERSION,
-    VERSION_FILE,
-    BodyLine,
-    encode_bodies,
-    fact_path,
-    tile_path,
-    tile_width,
-)
+from sayso.ledger.export import NULL, VERSION, BodyLine, encode_bodies, fact_path, tile_path, tile_width
 from sayso.ledger.note import Checkpoint, Verifier
 from sayso.ledger.store import Fact, Progress, Row
-from sayso.ledger.timestamps import KIND, Timestamps, check_timestamps
+from sayso.ledger.timestamps import Anchors, Timestamps
 from sayso.ledger.tree import WIDTH
-
-if TYPE_CHECKING:
-    from cryptography.x509 import Certificate
 
 MAX_FILE = 1 << 29  # twice a block of the largest bodies
 _decode_bodies = msgspec.json.Decoder(BodyLine).decode_lines
@@ -45,7 +30,7 @@ class Tiles:
     def __init__(self, folder: str | os.PathLike[str], key: Verifier) -> None:
         self.folder = os.fspath(folder)
         self._seen: set[str] = set()
-        if not any(os.path.lexists(f"{self.folder}/{name}") for name in ("checkpoint", "tile", VERSION_FILE)):
+        if not any(os.path.lexists(f"{self.folder}/{name}") for name in ("checkpoint", "tile", "version")):
             raise ConfigError(f"{self.folder} is not an export: it has no checkpoint")
         self.sealed = key.checkpoint(self.read("checkpoint").decode(errors="replace"))
 
@@ -76,15 +61,12 @@ class Tiles:
     def leaves(self, start: int, stop: int) -> list[bytes]:
         bundle = self.read(tile_path("tile/entries", start // WIDTH, stop - start), start)
         leaves, end = [], 0
-        with suppress(IndexError):
-            for _ in range(start, stop):
-                begin = end + 2
-                end = begin + (bundle[end] << 8 | bundle[end + 1])
-                leaves.append(bundle[begin:end])
-        if len(leaves) < stop - start or end != len(bundle):
-            # Fill up with what cannot be a leaf, so that the hashes show where the damage starts.
-            leaves = leaves[: stop - start - 1]
-            leaves += [bytes(65_536)] * (stop - start - len(leaves))
+        for _ in range(start, stop):
+            begin = end + 2
+            end = begin + int.from_bytes(bundle[end:begin])
+            leaves.append(bundle[begin:end])
+        if end != len(bundle):  # put in what cannot be a leaf, and the hashes show where the damage starts
+            leaves[-1] = bytes(65_536)
         return leaves
 
     def rows(self, start: int, stop: int) -> list[Row]:
@@ -97,14 +79,10 @@ class Tiles:
 class Export(Tiles):
     def rows(self, start: int, stop: int) -> list[Row]:
         data = self.read(tile_path("bodies", start // WIDTH, stop - start), start)
-        lines = _body_lines(data, start, stop)
-        if lines is None:  # an empty body matches no leaf, so the audit names the first line that is wrong
-            texts = [*data.splitlines(keepends=True), *[b""] * WIDTH]
-            texts[stop - start - 1] += texts[stop - start]
-            lines = [
-                (_body_lines(text, index, index + 1) or [BodyLine(index, b"", NULL)])[0]
-                for index, text in zip(range(start, stop), texts, strict=False)
-            ]
+        if not (lines := _body_lines(data, start, stop)):
+            texts = zip(range(start, stop), [*data.splitlines(keepends=True), b""], strict=False)
+            edited = (index for index, text in texts if not _body_lines(text, index, index + 1))
+            raise Tampered("an entry's body was edited", entry=next(edited, stop - 1))
         return [
             (line.entry, leaf, line.salt, None if line.body == NULL else bytes(line.body))
             for leaf, line in zip(self.leaves(start, stop), lines, strict=True)
@@ -136,34 +114,23 @@ def _body_lines(data: bytes, start: int, stop: int) -> list[BodyLine] | None:
     return lines if in_order and encode_bodies(lines) == data else None
 
 
-class _ExportAuditor(Auditor):
-    def __init__(self, record: Export, key: Verifier, roots: Iterable[PublicKey] | None) -> None:
-        super().__init__(record, key, roots)
-        self.stamps: list[tuple[int, Leaf]] = []
-
-    def check_block(self, start: int, leaves: list[Leaf]) -> None:
-        self.stamps += [(index, leaf) for index, leaf in enumerate(leaves, start) if leaf.kind == KIND]
-
-
 def verify_export(
     folder: str | os.PathLike[str],
     key: Verifier,
     *,
     since: str | None = None,
-    roots: Iterable[PublicKey] | None = None,
-    anchors: Sequence["Certificate"] | None = None,
+    roots: Roots = None,
+    anchors: Anchors = None,
     progress: Progress = None,
 ) -> tuple[Audit, Timestamps]:
     """Raises `Tampered`, which names the first bad entry, unless every byte in the folder is vouched for."""
     record = Export(folder, key)
-    if (version := record.read(VERSION_FILE)) != VERSION:
+    if (version := record.read("version")) != VERSION:
         reason = f"the export's version is {version[:40]!r}: it was edited, or is from a newer sayso"
         raise Tampered(reason, code="version")
-    auditor = _ExportAuditor(record, key, roots)
-    audit = auditor.run(since, progress)
-    stamps = check_timestamps(record, key, audit.entries, auditor.stamps, anchors)
+    audit = Auditor(record, key, roots).run(since, progress, anchors)
     record.check_nothing_else()
-    return audit, stamps
+    return audit, audit.timestamps
 
 
 class _TreeAuditor(Auditor):
@@ -175,12 +142,10 @@ class _TreeAuditor(Auditor):
         return []
 
 
-def verify_tree(
-    folder: str | os.PathLike[str], key: Verifier, *, since: str | None = None, progress: Progress = None
-) -> Checkpoint:
+def verify_tree(folder: str | os.PathLike[str], key: Verifier, *, since: str | None = None) -> Checkpoint:
     """Check that another program's tiled log is what its key signed. Its entries are not interpreted."""
     if is_ours(key):
         raise ConfigError(f"{key.name} is a sayso ledger, which is only ever verified in full")
     auditor = _TreeAuditor(Tiles(folder, key), key)
-    auditor.run(since, progress)
+    auditor.run(since, None)
     return auditor.sealed

@@ -12,9 +12,9 @@ from sayso.authority import board
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
-from sayso.errors import ConfigError, Tampered, TrustError
-from sayso.ledger.entry import ADMITTED, Entry, Leaf, digest, names_body
-from sayso.ledger.history import History
+from sayso.errors import ConfigError, Tampered
+from sayso.ledger.entry import ADMITTED, Entry, Leaf
+from sayso.ledger.history import FAULTS, History, failure, read_leaf
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.links import stored_grant
 from sayso.ledger.note import Checkpoint, Verifier, b64, unb64
@@ -47,16 +47,13 @@ def _approvals(leaf: Leaf) -> dict[str, str]:
 
 
 def prove(ledger: Ledger, index: int) -> str:
-    entry = ledger[index]
-    checkpoint = ledger.checkpoint()
-    _, leaf, salt, body = ledger.store.rows(entry.index, entry.index + 1)[0]
+    entry, checkpoint = ledger[index], ledger.checkpoint()
+    [(index, leaf, salt, body)] = ledger.store.rows(entry.index, entry.index + 1)
     grant = str(stored_grant(entry.leaf.link, ledger.fact))
     approvals = {name: ledger.fact(name) or b"" for name in _approvals(entry.leaf)}
     extra = b64(msgspec.json.encode(_Extra(1, leaf, salt, body, grant, approvals)))
-    proof = inclusion_proof(cache(ledger.store.tile), entry.index, checkpoint.size)
-    return "\n".join(
-        [f"{HEADER}extra {extra}", f"index {entry.index}", *map(b64, proof), "", checkpoint.note]
-    )
+    proof = inclusion_proof(cache(ledger.store.tile), index, checkpoint.size)
+    return "\n".join([f"{HEADER}extra {extra}", f"index {index}", *map(b64, proof), "", checkpoint.note])
 
 
 def verify_receipt(text: str, key: Verifier, roots: Collection[PublicKey] | None = None) -> Receipt:
@@ -76,33 +73,28 @@ def verify_receipt(text: str, key: Verifier, roots: Collection[PublicKey] | None
     checkpoint = key.checkpoint(match[4])
     if not includes(checkpoint.root, checkpoint.size, index, leaf_hash(extra.leaf), proof):
         raise Tampered("the receipt's entry is not in the signed tree", entry=index)
-    # (2) The body is the one that the leaf names.
-    entry = Entry.read(index, extra.leaf, extra.body)
-    if (extra.salt, extra.body) != (None, None) and not names_body(entry.leaf, extra.salt, extra.body):
-        raise Tampered("the receipt's body was edited", entry=index)
-    # (3) The chain is the one that the leaf names, and leads back to a human.
     try:
-        return Receipt(entry, *_authority(entry, extra, roots), checkpoint)
-    except (TrustError, ValueError) as error:
-        code = "untrusted_root" if getattr(error, "code", "") == "untrusted_root" else None
-        raise Tampered(f"the receipt fails verification: {error}", code=code, entry=index) from None
+        # (2) The body is the one that the leaf names.
+        leaf = read_leaf(extra.leaf, extra.salt, extra.body)
+        # (3) So is the authority. It is judged as in an audit, of a log that holds nothing else.
+        chain = _chain(leaf, extra, roots)
+        facts = {f"link:{link.id}": link.token.encode() for link in chain or ()} | extra.approvals
+        history = History(facts.get, roots)
+        if chain:
+            history.assume(chain)
+        if leaf.decision in ADMITTED:
+            history.apply(index, structs.replace(leaf, sets=_approvals(leaf)), extra.body)
+    except FAULTS as error:
+        raise failure(error, index) from None
+    return Receipt(
+        Entry.read(index, extra.leaf, extra.body), chain, sorted(history.board.members), checkpoint
+    )
 
 
-def _authority(
-    entry: Entry, extra: _Extra, roots: Collection[PublicKey] | None
-) -> tuple[Chain | None, list[str]]:
-    leaf, grant, approvals = entry.leaf, Grant(extra.grant), _approvals(entry.leaf)
-    if (extra.grant and grant.id) != leaf.link or extra.approvals.keys() != approvals.keys():
+def _chain(leaf: Leaf, extra: _Extra, roots: Collection[PublicKey] | None) -> Chain | None:
+    grant = Grant(extra.grant)
+    if (extra.grant and grant.id) != leaf.link or extra.approvals.keys() != _approvals(leaf).keys():
         raise Tampered("its authority is not the one that the entry names")
     if roots is not None and not (leaf.link or (leaf.authority == "board" and leaf.decision in ADMITTED)):
         raise Tampered("it names no grant, so it traces to none of the given roots", code="untrusted_root")
-    chain = Chain(grant, [grant.links[0].issuer] if roots is None else roots) if leaf.link else None
-    # Judge the entry as an audit would, in a log that holds only its authority.
-    facts = {f"link:{link.id}": link.token.encode() for link in chain or ()}
-    facts |= {f"root:{chain.human.id}": str(chain.human).encode()} if chain else {}
-    sets = {name: digest(value) for name, value in facts.items()} | approvals
-    history = History((facts | extra.approvals).get, roots)
-    history.apply(-1, Leaf(authority="home", kind="delegation", sets=sets, time=leaf.time), None)
-    if leaf.decision in ADMITTED:
-        history.apply(entry.index, structs.replace(leaf, sets=approvals), extra.body)
-    return chain, sorted(history.board.members)
+    return Chain(grant, [grant.links[0].issuer]) if leaf.link else None

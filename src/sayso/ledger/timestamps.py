@@ -29,6 +29,7 @@ KIND = "timestamp"
 TIMEOUT = 10
 _MAX_RESPONSE = 100_000
 _MAX_AHEAD = 3600  # how far an authority's clock may be ahead of ours
+Anchors = Sequence["Certificate"] | None  # root certificates that the auditor trusts
 
 
 class Timestamps(Struct, frozen=True):
@@ -85,10 +86,8 @@ def trusted_time(response: bytes, message: bytes, anchors: Sequence["Certificate
         decoded = _decode(response)
         serials = [info.serial_number for info in decoded.signed_data.signer_infos]
         # A response without certificates needs its signer's among the anchors.
-        signers = (
-            [] if decoded.signed_data.certificates else [a for a in anchors if a.serial_number in serials]
-        )
-        builder = library.VerifierBuilder(roots=list(anchors), tsa_certificate=next(iter(signers), None))
+        own = (a for a in anchors if a.serial_number in serials and not decoded.signed_data.certificates)
+        builder = library.VerifierBuilder(roots=list(anchors), tsa_certificate=next(own, None))
         builder.build().verify_message(decoded, message)
         moment: float = decoded.tst_info.gen_time.timestamp()
         if moment > time.time() + _MAX_AHEAD:
@@ -146,11 +145,7 @@ def size_stamped(leaf: Leaf) -> int:
 
 
 def check_timestamps(
-    record: "Record",
-    key: Verifier,
-    size: int,
-    entries: Iterable[tuple[int, Leaf]],
-    anchors: Sequence["Certificate"] | None,
+    record: "Record", key: Verifier, size: int, entries: Iterable[tuple[int, Leaf]], anchors: Anchors
 ) -> Timestamps:
     """Check the timestamp entries among the first `size` of a record that has passed its audit.
 
@@ -160,7 +155,7 @@ def check_timestamps(
     untrusted: dict[int, str] = {}
     for index, leaf in entries:
         try:
-            note, response = (_fact(record, *item) for item in sorted((leaf.sets or {}).items()))
+            note, response = (_value(record, name) for name in sorted(leaf.sets or ()))
             checkpoint = key.checkpoint(note.decode())
             if checkpoint.size > index or range_hash(record.tile, 0, checkpoint.size) != checkpoint.root:
                 raise Tampered("it is of another history than this one", code="rewritten")
@@ -181,8 +176,6 @@ def check_timestamps(
     return Timestamps(len(indexes), unstamped, covered, moment, list(untrusted))
 
 
-def _fact(record: "Record", key: str, expected: str) -> bytes:
-    fact = record.fact(key)
-    if fact is None or fact.value is None or digest(fact.value) != expected:
-        raise Tampered(f"{key} is missing or edited")
-    return fact.value
+def _value(record: "Record", name: str) -> bytes:
+    """The audit has compared each fact with this prefix to its digest."""
+    return (name.startswith(f"{KIND}:") and (fact := record.fact(name)) and fact.value) or b""
