@@ -65,7 +65,7 @@ def command(*args, content):
 
 
 def observe(probe, expected, predicate="eq"):
-    verdict = evaluate(Claim("it holds", probe, expected, predicate))
+    verdict = evaluate(Claim("it holds", probe, expected, predicate), since=0)
     if verdict.status != "confirmed":
         raise TrustError(verdict.reason)
 
