@@ -122,6 +122,7 @@ def test_a_model_request_that_cannot_be_changed_is_refused_where_it_would_have_t
         ({"MAX_TOKENS": 9999}, "malformed"),
         ({"models": ["o3"]}, "unsupported"),
         ({"fallbacks": [{"model": "o3"}]}, "unsupported"),
+        ({"tools": [{"type": "advisor_20260301", "model": "o3"}]}, "unsupported"),
     ],
 )
 def test_a_request_cannot_name_a_second_model_or_limit(world, provider, smuggled, code):
@@ -149,6 +150,12 @@ def test_an_api_that_cannot_be_metered_is_refused_under_a_budget(world, provider
         assert provider.received == []
         claude.messages.with_raw_response.count_tokens(model="claude-sonnet-4-6", messages=HELLO)
     assert (len(provider.received), world.spent("usd")) == (1, 0)
+
+
+def test_a_body_from_an_iterator_is_pinned_and_metered(world, provider):
+    with world.acting(pinned=True, budget={"tokens": 50_000}):
+        httpx.post(f"{provider.url}/v1/chat/completions", content=iter([CHAT[:9], CHAT[9:]]))
+    assert (provider.bodies[0]["seed"], world.spent("tokens")) == (42, 15)
 
 
 def test_ollama_is_pinned_under_its_options(world, provider):

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +14,11 @@ import pytest
 from genai_prices.data_snapshot import get_snapshot
 
 from sayso import ConfigError, Denied
+from sayso.llm.endpoints import Endpoint
+from sayso.llm.exchange import Exchange
 from sayso.llm.prices import Usage, price_of
 from sayso.llm.settings import ModelSettings
-from tests.llm.asking import HELLO, WAYS, ask
+from tests.llm.asking import HELLO, MODELS, WAYS, ask
 
 TOKENS = {"tokens": 100_000}
 PHOTO = "data:image/png;base64," + "Ab+/" * 500_000
@@ -233,3 +236,72 @@ def test_a_model_call_neither_taints_nor_is_held_nor_leaves_its_text(world, prov
         run.saw("a web page")
         ask(provider, "chat")
     assert not any(word in str(list(world.guard.ledger)) for word in ("confidential", "Hello there"))
+
+
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
+
+
+@pytest.mark.parametrize(
+    ("api", "model", "tool", "context"),
+    [
+        ("responses", "gpt-4o", {"type": "web_search"}, 128_000),
+        ("messages", "claude-haiku-4-5", SEARCH, 200_000),
+    ],
+)
+def test_a_providers_own_tool_cannot_loop_past_the_budget(world, provider, api, model, tool, context):
+    with world.acting(budget={"usd": 3}):
+        ask(provider, api, model=model, tools=[tool])
+    (body,) = provider.bodies
+    uses = body["max_tool_calls"] if api == "responses" else body["tools"][0]["max_uses"]
+    assert 1 < uses == world.last("decision").get("max_tool_uses") < 20
+    assert reserved(world) > uses * context
+    with world.acting():
+        ask(provider, api, model=model, tools=[tool])
+    assert (provider.bodies[1]["tools"], "max_tool_calls" in provider.bodies[1]) == ([tool], False)
+
+
+@pytest.mark.parametrize(
+    ("api", "more", "passes"),
+    [
+        ("responses", {"tools": [{"type": "mcp"}], "max_tool_calls": 7}, 7),
+        ("messages", {"tools": [{**SEARCH, "max_uses": 3}]}, 3),
+        ("messages", {"mcp_servers": [{"type": "url"}]}, 10),
+        ("messages", {"context_management": {"edits": [{"type": "compact_20260112"}]}}, 1),
+        ("messages", {"tools": [{"type": "bash_20250124"}, {"name": "mine"}]}, 0),
+        ("chat", {"web_search_options": {}}, 1),
+    ],
+)
+def test_each_pass_over_the_context_is_reserved(world, provider, api, more, passes):
+    with world.acting({"models": {"*": {"context": 100_000}}}, budget={"tokens": 10**7}):
+        ask(provider, api, extra_body=more)
+    assert reserved(world) // 100_000 == passes
+
+
+def test_a_tool_whose_fee_is_unknown_is_refused_until_the_policy_gives_it(world, provider):
+    tools = [{"type": "image_generation"}]
+    with world.acting(budget={"usd": 5}), pytest.raises(Denied, match=r"image_generation.*`tool_fee`"):
+        ask(provider, "responses", tools=tools)
+    assert provider.received == []
+    with world.acting({"models": {"gpt-4o": {"tool_fee": 0.25}}}, budget={"usd": 5}):
+        ask(provider, "responses", tools=tools)
+    assert world.spent("usd") == Decimal("0.250075")
+
+
+def test_searches_and_compaction_are_charged(world):
+    counts = {"input_tokens": 0, "output_tokens": 0}
+    searches = [{"type": "web_search_call"}, {"type": "file_search_call"}, {"type": "file_search_call"}]
+    compaction = {"type": "compaction", "input_tokens": 1000, "output_tokens": 100}
+    for api, more, answer, dollars in (
+        ("responses", {}, {"output": searches, "usage": counts}, "0.015"),
+        ("chat", {"web_search_options": {}}, {"usage": counts}, "0.01"),
+        ("messages", {}, {"usage": {**counts, "iterations": [compaction]}}, "0.0045"),
+    ):
+        with world.acting(budget={"usd": 5}) as run:
+            body = json.dumps({"model": MODELS[api], **more}).encode()
+            exchange = Exchange(run.guard, run, Endpoint(api, "http://127.0.0.1", "/"), body)
+            exchange.admit()
+            exchange.respond(200, "application/json")
+            exchange.feed(json.dumps(answer).encode())
+            exchange.end()
+            exchange.settle()
+        assert world.spent("usd") == Decimal(dollars)

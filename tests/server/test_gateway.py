@@ -32,6 +32,7 @@ redact = true
 [llm.models."*"]
 input = 1
 output = 2
+tool_fee = 0.01
 [gateway]
 check_tool_calls = true
 upstreams = [

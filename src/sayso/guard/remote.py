@@ -5,7 +5,7 @@ Every method may be started again after it raises `WouldBlock`.
 
 import copy
 import threading
-from collections import OrderedDict
+import time
 from collections.abc import Container, Mapping, Sequence
 from contextvars import Context
 from decimal import Decimal
@@ -24,7 +24,7 @@ from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.sources import MAX_TEXT
-from sayso.guard.waiting import holding, must_wait
+from sayso.guard.waiting import must_wait
 from sayso.ledger.entry import ADMITTED
 from sayso.ledger.store import Conflict
 
@@ -43,7 +43,7 @@ class Caller:
 
     def __init__(self, run: Run, task: str) -> None:
         self.run, self.task = run, task
-        self.size = len(task)
+        self.size, self.used = len(task), time.monotonic()
         self._requests = 0
         self._counter = f"requests:{run.guard.scribe.digest(run._trace)}"
         self._doubtful: dict[int, Sequence[Any]] = {}  # by decision, until its outcome
@@ -112,7 +112,7 @@ class Caller:
         except Conflict:
             raise self._answered(entry) from None
         if not running.ended:
-            raise Denied(f"the outcome of entry {entry} could not be recorded", code="unrecorded")
+            raise Denied(f"the outcome of entry {entry} could not be recorded", code="ledger_unavailable")
         self._doubtful.pop(entry, None)
         return result
 
@@ -160,7 +160,7 @@ class Callers:
     def __init__(self, guard: Guard, origins: Container[str]) -> None:
         self.guard, self.origins = guard, origins
         self._chains: dict[str, tuple[Chain, float]] = {}
-        self._callers: OrderedDict[tuple[str, str], Caller] = OrderedDict()
+        self._callers: dict[tuple[str, str], Caller] = {}
         self._starting = threading.Lock()
         self._grant_of_key = lru_cache(MAX_CALLERS)(grant_of_key)
 
@@ -207,18 +207,26 @@ class Callers:
     def _caller(self, chain: Chain, trace: str, task: str) -> Caller:
         # With no trace id, all of a grant's requests share one trace, so that leaving it out sheds no taint.
         key = chain.id, trace or chain.id[:32]
-        with holding(self._starting):
-            caller = self._callers.get(key)
-            if caller is None or task not in ("", caller.task):
-                must_wait()
-                # In an empty context, or it would nest in whatever run this thread happens to be in.
-                run = Context().run(self.guard.start, chain.holder, chain.grant, task=task, trace_id=key[1])
-                self._make_room()
-                caller = self._callers[key] = Caller(run, task)
-            self._callers.move_to_end(key)
+        caller = self._callers.get(key)
+        if caller is None or task not in ("", caller.task):
+            must_wait()
+            with self._starting:
+                caller = self._callers.get(key)
+                if caller is None or task not in ("", caller.task):
+                    # In an empty context, or it would nest in whatever run this thread happens to be in.
+                    run = Context().run(
+                        self.guard.start, chain.holder, chain.grant, task=task, trace_id=key[1]
+                    )
+                    self._make_room()
+                    caller = self._callers[key] = Caller(run, task)
+        caller.used = time.monotonic()
         return caller
 
     def _make_room(self) -> None:
-        size = sum(min(caller.size, 2 * MAX_TEXT) for caller in self._callers.values())
-        while len(self._callers) >= MAX_CALLERS or size > MAX_REMEMBERED:
-            size -= min(self._callers.popitem(last=False)[1].size, 2 * MAX_TEXT)
+        """Forget the callers that have been idle longest."""
+        newest_first = sorted(self._callers.items(), key=lambda item: -item[1].used)
+        size = 0
+        for number, (key, caller) in enumerate(newest_first, 1):
+            size += min(caller.size, 2 * MAX_TEXT)
+            if number >= MAX_CALLERS or size > MAX_REMEMBERED:
+                del self._callers[key]

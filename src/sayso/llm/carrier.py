@@ -12,7 +12,6 @@ from sayso.llm.exchange import Exchange
 from sayso.llm.tapes import Player, Recorder, playing, request_key
 
 _ENDPOINT = "sayso.endpoint"
-_FRAMING = (b"content-length", b"transfer-encoding")
 _SDK_ERRORS = {"Anthropic": ("anthropic", "AnthropicError"), "OpenAI": ("openai", "OpenAIError")}
 
 
@@ -55,31 +54,34 @@ class _Passage:
                 exchange.barred = "not_recorded", "the recording has no answer to it"
 
     def request(self, body: bytes) -> Any:
-        given = self._request
-        if body is self.exchange.given:
+        """A copy with the body to send. A redirect starts again from the original."""
+        given, library = self._request, self.library
+        if body == self.exchange.given:
             return given
-        headers = [pair for pair in given.headers.raw if pair[0].lower() not in _FRAMING]
-        headers.append((b"Content-Length", b"%d" % len(body)))
-        stream = self.library.ByteStream(body)
-        return self.library.Request(
-            given.method, given.url, headers=headers, stream=stream, extensions=given.extensions
-        )
+        details = {
+            "headers": given.headers,
+            "stream": library.ByteStream(body),
+            "extensions": given.extensions,
+        }
+        copy = library.Request(given.method, given.url, **details)
+        copy.headers["Content-Length"] = str(len(body))
+        if "transfer-encoding" in given.headers:
+            del copy.headers["transfer-encoding"]
+        return copy
 
     def was_sent(self, error: BaseException) -> bool:
         library = self.library
         return not isinstance(error, library.ConnectError | library.ConnectTimeout | library.PoolTimeout)
 
     def attach(self, response: Any) -> Any:
-        headers = response.headers
-        self._source, self._packed, self._type = response.stream, None, ""
-        for name, value in headers.raw:
-            if (name := name.lower()) == b"content-type":
-                self._type = value.decode("latin-1")
-            elif name == b"content-encoding" and self._packed is None:
-                self._packed = self.library.Response(200, headers=headers.raw, stream=self._source)
-        if self._packed is not None or self.exchange.edits_answer:
-            headers.pop("content-encoding", None)
-            headers.pop("content-length", None)
+        headers, self._source, self._packed = response.headers, response.stream, None
+        named = {name.lower(): value for name, value in headers.raw}
+        self._type = named.get(b"content-type", b"").decode("latin-1")
+        if b"content-encoding" in named:
+            self._packed = self.library.Response(200, headers=headers, stream=self._source)
+            del headers["content-encoding"]
+        if b"content-length" in named and (self._packed is not None or self.exchange.edits_answer):
+            del headers["content-length"]
         self.exchange.respond(response.status_code, self._type)
         response.stream = self
         return response

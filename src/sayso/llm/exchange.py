@@ -7,32 +7,33 @@ exchange.end()                       # and this, the rest
 exchange.settle()                    # always, however far things got
 """
 
+from collections.abc import Set
 from decimal import Decimal
 from functools import lru_cache, partial
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from sayso.authority.amounts import EXACT, ZERO
 from sayso.authority.limits import MODEL
-from sayso.authority.rules import Refusal
+from sayso.authority.rules import Refusal, Rules
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError
 from sayso.guard import pipeline
+from sayso.guard.attempt import Attempt
 from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import must_wait, patiently
-from sayso.ledger.accounts import spend_counter
 from sayso.llm import meter
-from sayso.llm.anchor import Anchor, AnchoredAttempt
+from sayso.llm.anchor import Anchor
 from sayso.llm.endpoints import METERED, Endpoint
 from sayso.llm.masking import Mask
 from sayso.llm.pinning import pin, pinned_copy
 from sayso.llm.prices import Usage, price_of
 from sayso.llm.replies import Events, ToolCall, Whole
-from sayso.llm.settings import settings_of
+from sayso.llm.settings import ModelSettings, settings_of
 
 if TYPE_CHECKING:
     from sayso.guard.guard import Guard
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 MAX_REQUEST = 128 << 20
 LARGE = 200_000  # bytes of a request past which work on it leaves the event loop
 _OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "gemini": "generate_content"}
+_VARIANTS = ("service_tier", "speed")  # the members of a request that change its price
 _NOTHING = {"tokens": ZERO, "usd": ZERO}
 _MAY_HAVE_RUN = (502, 504, 524)  # a proxy gave up, and the model behind it may have carried on
 # With no digit, a digest cannot look like a card or a phone number, so the redactor passes it at once.
@@ -47,11 +49,26 @@ _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _decode, _encode = msgspec.json.Decoder(dict[str, Any]).decode, msgspec.json.Encoder().encode
 
 
-@lru_cache(maxsize=256)
-def _tool(model: str, api: str) -> Tool:
+class _Terms(NamedTuple):
+    """What a run's rules ask of each call of one model at one address."""
+
+    tool: Tool
+    pinned: bool = False
+    units: Set[str] = frozenset()  # of the budgets that a model call spends
+    lists_models: bool = False
+    host_refusal: Refusal | None = None
+
+
+@lru_cache(maxsize=1024)
+def _terms(rules: Rules | None, model: str, api: str, origin: str) -> _Terms:
     tool = Tool(MODEL + model, Traits(effect="read", content=frozenset({"request"})))
     tool.operation = _OPERATIONS.get(api, "chat")
-    return tool
+    if rules is None:
+        return _Terms(tool)
+    limits = [layer.limits for layer in rules.layers]
+    units = {unit for each in limits for unit in each.budget if unit in _NOTHING}
+    lists_models = any(each.models is not None and "*" not in each.models for each in limits)
+    return _Terms(tool, rules.pinned, units, lists_models, rules.url_refusal(origin, f"{model} at {origin}"))
 
 
 class Exchange:
@@ -70,6 +87,7 @@ class Exchange:
     _meter: meter.Meter | None = None
     _mask: Mask | None = None
     _reply: Whole | None = None
+    _obstacle: tuple[str, str] | None = None  # the code and reason of a rule that the request cannot meet
     _hides_usage = _ended = False
 
     def __init__(
@@ -112,74 +130,64 @@ class Exchange:
     def _digest(self, hashed: bytes) -> str:
         return self.guard.scribe.digest(hashed).translate(_AS_LETTERS)
 
-    def _attempt(self) -> AnchoredAttempt:
-        guard, run, endpoint = self.guard, self.run, self.endpoint
+    def _attempt(self) -> Attempt:
         if len(self.given) > LARGE:
             must_wait()
+        run, (api, origin, *_) = self.run, self.endpoint
         self._sent, (request, malformed) = self.given, self._read()
-        exact: dict[str, Any] = {"api": endpoint.api, "host": endpoint.origin}
+        terms = _terms(run and run._rules, self.model, api, origin)
+        exact: dict[str, Any] = {"api": api, "host": origin}
         try:
-            cost, obstacle = (None, None) if malformed or self.replayed else self._rewrite(request, exact)
+            if self.replayed:
+                exact["replayed"] = True
+            elif not malformed:
+                self._rewrite(request, terms, exact)
         except RecursionError:
-            cost, obstacle, malformed = None, None, "its request is nested too deeply"
-        prompt = self._digest(sha256(self.given).digest())
-        attempt = AnchoredAttempt(guard, run, _tool(self.model, endpoint.api), {"request": prompt}, cost)
-        attempt.exact = {**exact, "replayed": True} if self.replayed else exact
+            malformed = "its request is nested too deeply"
+        arguments = {"request": self._digest(sha256(self.given).digest())}
+        cost = self._meter.cost() if self._meter and not malformed else None
+        attempt = Attempt(self.guard, run, terms.tool, arguments, cost)
+        attempt.exact = exact
         if self.anchor:
-            attempt.rest_on(self.anchor)
+            self.anchor.hold(attempt)
         if barred := ("malformed", malformed) if malformed else self.barred:
-            attempt.forbid(attempt.refusal(*barred))
-        if run and self.checks_host and run._rules._networks:
-            attempt.objection = run._rules.url_refusal(endpoint.origin, f"{self.model} at {endpoint.origin}")
-        if obstacle and not attempt.objection:
-            attempt.objection = attempt.refusal(obstacle.code, obstacle.reason)
+            attempt.barred = attempt.refusal(*barred)
+        if self.checks_host and terms.host_refusal:
+            attempt.objection = terms.host_refusal
+        elif self._obstacle:
+            attempt.objection = attempt.refusal(*self._obstacle)
         return attempt
 
-    def _budgets(self) -> list[tuple[str, str, Decimal]]:
-        """Each budget that a model call can spend: its counter, unit and total."""
-        if self.run is None:
-            return []
-        caps = self.run._mandate.caps
-        return [
-            (spend_counter(layer.link, unit) if layer.link else caps[unit][0], unit, total)
-            for layer in self.run._rules.layers
-            for unit, total in layer.limits.budget.items()
-            if unit in _NOTHING
-        ]
+    def _left(self) -> dict[str, Decimal]:
+        """What is left of the tightest budget in each unit."""
+        left: dict[str, Decimal] = {}
+        if self.run:
+            mandate, counter = self.run._mandate, self.guard.ledger.store.counter
+            caps = ((key, unit, total) for unit, (key, total) in mandate.caps.items())
+            for key, unit, total in (*mandate.accounts.budgets, *caps):
+                if unit in _NOTHING:
+                    rest = EXACT.subtract(total, counter(key))
+                    left[unit] = min(rest, left.get(unit, rest))
+        return left
 
-    def _obstacle(self, request: dict[str, Any], budgeted: bool, pins: bool) -> Refusal | None:
-        """What the rules ask for that cannot be done to this request."""
-        api, fixed = self.endpoint.api, not (request and self.rewritable)
-        lists = (layer.limits.models for layer in self.run._rules.layers) if self.run else ()
-        if fixed and not self._is_empty and settings_of(self.guard).redact:
-            unmet = "redacted"
-        elif pins and (fixed or api == "other"):
-            unmet = "pinned"
-        elif budgeted and api != "free" and (fixed or api not in METERED):
-            unmet = "metered"
-        elif (request.get("models") or request.get("fallbacks")) and (
-            budgeted or any(names is not None and "*" not in names for names in lists)
-        ):
-            return Refusal("unsupported", "the fallback models that it names cannot be checked or priced")
-        else:
-            return None
-        advice = "use the chat, responses, embeddings or messages API through its SDK, or through httpx"
-        return Refusal("unsupported", f"this request cannot be {unmet}: {advice}")
-
-    def _rewrite(
-        self, request: dict[str, Any], exact: dict[str, Any]
-    ) -> tuple[dict[str, Decimal] | None, Refusal | None]:
-        """Redact, pin and bound the request. Returns its worst cost, and any rule that it cannot meet."""
-        api, settings, budgets = self.endpoint.api, settings_of(self.guard), self._budgets()
-        samples = api not in ("embeddings", "free")
-        pins = samples and bool(self.anchor or (self.run and self.run._rules.pinned))
-        if pins and request and not self.rewritable and api != "other":
+    def _rewrite(self, request: dict[str, Any], terms: _Terms, exact: dict[str, Any]) -> None:
+        """Redact, pin and bound the request, or note a rule that it cannot meet."""
+        api, settings, rewritable = self.endpoint.api, settings_of(self.guard), request and self.rewritable
+        pins = api not in ("embeddings", "free") and bool(self.anchor or terms.pinned)
+        if pins and request and not rewritable and api != "other":
             pinned, unpinned = pinned_copy(request, api)
             if pinned == request:  # its sender has used `enforce_config`
                 pins, exact["pinned"], exact["unpinned"] = False, True, unpinned
-        obstacle = self._obstacle(request, bool(budgets), pins)
-        if not (request and self.rewritable):
-            return None, obstacle
+        if settings.redact and not (rewritable or self._is_empty):
+            self._cannot_be("redacted")
+        elif pins and (not rewritable or api == "other"):
+            self._cannot_be("pinned")
+        elif terms.units and api != "free" and not (rewritable and api in METERED):
+            self._cannot_be("metered")
+        elif (terms.units or terms.lists_models) and meter.names_other_models(request):
+            self._obstacle = "unsupported", "the other models that it names cannot be checked or priced"
+        if not rewritable:
+            return
         if settings.redact:
             self._mask = Mask(self.guard)
             request = self._mask.hide(request)
@@ -188,8 +196,7 @@ class Exchange:
         if pins and api != "other":
             if is_mistral:
                 request["random_seed"] = request.pop("seed", None)
-            exact["unpinned"] = pin(request, self.model, api)
-            exact["pinned"] = True
+            exact["unpinned"], exact["pinned"] = pin(request, self.model, api), True
         if api in ("chat", "completions") and request.get("stream") and not is_mistral:
             options = given if isinstance(given := request.get("stream_options"), dict) else {}
             self._hides_usage = not options.get("include_usage")
@@ -197,39 +204,33 @@ class Exchange:
         # What was checked is what is sent, so a repeated key cannot mean one thing here and another there.
         if api in METERED or self._mask or "pinned" in exact:  # the rest may be signed, as for Bedrock
             self._sent = _encode(request)
-        cost, unpriced = self._reserve(request, budgets, exact) if api in METERED else (None, None)
-        return cost, obstacle or unpriced
+        if api in METERED:
+            self._meter = self._meter_for(request, settings.of(self.model), "usd" in terms.units)
+            if imposed := self._meter.bound(self.model, self._sent, self._left):
+                exact |= imposed
+                self._sent = _encode(request)
 
-    def _reserve(
-        self, request: dict[str, Any], budgets: list[tuple[str, str, Decimal]], exact: dict[str, Any]
-    ) -> tuple[dict[str, Decimal] | None, Refusal | None]:
-        guard, model, price, obstacle = self.guard, self.model, None, None
-        own = settings_of(guard).of(model)
-        if own.input is not None or any(unit == "usd" for _, unit, _ in budgets):
-            variant = tuple(
-                (key, str(request[key])[:32]) for key in ("service_tier", "speed") if key in request
-            )
+    def _cannot_be(self, unmet: str) -> None:
+        advice = "use the chat, responses, embeddings or messages API through its SDK, or through httpx"
+        self._obstacle = "unsupported", f"this request cannot be {unmet}: {advice}"
+
+    def _meter_for(self, request: dict[str, Any], own: ModelSettings, in_dollars: bool) -> meter.Meter:
+        price, unknown = None, "its price is unknown"
+        if in_dollars or own.input is not None:
+            variant = tuple([(key, str(request[key])[:32]) for key in _VARIANTS if key in request])
             try:
-                price = price_of(model, self.endpoint.origin, variant, own, guard.clock())
-                unknown = "its price is unknown"
+                price = price_of(self.model, self.endpoint.origin, variant, own, self.guard.clock())
             except ConfigError as error:
                 unknown = error.reason
-            if price is None:
-                advice = (
-                    f'set `input` and `output`, in dollars a million tokens, under [llm.models."{model}"]'
-                )
-                obstacle = Refusal(
-                    "unpriced", f"there is a budget in usd, but {unknown}; {advice} in the policy"
-                )
-        self._meter = gauge = meter.Meter(self.endpoint, request, self._sent, own, price)
-        left: dict[str, Decimal] = {}
-        for counter, unit, total in budgets if gauge.is_open_ended else ():
-            if price or unit == "tokens":
-                rest = EXACT.subtract(total, guard.ledger.store.counter(counter))
-                left[unit] = min(rest, left.get(unit, rest))
-        if imposed := gauge.bound_answer(model, left):
-            exact["max_output"], self._sent = imposed, _encode(request)
-        return gauge.cost(gauge.worst), obstacle
+        gauge = meter.Meter(self.endpoint, request, own, price)
+        if in_dollars and not self._obstacle and (not price or (gauge.unlisted and own.tool_fee is None)):
+            missing = "`input` and `output`, in dollars a million tokens,"
+            if price:
+                unknown = f"the provider's fee for {min(gauge.unlisted)} is unknown"
+                missing = "`tool_fee`, the most dollars that one request's tools can cost,"
+            advice = f'set {missing} under [llm.models."{self.model}"] in the policy'
+            self._obstacle = "unpriced", f"there is a budget in usd, but {unknown}; {advice}"
+        return gauge
 
     @property
     def edits_answer(self) -> bool:
@@ -272,17 +273,16 @@ class Exchange:
         cost, note = None, dict[str, Any]()
         if not sent or (self.status >= 300 and self.status not in _MAY_HAVE_RUN):
             cost = _NOTHING
-        elif reply and gauge and (usage := meter.read_usage(self.endpoint.api, reply.report)):
-            usage.searches += reply.searches
-            if reply.final or (self._ended and self.endpoint.api in ("chat", "completions")):
-                self.usage, note = usage, {"usage": {"input": usage.input, "output": usage.output}}
-                if self.endpoint.api == "responses":
-                    meter.remember(reply.id, usage)
-            else:  # the input is known, but the model may have written on after the client left
-                usage.output, usage.searches = max(usage.output, gauge.worst.output), gauge.worst.searches
-            cost = gauge.cost(usage)
-        if self.usage and (span := running.attempt.span):
-            span.set_attributes({f"gen_ai.usage.{side}_tokens": n for side, n in note["usage"].items()})
+        elif reply and gauge:
+            is_whole = reply.final or (self._ended and self.endpoint.api in ("chat", "completions"))
+            if usage := gauge.read(reply, is_whole=is_whole):
+                cost = gauge.cost(usage)
+            if usage and is_whole:
+                self.usage, note["usage"] = usage, {"input": usage.input, "output": usage.output}
+                if span := running.attempt.span:
+                    span.set_attributes(
+                        {f"gen_ai.usage.{side}_tokens": n for side, n in note["usage"].items()}
+                    )
         if self.status >= 400 or error:
             # Only the kind of error: a provider's message may quote the prompt.
             why = type(error).__name__ if error else f"the provider answered {self.status}"

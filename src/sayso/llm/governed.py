@@ -13,13 +13,14 @@ from sayso.authority.call import plain
 from sayso.authority.limits import unknown_key
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError
+from sayso.guard.attempt import Attempt
 from sayso.guard.context import active
 from sayso.guard.decorator import Binder, driven
 from sayso.guard.guard import Guard, default_guard
 from sayso.guard.run import Run
 from sayso.guard.tool import Tool
 from sayso.llm import hooks
-from sayso.llm.anchor import Anchor, AnchoredAttempt, AssetTamperedError, anchored
+from sayso.llm.anchor import Anchor, anchored, disapproval
 from sayso.llm.boards import board_of, digest_of, signatures_in
 from sayso.llm.pinning import pinned_copy
 from sayso.outbound import assigned
@@ -49,26 +50,23 @@ def _anchor(guard: Guard, members: board.Board | None, spec: str, signatures: tu
     return Anchor(guard, spec, board.Approval(board.Evidence(members, spec, signatures)) if members else None)
 
 
-def _disapprove(attempt: AnchoredAttempt, code: str, because: str) -> None:
-    attempt.forbid(attempt.refusal(code, f"the specification is not approved: {because}"), AssetTamperedError)
-
-
 def rest_on_board(
-    attempt: AnchoredAttempt, spec: str, signatures: tuple[str, ...], *, allow_unsigned: bool = False
-) -> None:
+    attempt: Attempt, spec: str, signatures: tuple[str, ...], *, allow_unsigned: bool = False
+) -> Anchor | None:
     """Have an attempt refused unless its guard's board approves the specification with this digest."""
-    guard = attempt.guard
     if not (signatures or allow_unsigned):
-        _disapprove(attempt, "unsigned", "it has no signature")
-        return
+        attempt.barred = disapproval(attempt, "unsigned", "it has no signature")
+        return None
     try:
-        members = board_of(guard.home) if signatures else None
+        members = board_of(attempt.guard.home) if signatures else None
     except ConfigError as error:
-        attempt.forbid(attempt.refusal(error.code, error.reason), ConfigError)
-        return
-    attempt.rest_on(_anchor(guard, members, spec, signatures))
-    if refusal := attempt.lapse(guard.clock(), None):
-        attempt.forbid(refusal, AssetTamperedError)
+        attempt.barred = attempt.refusal(error.code, error.reason)._replace(raises=ConfigError)
+        return None
+    anchor = _anchor(attempt.guard, members, spec, signatures)
+    anchor.hold(attempt)
+    if anchor.approval and (objection := anchor.approval.objection(attempt.guard.clock(), None)):
+        attempt.barred = disapproval(attempt, *objection)  # now, so that it comes before any other reason
+    return anchor
 
 
 class _Governed:
@@ -95,15 +93,13 @@ class _Governed:
             )
         return tool
 
-    def prepare(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[AnchoredAttempt, Callable[[], Any]]:
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Attempt, Callable[[], Any]]:
         hooks.install()
         outer, run = anchored.get(), active.get()
         guard = outer.guard if outer and not run else default_guard()
         named = self._bind(args, kwargs)
         if isinstance(named, str):
-            return AnchoredAttempt(guard, run, self._tool(run), named), self._function
+            return Attempt(guard, run, self._tool(run), named), self._function
         user, spec, fault = named.get(self._user), "", ""
         signatures: tuple[str, ...] = ()
         try:
@@ -118,18 +114,17 @@ class _Governed:
             args, kwargs = self._replacing(args, kwargs, named[self._config])
         # The record has the specification's digest, and the signatures as they are.
         arguments = {name: value for name, value in named.items() if name not in (self._spec, self._signed)}
-        attempt = AnchoredAttempt(guard, run, self._tool(run), arguments)
+        attempt = Attempt(guard, run, self._tool(run), arguments)
         attempt.exact, attempt.note = exact, {"user": attempt.call.arguments.get(self._user)}
         if "opentelemetry.trace" in sys.modules:
             who = guard.scribe.text(str(user))
             attempt.attributes = {"user.id": who, "sayso.specification": spec, "sayso.signatures": signatures}
+        if user is None or user == "":
+            attempt.barred = attempt.refusal("malformed", f"{self._user} must name the user")
         if fault:
-            _disapprove(attempt, "bad_signature", fault)
-        else:
-            if user is None or user == "":
-                attempt.forbid(attempt.refusal("malformed", f"{self._user} must name the user"))
-            rest_on_board(attempt, spec, signatures, allow_unsigned=self._allow_unsigned)
-        attempt.scope = partial(assigned, anchored, attempt.anchor)
+            attempt.barred = disapproval(attempt, "bad_signature", fault)
+        elif anchor := rest_on_board(attempt, spec, signatures, allow_unsigned=self._allow_unsigned):
+            attempt.scope = partial(assigned, anchored, anchor)
         return attempt, partial(self._function, *args, **kwargs)
 
     def _replacing(self, args: Any, kwargs: dict[str, Any], config: Any) -> tuple[Any, dict[str, Any]]:

@@ -1,13 +1,16 @@
-"""Putting the HTTP libraries under the pipeline, without importing any that the program does not use."""
+"""Patching libraries as they are imported, so that none is imported which the program does not use."""
 
 import sys
 import threading
+from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+Patch = Callable[[ModuleType], None]
 # Each module that reaches the network, and the function in `transports` that patches it.
-_PATCHES = {
+_TRANSPORTS = {
     "httpx": "patch_httpx",
     "httpx2": "patch_httpx",
     "httpx_aiohttp.transport": "patch_aiohttp_transport",
@@ -17,14 +20,14 @@ _PATCHES = {
     "urllib3.connectionpool": "patch_urllib3",
     "http.client": "patch_http_client",
 }
+_patches: dict[str, Patch] = {}
 _lock = threading.RLock()
-_installed = False
 
 
 def _patch(module: ModuleType) -> None:
     mark = object()
     if vars(module).setdefault("_sayso_hooks", mark) is mark:
-        getattr(import_module("sayso.llm.transports"), _PATCHES[module.__name__])(module)
+        _patches[module.__name__](module)
 
 
 class _Loader:
@@ -42,29 +45,33 @@ class _Loader:
 
 
 class _Finder:
-    """Patches a library as soon as it has been imported."""
-
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in _PATCHES:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if name in _patches else ():
             if (spec := finder.find_spec(name, path, target)) and spec.loader:
                 spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
                 return spec
         return None
 
 
-def install() -> None:
-    global _installed
-    if _installed:
-        return
+def when_imported(name: str, patch: Patch) -> None:
+    """Patch a module once: now if it is loaded, or else as soon as it is. Each module takes one patch."""
     with _lock:
-        if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        if not _patches:
             sys.meta_path.insert(0, _Finder())
-    for name in _PATCHES:
-        if sys.modules.get(name):
-            module = import_module(name)  # waits, if another thread is still importing it
-            with _lock:
-                if module.__name__ == name:  # not another library under this one's name
-                    _patch(module)
-    _installed = True
+        _patches[name] = patch
+    if sys.modules.get(name):
+        module = import_module(name)  # waits, if another thread is still importing it
+        with _lock:
+            if module.__name__ == name:  # not another library under this one's name
+                _patch(module)
+
+
+def _patch_transport(module: ModuleType) -> None:
+    getattr(import_module("sayso.llm.transports"), _TRANSPORTS[module.__name__])(module)
+
+
+@cache
+def install() -> None:
+    """Put the HTTP libraries under the pipeline."""
+    for name in _TRANSPORTS:
+        when_imported(name, _patch_transport)

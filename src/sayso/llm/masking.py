@@ -3,6 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
+from sayso.guard.waiting import lazy
 from sayso.sanitize import Pseudonyms, Redactor, Vault
 from sayso.sanitize.treatments import RestoringStream
 
@@ -16,8 +17,8 @@ _STRUCTURE = frozenset({
     "response_format", "format", "signature", "encrypted_content", "encrypted_index", "file_data",
     "image_url", "file_url", "input_audio", "images", "inlineData", "inline_data", "thoughtSignature",
 })  # fmt: skip
-# The provider signs these, and refuses them if they come back changed.
-_SIGNED = ("thinking", "redacted_thinking", "reasoning")
+# Media, and reasoning that the provider signs and refuses if it comes back changed.
+_UNTOUCHED = ("base64", "url", "thinking", "redacted_thinking", "reasoning")
 # Where an object's keys are the user's own.
 _FREE_FORM = ("input", "metadata", "variables", "arguments", "args", "functionResponse")
 
@@ -29,12 +30,10 @@ class Mask(Vault):
         super().__init__()
         self._token = Pseudonyms(guard.home.secret("model tokens"))
         self._redactor = Redactor(**guard.scribe._options, treatment=self)
-        self._escaped = Vault()
 
     def __call__(self, type: str, value: str) -> str:
         token = self._token(type, value)
         self._values.setdefault(token, value)
-        self._escaped._values.setdefault(token, json.dumps(value, ensure_ascii=False)[1:-1])
         return token
 
     def __len__(self) -> int:
@@ -46,22 +45,30 @@ class Mask(Vault):
     def show(self, value: Any) -> Any:
         return _mapped(value, lambda part: self.restore(part) if "[" in str(part) else part)
 
+    @lazy
+    def _escaped(self) -> Vault:
+        vault = Vault()
+        vault._values = {
+            key: json.dumps(text, ensure_ascii=False)[1:-1] for key, text in self._values.items()
+        }
+        return vault
+
     def pieces(self, *, of_json: bool) -> RestoringStream:
         return (self._escaped if of_json else self).stream()
 
 
 def _mapped(value: Any, change: Any) -> Any:
-    if type(value) is str:
-        return change(value)
+    """A copy with `change` applied to each text and each free-form object that is not structure."""
     if type(value) is list:
         return [_mapped(member, change) for member in value]
-    if type(value) is not dict or value.get("type") in (*_SIGNED, "base64", "url"):
+    if type(value) is not dict:
+        return change(value) if type(value) is str else value
+    if value.get("type") in _UNTOUCHED:
         return value
-    return {
-        key: member
-        if key in _STRUCTURE
-        else change(member)
-        if key in _FREE_FORM and type(member) is dict
-        else _mapped(member, change)
-        for key, member in value.items()
-    }
+    copy = value.copy()
+    for key, member in value.items():
+        if key not in _STRUCTURE:
+            copy[key] = (
+                change(member) if type(member) is dict and key in _FREE_FORM else _mapped(member, change)
+            )
+    return copy

@@ -1,17 +1,23 @@
 """The most that a request can cost, and what its answer says that it did cost."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from operator import add
 from typing import Any
 
+from msgspec.structs import astuple
+
+from sayso.authority.amounts import EXACT
+from sayso.llm import hosted
 from sayso.llm.endpoints import Api, Endpoint
 from sayso.llm.prices import Price, Usage
+from sayso.llm.replies import Whole
 from sayso.llm.settings import ModelSettings
 
 FRAMING, TOOL_FRAMING = 64, 1024  # tokens that a provider adds around a prompt, and to explain tools
-IMAGE, SEARCHES = 50_000, 20  # the tokens of the dearest image; the searches of a request that sets no limit
+IMAGE, MOST_USES = 50_000, 20  # the tokens of the dearest image; the uses of tools that are given no limit
 UNKNOWN_CONTEXT, UNKNOWN_OUTPUT, LEAST_OUTPUT = 200_000, 8192, 256
 
 _LONGEST_ANSWER = (
@@ -24,7 +30,7 @@ _LONGEST_ANSWER = (
     (r"gpt-4(?:-0613)?\Z", 8192),
 )
 _LIMITS = {"responses": ("max_output_tokens",), "chat": ("max_tokens", "max_completion_tokens")}
-_COUNTS = ("n", "best_of", "max_tokens", "max_completion_tokens", "max_output_tokens")
+_COUNTS = ("n", "best_of", "max_tokens", "max_completion_tokens", "max_output_tokens", "max_tool_calls")
 # Servers that are written in Go take `Model` for `model`, and the last one that they read wins.
 _CHECKED = frozenset({*_COUNTS, "model", "stream", "stream_options", "service_tier", "tools"})
 _IMAGES = (b"image", b"image_url", b"input_image")
@@ -32,7 +38,18 @@ _FILES = (b"file", b"input_file", b"document", b"item_reference", b"container_up
 # A quotation mark inside a JSON string is escaped, so these match only keys and whole values.
 _KINDS = re.compile(rb'"type":"(%s|input_audio|ephemeral)"' % b"|".join(_IMAGES + _FILES))
 _MEDIA = re.compile(rb'"(?:url|image_url|file_data|data)":"(?:data:[^",]{0,99},)?[\w+/=]{999}[\w+/=]*')
-_HOSTED_TOOL = re.compile(r"(?:web|file|tool|x)_search|web_fetch|code_|image_generation|mcp")
+_SEARCHES = (b'"web_search_call"', b'"file_search_call"')
+_READ = {"cached_tokens": "cache_read", "cache_write_tokens": "cache_write", "audio_tokens": "input_audio"}
+_WROTE = {"audio_tokens": "output_audio", "reasoning_tokens": "output_reasoning"}
+# The objects in a report of usage, and the count that each of their members gives.
+_DETAILS = {
+    "prompt_tokens_details": _READ,
+    "input_tokens_details": _READ,
+    "completion_tokens_details": _WROTE,
+    "output_tokens_details": _WROTE,
+    "cache_creation": {"ephemeral_1h_input_tokens": "cache_write_1h"},
+    "server_tool_use": {"web_search_requests": "web_search"},
+}
 _recent: dict[str, int] = {}  # the sizes of stored responses, from which later requests carry on
 
 
@@ -48,141 +65,173 @@ def _count(value: Any) -> int:
 def ambiguity(request: Mapping[str, Any]) -> str | None:
     """What a server might read otherwise than we do, as it may read "50" as fifty."""
     for name, value in request.items():
-        if name in _COUNTS and value is not None and not (type(value) is int and value < 10**9):
+        if name not in _CHECKED:
+            if name.casefold() in _CHECKED:
+                return f"{name} has to be spelled {name.casefold()}"
+        elif name in _COUNTS and value is not None and not (type(value) is int and value < 10**9):
             return f"{name} is not a whole number below a billion"
-        if name not in _CHECKED and name.casefold() in _CHECKED:
-            return f"{name} has to be spelled {name.casefold()}"
     return None
 
 
-def remember(response_id: str, usage: Usage) -> None:
-    if len(_recent) >= 4096:
-        _recent.clear()
-    _recent[response_id] = usage.input + usage.output
+def names_other_models(request: dict[str, Any]) -> bool:
+    """Fallbacks, or a model that the provider may ask for advice."""
+    advised = "tools" in request and any(kind == "advisor" for kind, _ in hosted.hosted_tools(request))
+    return bool(advised or request.get("models") or request.get("fallbacks"))
 
 
 class Meter:
-    """`encoded` is the request as compact JSON. No token is shorter than a byte, so its size is a bound."""
+    """One request. `worst` is the most that it can use, once `bound` has counted its answer and its tools."""
+
+    _marks: Sequence[bytes] = ()  # the types of its parts that are not plain text
 
     def __init__(
-        self,
-        endpoint: Endpoint,
-        request: dict[str, Any],
-        encoded: bytes,
-        own: ModelSettings,
-        price: Price | None,
+        self, endpoint: Endpoint, request: dict[str, Any], own: ModelSettings, price: Price | None
     ) -> None:
-        self._endpoint, self._request, self._own, self._price = endpoint, request, own, price
-        prompts = request.get("prompt") if endpoint.api == "completions" else None
-        self._answers = max(1, _count(request.get("n")), _count(request.get("best_of")))
-        if isinstance(prompts, list) and prompts and type(prompts[0]) is not int:
-            self._answers *= len(prompts)
-        self._limit = max(map(_count, map(request.get, _LIMITS.get(endpoint.api, ("max_tokens",)))))
+        self._endpoint, self._api, self._request = endpoint, endpoint.api, request
+        self._own, self._price = own, price
+        self._context = own.context or (price and price.context) or UNKNOWN_CONTEXT
+        self._tools = hosted.hosted_tools(request)
+        self.kinds = {kind for kind, _ in self._tools}
+        self.unlisted = self.kinds.difference(hosted.FREE, price.tiers[0].each) if price else set()
+
+    def bound(self, model: str, encoded: bytes, left: Callable[[], Mapping[str, Decimal]]) -> dict[str, int]:
+        """Find the worst case. Where only a limit keeps it within what is `left`, put one in the request.
+
+        `encoded` is the request as compact JSON. No token is shorter than a byte, so its size is a bound.
+        Returns the limits that were put in.
+        """
+        request, imposed = self._request, {}
         self.worst = Usage(input=len(encoded) + FRAMING)
-        if endpoint.api != "embeddings":
-            self._add_unseen(encoded)
+        if self._api == "embeddings":
+            return {}
+        self._add_unseen(encoded)
+        if self._tools:
+            places, fixed = hosted.limits_on_uses(self._api, request, self._tools)
+            self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))
+            if unset := [(holder, name) for holder, name in places if not _count(holder.get(name))]:
+                rest = left()
+                uses = self._affordable(lambda n: self._add_uses(n * len(unset)), rest, 1, MOST_USES)
+                for holder, name in unset if rest else ():
+                    imposed["max_tool_uses"] = holder[name] = uses
+                self._add_uses(uses * len(unset))
+        limit = max(map(_count, map(request.get, _LIMITS.get(self._api, ("max_tokens",)))))
+        if not limit:
+            known, rest = _longest_answer(model), left()
+            longest = self._own.max_output or known or UNKNOWN_OUTPUT
+            limit = self._affordable(self._add_answer, rest, LEAST_OUTPUT, longest)
+            if rest and limit != known:
+                imposed["max_output"] = request[self._limit_name(known is not None)] = limit
+        self._add_answer(limit)
+        return imposed
+
+    def _affordable(
+        self, count_in: Callable[[int], None], left: Mapping[str, Decimal], least: int, most: int
+    ) -> int:
+        """How many of a thing take half of what is left at most, so that parallel calls can start."""
+        count_in(1)
+        one = self.cost()
+        count_in(-1)
+        none = self.cost()
+        halves = (
+            int((left[u] - none[u]) / (one[u] - none[u]) / 2) for u in left if one.get(u) != none.get(u)
+        )
+        return min(most, max(least, min(halves, default=most)))
 
     def _add_unseen(self, encoded: bytes) -> None:
         """Count what the model will read but the request does not spell out."""
-        request, worst = self._request, self.worst
-        context = self._own.context or (self._price and self._price.context) or UNKNOWN_CONTEXT
-        tools = request.get("tools") or request.get("functions")
-        hosted = "web_search_options" in request or bool(request.get("mcp_servers"))
-        worst.searches = SEARCHES if "web_search_options" in request else 0
-        for tool in tools if isinstance(tools, list) else ():
-            if isinstance(tool, dict) and _HOSTED_TOOL.match(kind := str(tool.get("type"))):
-                hosted = True
-                if kind.startswith("web_search"):
-                    worst.searches += (
-                        _count(tool.get("max_uses") or request.get("max_tool_calls")) or SEARCHES
-                    )
-        kinds = _KINDS.findall(encoded)
-        images, files = sum(map(kinds.count, _IMAGES)), any(map(kinds.count, _FILES))
-        if images or files:  # which are not billed by their size
-            worst.input -= sum(match.end() - match.start() for match in _MEDIA.finditer(encoded))
-        unseen = (TOOL_FRAMING if tools else 0) + IMAGE * images
+        request, worst, context = self._request, self.worst, self._context
+        unseen = TOOL_FRAMING if self._tools or request.get("tools") or request.get("functions") else 0
+        self._marks = marks = _KINDS.findall(encoded)
+        if marks:
+            images, files = sum(map(marks.count, _IMAGES)), any(map(marks.count, _FILES))
+            unseen += context if files else IMAGE * images
+            if images or files:  # which are not billed by their size
+                worst.input -= sum(match.end() - match.start() for match in _MEDIA.finditer(encoded))
         if earlier := request.get("previous_response_id"):
             unseen += _recent.get(str(earlier), context)
-        stored = self._endpoint.api == "responses" and (request.get("conversation") or request.get("prompt"))
-        if hosted or stored or files:
+        if self._api == "responses" and (request.get("conversation") or request.get("prompt")):
             unseen = context
         worst.input = max(worst.input, min(worst.input + unseen, context))
-        if b"ephemeral" in kinds or self._endpoint.api != "messages":
-            self._dearest("input", "cache_write", "cache_write_1h")
-        if b"input_audio" in kinds:
-            self._dearest("input", "input_audio")
 
-    def _dearest(self, whole: str, *parts: str) -> None:
-        """Assume that all of a count is billed at the higher rate of its parts."""
-        if self._price:
-            each = self._price.at(self.worst.input).each
-            if each[parts[-1]] > each[whole]:
-                for part in parts:
-                    setattr(self.worst, part, getattr(self.worst, whole))
+    def _add_uses(self, uses: int) -> None:
+        self.worst.input += uses * self._context
+        self.worst.web_search += uses * ("web_search" in self.kinds)
+        self.worst.file_search += uses * ("file_search" in self.kinds)
 
-    @property
-    def is_open_ended(self) -> bool:
-        return not self._limit and self._endpoint.api != "embeddings"
-
-    def bound_answer(self, model: str, left: Mapping[str, Decimal]) -> int | None:
-        """Count the answer in. If only a limit on the wire keeps it within `left`, set one and return it."""
-        limit, imposed = self._limit, None
-        if self.is_open_ended:
-            known = _longest_answer(model)
-            limit = self._own.max_output or known or UNKNOWN_OUTPUT
-            one, before = self.cost(self._with_answer(1)), self.cost(self._with_answer(0))
-            for unit, amount in left.items():
-                if one[unit] > before[unit]:  # take half at most, so that parallel calls can start
-                    affordable = int((amount - before[unit]) / (one[unit] - before[unit]) / 2)
-                    limit = min(limit, max(LEAST_OUTPUT, affordable))
-            if left and limit != known:
-                imposed = self._request[self._limit_name(known is not None)] = limit
-        self._with_answer(limit)
-        return imposed
-
-    def _with_answer(self, tokens: int) -> Usage:
-        self.worst.output = tokens * self._answers if self._endpoint.api != "embeddings" else 0
-        self._dearest("output", "output_audio" if "audio" in self._request else "output_reasoning")
-        return self.worst
+    def _add_answer(self, tokens: int) -> None:
+        request = self._request
+        answers = max(1, _count(request.get("n")), _count(request.get("best_of")))
+        prompts = request.get("prompt") if self._api == "completions" else None
+        if isinstance(prompts, list) and prompts and type(prompts[0]) is not int:
+            answers *= len(prompts)
+        self.worst.output += tokens * answers
 
     def _limit_name(self, is_openai: bool) -> str:
-        if self._endpoint.api == "responses":
+        if self._api == "responses":
             return "max_output_tokens"
         # OpenAI's reasoning models reject the older name, and other servers ignore the newer one.
         is_openai |= self._endpoint.origin.endswith((".openai.com", ".azure.com"))
-        return "max_completion_tokens" if is_openai and self._endpoint.api == "chat" else "max_tokens"
+        return "max_completion_tokens" if is_openai and self._api == "chat" else "max_tokens"
 
-    def cost(self, usage: Usage) -> dict[str, Decimal]:
-        cost = {"tokens": Decimal(usage.input + usage.output)}
+    def cost(self, usage: Usage | None = None) -> dict[str, Decimal]:
+        """Of the worst case, by default. There, all of a count is billed at any higher rate of its parts."""
+        counts = usage or self.worst
+        cost = {"tokens": Decimal(counts.input + counts.output)}
         if self._price:
-            cost["usd"] = self._price.at(usage.input).cost(usage)
+            rates = self._price.at(counts.input)
+            if usage is None and len(rates.each) > 2:
+                self._assume_dearest(rates.each)
+            cost["usd"] = rates.cost(counts)
+            if self.unlisted and self._own.tool_fee:
+                cost["usd"] = EXACT.add(cost["usd"], self._own.tool_fee)
         return cost
 
+    def _assume_dearest(self, more: Mapping[str, Decimal]) -> None:
+        worst, parts = self.worst, ["output_audio" if "audio" in self._request else "output_reasoning"]
+        if b"ephemeral" in self._marks or self._api != "messages":
+            parts += ("cache_write", "cache_write_1h")
+        if b"input_audio" in self._marks:
+            parts.append("input_audio")
+        for part in parts:
+            if more.get(part, 0) > 0:
+                setattr(worst, part, worst.output if part.startswith("output") else worst.input)
 
-def _part(report: Mapping[str, Any], holder: str, name: str) -> int:
-    inner = report.get(holder)
-    return _count(inner.get(name)) if isinstance(inner, dict) else 0
+    def read(self, reply: Whole, *, is_whole: bool) -> Usage | None:
+        """What an answer used, or None unless it gives both totals. Zero is a figure like any other."""
+        if (usage := _usage(self._api, reply.report)) is None:
+            return None
+        if not is_whole:  # the model may have carried on after the client left
+            if self._tools:
+                return None
+            usage.output = max(usage.output, self.worst.output)
+        elif self._api == "responses":
+            usage.web_search, usage.file_search = map(reply.output.count, _SEARCHES)
+            if len(_recent) >= 4096:
+                _recent.clear()
+            _recent[reply.id] = usage.input + usage.output
+        elif self._api == "chat":  # which does not say
+            usage.web_search = self.worst.web_search
+        return usage
 
 
-def read_usage(api: Api, report: Mapping[str, Any]) -> Usage | None:
-    """A provider's `usage` object, or None unless it gives both totals. Zero is a figure like any other."""
+def _usage(api: Api, report: Mapping[str, Any]) -> Usage | None:
     read, wrote = ("prompt", "completion") if "prompt_tokens" in report else ("input", "output")
     totals = report.get(f"{read}_tokens"), 0 if api == "embeddings" else report.get(f"{wrote}_tokens")
-    if any(total != _count(total) for total in totals):
-        return None
     usage = Usage(*map(_count, totals))
-    if api == "messages":  # whose `input_tokens` leaves out the cache
-        usage.cache_read = _count(report.get("cache_read_input_tokens"))
-        usage.cache_write = _count(report.get("cache_creation_input_tokens"))
-        usage.cache_write_1h = _part(report, "cache_creation", "ephemeral_1h_input_tokens")
-        usage.searches = _part(report, "server_tool_use", "web_search_requests")
-        usage.input += usage.cache_read + usage.cache_write
-    else:
-        usage.cache_read = _part(report, f"{read}_tokens_details", "cached_tokens")
-        usage.cache_write = _part(report, f"{read}_tokens_details", "cache_write_tokens")
-        usage.input_audio = _part(report, f"{read}_tokens_details", "audio_tokens")
-        usage.output_audio = _part(report, f"{wrote}_tokens_details", "audio_tokens")
-        usage.output_reasoning = _part(report, f"{wrote}_tokens_details", "reasoning_tokens")
+    if totals != (usage.input, usage.output):
+        return None
+    for holder in report.keys() & _DETAILS.keys():
+        for name, part in _DETAILS[holder].items() if isinstance(report[holder], dict) else ():
+            setattr(usage, part, _count(report[holder].get(name)))
+    if api != "messages":
         # Some compatible servers count reasoning in the total alone.
         usage.output = max(usage.output, _count(report.get("total_tokens")) - usage.input)
+        return usage
+    # Here `input_tokens` leaves out the cache, and both totals leave out the compaction of a conversation.
+    usage.cache_read = _count(report.get("cache_read_input_tokens"))
+    usage.cache_write = _count(report.get("cache_creation_input_tokens"))
+    usage.input += usage.cache_read + usage.cache_write
+    for step in steps if isinstance(steps := report.get("iterations"), list) else ():
+        if isinstance(step, dict) and step.get("type") == "compaction" and (more := _usage(api, step)):
+            usage = Usage(*map(add, astuple(usage), astuple(more)))
     return usage

@@ -14,7 +14,7 @@ from msgspec import Struct
 from sayso.authority.amounts import EXACT, ZERO
 from sayso.errors import needs_extra
 from sayso.guard.waiting import must_wait
-from sayso.llm.settings import ModelSettings
+from sayso.llm.settings import RATES, ModelSettings
 
 Variant = tuple[tuple[str, str], ...]  # such as (("service_tier", "priority"),)
 
@@ -30,7 +30,8 @@ class Usage(Struct, gc=False):
     input_audio: int = 0
     output_audio: int = 0
     output_reasoning: int = 0
-    searches: int = 0
+    web_search: int = 0  # uses of the tools that have a listed price
+    file_search: int = 0
 
 
 # Each count, with the count that it is a part of. Where a model has no rate for a part, the whole's applies.
@@ -42,21 +43,25 @@ _PARTS = {
     "output_audio": "output",
     "output_reasoning": "output",
 }
+_FEES = {"web_search": "web_searches_kcount", "file_search": "storage_searches_kcount"}
 
 
 class Rates(NamedTuple):
-    """Dollars for one of each count, once a request has more than `above` input tokens."""
+    """Dollars for a request, and for one of each count, once it has more than `above` input tokens.
+
+    A part has only what it costs more than its whole, and is left out where that is nothing.
+    """
 
     above: int
+    request: Decimal
     each: dict[str, Decimal]
 
     def cost(self, usage: Usage) -> Decimal:
-        each, fma = self.each, EXACT.fma
-        total = fma(each["input"], usage.input, fma(each["output"], usage.output, each["requests"]))
-        for part, whole in _PARTS.items():
-            if count := getattr(usage, part):
-                total = fma(EXACT.subtract(each[part], each[whole]), count, total)
-        return max(ZERO, fma(each["searches"], usage.searches, total))
+        total = self.request
+        for name, rate in self.each.items():
+            if count := getattr(usage, name):
+                total = EXACT.fma(rate, count, total)
+        return max(ZERO, total)
 
 
 class Price(NamedTuple):
@@ -68,19 +73,19 @@ class Price(NamedTuple):
 
 
 def _rates(above: int, listed: Mapping[str, Decimal | None]) -> Rates:
-    each: dict[str, Decimal] = {}
-    for name in ("input", "output", *_PARTS):
-        rate = listed.get(f"{name}_mtok")
-        each[name] = each.get(_PARTS.get(name, ""), ZERO) if rate is None else EXACT.scaleb(rate, -6)
-    each["searches"] = EXACT.scaleb(listed.get("web_searches_kcount") or ZERO, -3)
-    each["requests"] = EXACT.scaleb(listed.get("requests_kcount") or ZERO, -3)
-    return Rates(above, each)
+    full = {name: listed.get(f"{name}_mtok") or ZERO for name in ("input", "output")}
+    each = {name: EXACT.scaleb(rate, -6) for name, rate in full.items()}
+    for part, whole in _PARTS.items():
+        full[part] = full[whole] if (rate := listed.get(f"{part}_mtok")) is None else rate
+        if full[part] != full[whole]:
+            each[part] = EXACT.scaleb(EXACT.subtract(full[part], full[whole]), -6)
+    each |= {tool: EXACT.scaleb(fee, -3) for tool, name in _FEES.items() if (fee := listed.get(name))}
+    return Rates(above, EXACT.scaleb(listed.get("requests_kcount") or ZERO, -3), each)
 
 
 @lru_cache(maxsize=256)
 def _own(own: ModelSettings) -> Price:
-    names = ("input", "output", "cache_read", "cache_write")
-    return Price([_rates(-1, {f"{name}_mtok": getattr(own, name) for name in names})], None)
+    return Price([_rates(-1, {f"{name}_mtok": getattr(own, name) for name in RATES})], None)
 
 
 @lru_cache(maxsize=256)

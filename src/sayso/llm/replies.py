@@ -73,7 +73,7 @@ class Whole:
         self.api, self._mask, self._holds_calls = api, mask, holds_calls
         self.report: dict[str, Any] = {}  # the provider's `usage`
         self.final = False  # whether the report covers the whole answer
-        self.id, self.searches = "", 0
+        self.id, self.output = "", b""  # JSON in which the uses of tools can be counted
         self._calls: dict[Any, list[Any]] = {}
         self._buffer = bytearray()
 
@@ -95,10 +95,10 @@ class Whole:
 
     def end(self) -> bytes:
         data = bytes(self._buffer)
-        with suppress(*_MISSHAPEN):
+        with suppress(ValueError, RecursionError):
             summary = _summary(data)
             self.report, self.final, self.id = summary.usage or {}, True, str(summary.id)
-            self.searches = bytes(summary.output).count(b'"web_search_call"')
+            self.output = bytes(summary.output)
         if self.api == "embeddings" or not self._must_read(data):
             return data
         try:
@@ -142,18 +142,16 @@ class Events(Whole):
         self._waiting_size = 0
 
     def _must_read(self, data: bytes) -> bool:
-        return bool(self._waiting or _USAGE.search(data)) or super()._must_read(data)
+        return bool(self._waiting or _USAGE.search(data) or super()._must_read(data))
 
     def feed(self, chunk: bytes) -> bytes:
+        if not self._buffer and chunk.endswith(b"\n\n") and not self._must_read(chunk):
+            return chunk
         searched = max(0, len(self._buffer) - 3)
         self._keep(chunk, self._waiting_size)
         if not _EVENT_END.search(self._buffer, searched):
             return b""
-        data = bytes(self._buffer)
-        if data.endswith(b"\n\n") and not self._must_read(data):
-            self._buffer.clear()
-            return data
-        *parts, rest = _EVENT_END.split(data)
+        *parts, rest = _EVENT_END.split(bytes(self._buffer))
         self._buffer[:] = rest
         return b"".join(self._pass(text + end) for text, end in zip(parts[::2], parts[1::2], strict=True))
 
@@ -198,7 +196,7 @@ class Events(Whole):
             self.final = (
                 event["type"] in _FINAL if "type" in event else all(c.get("finish_reason") for c in choices)
             )
-            self.id, self.searches = str(holder.get("id")), data.count(b'"web_search_call"')
+            self.id, self.output = str(holder.get("id")), data
 
     def _read_choices(self, event: dict[str, Any]) -> None:
         for choice in event["choices"] or ():

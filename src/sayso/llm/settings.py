@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sayso.guard.guard import Guard
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
+RATES = ("input", "output", "cache_read", "cache_write")
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,13 +25,15 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     output: Decimal | None = None
     cache_read: Decimal | None = None
     cache_write: Decimal | None = None
+    tool_fee: Decimal | None = None  # dollars for a request whose provider runs tools with no listed price
     context: Count | None = None
     max_output: Count | None = None
 
     def __post_init__(self) -> None:
-        prices = {name: getattr(self, name) for name in ("input", "output", "cache_read", "cache_write")}
-        given = {name: configured_amount(price, name) for name, price in prices.items() if price is not None}
-        if given and not given.keys() >= {"input", "output"}:
+        given = {name for name in (*RATES, "tool_fee") if getattr(self, name) is not None}
+        for name in given:
+            configured_amount(getattr(self, name), name)
+        if given - {"tool_fee"} and not given >= {"input", "output"}:
             raise ValueError("a price needs both `input` and `output`")
 
 

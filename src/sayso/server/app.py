@@ -19,7 +19,7 @@ from sayso.peers import directory
 from sayso.sanitize import Redactor
 from sayso.server import assertions, sidecar
 from sayso.server.endpoint import Endpoint, Incoming, answer, openapi
-from sayso.server.gate import Gate, Metrics, log
+from sayso.server.gate import Gate, log
 from sayso.server.gateway import Gateway
 
 
@@ -68,11 +68,12 @@ def create_app(
     """`origins` are the names by which callers know the server. More `endpoints` join its own."""
     if guard.mode == "disabled":
         raise ConfigError("a disabled guard checks nothing, so it cannot serve")
-    metrics, gateway = Metrics(), Gateway(guard)
+    callers = Callers(guard, origins)
+    gateway = Gateway(guard, callers, max_body)
 
     async def measurements(_: Incoming) -> App:
         """Prometheus metrics, for all workers."""
-        return Response(await off_loop(metrics.text), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await off_loop(gate.metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def document(_: Incoming) -> App:
         """This document."""
@@ -88,7 +89,7 @@ def create_app(
 
     redactor = Redactor(**structs.asdict(section(guard.policy, "redaction", RedactionSettings)))
     every = [
-        *gateway.endpoints(),
+        *gateway.endpoints,
         *sidecar.endpoints(redactor),
         *assertions.endpoints(guard.policy),
         *endpoints,
@@ -97,7 +98,8 @@ def create_app(
         Endpoint("/metrics", measurements, gives={200: str}),
         Endpoint("/openapi.json", document),
     ]
-    described, callers = answer(openapi(every)), Callers(guard, origins)
+    described = answer(openapi(every))
     own = [endpoint.route(callers, max_body) for endpoint in every]
     router = Router([*own, *directory.routes(guard)], redirect_slashes=False, lifespan=lifespan)
-    return Gate(router, guard, origins, token, {each.path: each.access for each in every}, metrics)
+    gate = Gate(router, guard, origins, token, {each.path: each.access for each in every})
+    return gate

@@ -8,22 +8,24 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from sayso import wire
 from sayso.authority.call import MAX_DEPTH, plain
 from sayso.errors import ConfigError
-from sayso.guard.remote import Caller, Callers
+from sayso.guard.guard import Guard
+from sayso.guard.remote import Callers
 from sayso.guard.scribe import encode
 from sayso.guard.waiting import SLOW, off_loop, patiently
-from sayso.integrations.asgi import App, Receive, Scope, Send, header, read_body
+from sayso.integrations.asgi import Scope, read_body
 from sayso.llm.exchange import LARGE
 
 T = TypeVar("T")
 Access = Literal["open", "token", "signed", "key"]
 ACTED = "sayso.acted"  # set in a request's scope from the moment when its action may have run
-TRACE_HEADER = "sayso-trace"
+HEADERS = "sayso.headers"  # a request's headers by name, which the gate puts in its scope
 
 
 class Problem(Struct):
@@ -40,15 +42,17 @@ class Refused(Struct):
     error: Problem
 
 
-class Incoming:
+class Incoming(Struct):
     """A request whose body has been read. `data` is the body in the endpoint's shape."""
 
-    body = b""
+    callers: Callers
+    scope: Scope
+    body: bytes = b""
     data: Any = None
-    caller: Caller  # at an endpoint that takes a key
 
-    def __init__(self, callers: Callers, scope: Scope) -> None:
-        self.callers, self.guard, self.scope = callers, callers.guard, scope
+    @property
+    def guard(self) -> Guard:
+        return self.callers.guard
 
     async def work(self, work: Callable[[], T]) -> T:
         """Do something that takes time in proportion to the body, or that may wait for the ledger."""
@@ -56,40 +60,35 @@ class Incoming:
 
 
 class Endpoint(Struct, frozen=True):
-    """One that `takes` a body is a POST, and any other a GET. Its handler's docstring describes it."""
+    """One that `takes` a body is a POST, and any other a GET. Its handler's docstring describes it.
+
+    A handler turns an `Incoming` into a response. The gateway's, which takes a key, is an ASGI app instead.
+    """
 
     path: str
-    handler: Callable[[Incoming], Awaitable[App]]
+    handler: Callable[..., Awaitable[Any]]
     takes: Any = None
     gives: Mapping[int, Any] = {}
     access: Access = "token"
 
     def route(self, callers: Callers, max_body: int) -> Route:
-        return Route(self.path, _Bound(self, callers, max_body), methods=["POST" if self.takes else "GET"])
+        async def respond(request: Request) -> Any:
+            incoming = Incoming(callers, request.scope)
+            if self.takes:
+                incoming.body = await read_body(request.scope, request.receive, max_body)
+                incoming.data = await incoming.work(partial(_parse, incoming.body, self.takes))
+            return await self.handler(incoming)
+
+        app = self.handler if self.access == "key" else respond
+        return Route(self.path, app, methods=["POST" if self.takes else "GET"])
 
 
-class _Bound(Struct):
-    endpoint: Endpoint
-    callers: Callers
-    max_body: int
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        incoming, shape = Incoming(self.callers, scope), self.endpoint.takes
-        if self.endpoint.access == "key":  # before the body, so that a stranger's is never read
-            key, trace = header(scope, "x-api-key") or bearer(scope), header(scope, TRACE_HEADER)
-            incoming.caller = await patiently(partial(self.callers.bearer, key, trace))
-        if shape:
-            incoming.body = await read_body(scope, receive, self.max_body)
-            incoming.data = await incoming.work(partial(parse, incoming.body, shape))
-        await (await self.endpoint.handler(incoming))(scope, receive, send)
+def bearer(headers: Mapping[bytes, bytes]) -> bytes:
+    scheme, _, credential = headers.get(b"authorization", b"").partition(b" ")
+    return credential.strip() if scheme.lower() == b"bearer" else b""
 
 
-def bearer(scope: Scope) -> str:
-    scheme, _, credential = header(scope, "authorization").partition(" ")
-    return credential.strip() if scheme.lower() == "bearer" else ""
-
-
-def parse(body: bytes, shape: type[T]) -> T:
+def _parse(body: bytes, shape: type[T]) -> T:
     data = wire.loads(body, "the body")
     try:
         if len(body) > SLOW or body.count(b"[") + body.count(b"{") > MAX_DEPTH:

@@ -4,23 +4,25 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import aiohttp
+import msgspec
 from msgspec import Meta, Struct
 from yarl import URL
 
-from sayso.errors import Denied, TrustError, Unproven
+from sayso.errors import ConfigError, Denied, TrustError, Unproven
 from sayso.guard.guard import Guard
+from sayso.guard.remote import Callers
 from sayso.guard.scribe import encode
 from sayso.guard.settings import section
-from sayso.guard.waiting import off_loop
-from sayso.integrations.asgi import App, Receive, Scope, Send, describe_error, header
+from sayso.guard.waiting import off_loop, patiently
+from sayso.integrations.asgi import Receive, Scope, Send, describe_error, read_body
 from sayso.llm import endpoints
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
 from sayso.outbound import own_requests
-from sayso.server.endpoint import ACTED, TRACE_HEADER, Endpoint, Incoming
+from sayso.server.endpoint import ACTED, HEADERS, Endpoint, bearer
 from sayso.server.proposals import admit_proposals
 from sayso.server.upstreams import GatewaySettings, Upstream
 
@@ -45,20 +47,23 @@ class ModelRequest(Struct):
     model: Annotated[str, Meta(min_length=1, max_length=200)]
 
 
-class _Target(NamedTuple):
-    upstream: Upstream
-    url: URL
-    endpoint: endpoints.Endpoint
-    key: bytes
-    headers: list[tuple[str, str]]
+_decode = msgspec.json.Decoder(ModelRequest).decode
 
 
-def _target(upstream: Upstream, path: str) -> _Target:
-    url, key = URL(upstream.address(path)), upstream.key()
-    credential = ("authorization", f"Bearer {key}") if upstream.api == "openai" else ("x-api-key", key)
-    endpoint = endpoints.Endpoint(_APIS[path], str(url.origin()), url.path)
-    headers = [("content-type", "application/json"), *([credential] if key else [])]
-    return _Target(upstream, url, endpoint, key.encode(), headers)
+class _Target:
+    """One API of one upstream."""
+
+    def __init__(self, upstream: Upstream, path: str) -> None:
+        self.serves, self.url, self.key = upstream.serves, URL(upstream.address(path)), upstream.key()
+        self.endpoint = endpoints.Endpoint(_APIS[path], str(self.url.origin()), self.url.path)
+        name, scheme = ("authorization", "Bearer ") if upstream.api == "openai" else ("x-api-key", "")
+        self._headers = {"content-type": "application/json"} | ({name: scheme + self.key} if self.key else {})
+
+    def headers(self, scope: Scope) -> dict[str, str]:
+        return self._headers | {
+            name.decode(): str(b",".join(value for key, value in scope["headers"] if key == name), "latin-1")
+            for name in _TO_PROVIDER.intersection(scope[HEADERS])
+        }
 
 
 class _Answer:
@@ -67,36 +72,64 @@ class _Answer:
     started = False
 
     def __init__(self, response: aiohttp.ClientResponse, send: Send) -> None:
-        self.status, self.send = response.status, send
-        self.streams = response.status < 300 and "event-stream" in response.headers.get("content-type", "")
-        named = ((name.lower(), value) for name, value in response.raw_headers)
-        self.headers = [(name, value) for name, value in named if name.startswith(_TO_CLIENT)]
+        self._response, self._send = response, send
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         if not self.started:
-            self.started = True
-            headers = [*self.headers, (b"content-length", b"%d" % len(data))] if last else self.headers
-            await self.send({"type": "http.response.start", "status": self.status, "headers": headers})
-        await self.send({"type": "http.response.body", "body": data, "more_body": not last})
+            self.started, response = True, self._response
+            headers = [pair for pair in response.raw_headers if pair[0].lower().startswith(_TO_CLIENT)]
+            if last:
+                headers.append((b"content-length", b"%d" % len(data)))
+            await self._send({"type": "http.response.start", "status": response.status, "headers": headers})
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def pump(self, exchange: Exchange, receive: Receive, key: str) -> bytes | None:
+        """Pass on a stream as it comes. Returns what is still to be sent, or None if the client has left."""
+        response = self._response
+        exchange.respond(response.status, kind := response.headers.get("content-type", ""))
+        if response.status >= 300:
+            said = exchange.feed(await response.read())
+            return said.replace(key.encode(), b"[the gateway's key]") if len(key) > 8 else said
+        # An answer that comes whole is awaited even if its client leaves, for the sake of its usage.
+        leaving = asyncio.ensure_future(receive()) if "event-stream" in kind else None
+        if leaving:
+            leaving.add_done_callback(self._hang_up)
+        try:
+            while chunk := await response.content.readany():
+                if passed := exchange.feed(chunk):
+                    await self.write(passed)
+        except aiohttp.ClientError:
+            if leaving and leaving.done():
+                return None
+            raise
+        finally:
+            if leaving:
+                leaving.cancel()
+        return exchange.end()
+
+    def _hang_up(self, leaving: "asyncio.Future[Any]") -> None:
+        if not leaving.cancelled():
+            self._response.close()  # which tells the provider to stop writing
 
 
 class Gateway:
+    """The provider's own API, metered against the key's grant. The provider's errors pass as they are."""
+
     _session: aiohttp.ClientSession
 
-    def __init__(self, guard: Guard) -> None:
-        self.guard, self.settings = guard, section(guard.policy, "gateway", GatewaySettings)
+    def __init__(self, guard: Guard, callers: Callers, max_body: int) -> None:
+        self.guard, self._callers, self._max_body = guard, callers, max_body
+        self.settings = section(guard.policy, "gateway", GatewaySettings)
         settings_of(guard)  # report a wrong `[llm]` table now
+        self.endpoints = [Endpoint(path, self, ModelRequest, access="key") for path in _APIS]
         self._targets = {
             path: [
-                _target(upstream, path)
+                _Target(upstream, path)
                 for upstream in self.settings.upstreams
                 if (upstream.api == "anthropic") == (api == "messages")
             ]
             for path, api in _APIS.items()
         }
-
-    def endpoints(self) -> list[Endpoint]:
-        return [Endpoint(path, self.forward, ModelRequest, access="key") for path in _APIS]
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
@@ -107,36 +140,38 @@ class Gateway:
         ) as self._session:
             yield
 
-    async def forward(self, incoming: Incoming) -> App:
-        """The provider's own API, metered against the key's grant. The provider's errors pass as they are."""
-        model, path = incoming.data.model, incoming.scope["path"]
-        target = next((each for each in self._targets[path] if each.upstream.serves(model)), None)
-        if target is None:
-            reason = f"no upstream in the policy's [gateway] serves {model} at {path}"
-            raise Denied(self.guard.scribe.text(reason), code="no_upstream")
-        exchange = Exchange(self.guard, incoming.caller.run, target.endpoint, incoming.body)
-        exchange.checks_host, exchange.holds_calls = False, self.settings.check_tool_calls
-        return partial(self._relay, exchange, target, await exchange.admit_async())
+    def _target(self, path: str, body: bytes) -> _Target:
+        try:
+            model = _decode(body).model
+        except (ValueError, RecursionError) as error:
+            raise ConfigError(f"the body: {error}", code="malformed") from None
+        for target in self._targets[path]:
+            if target.serves(model):
+                return target
+        reason = f"no upstream in the policy's [gateway] serves {model} at {path}"
+        raise Denied(self.guard.scribe.text(reason), code="no_upstream")
 
-    async def _relay(
-        self, exchange: Exchange, target: _Target, body: bytes, scope: Scope, receive: Receive, send: Send
-    ) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = scope[HEADERS]
+        key = str(headers.get(b"x-api-key") or bearer(headers), "latin-1")
+        trace = str(headers.get(b"sayso-trace", b""), "latin-1")
+        # The key comes before the body, so that a stranger's is never read.
+        caller = await patiently(partial(self._callers.bearer, key, trace))
+        body = await read_body(scope, receive, self._max_body)
+        target = self._target(scope["path"], body)
+        exchange = Exchange(self.guard, caller.run, target.endpoint, body)
+        exchange.checks_host, exchange.holds_calls = False, self.settings.check_tool_calls
+        body, answer = await exchange.admit_async(), None
         scope[ACTED] = True
-        headers = dict(target.headers)
-        for name, value in scope["headers"]:
-            if name in _TO_PROVIDER:
-                earlier = headers.get(name.decode())
-                headers[name.decode()] = (f"{earlier}," if earlier else "") + str(value, "latin-1")
-        answer = None
         try:
             try:
                 with own_requests():
                     response = await self._session.post(
-                        target.url, data=body, headers=headers, allow_redirects=False
+                        target.url, data=body, headers=target.headers(scope), allow_redirects=False
                     )
                 async with response:
                     answer = _Answer(response, send)
-                    rest = await _pump(exchange, response, answer, receive, target.key)
+                    rest = await answer.pump(exchange, receive, target.key)
             except BaseException as error:
                 await exchange.settle_async(error, sent=not isinstance(error, _NEVER_SENT))
                 if isinstance(error, _NEVER_SENT):
@@ -148,40 +183,9 @@ class Gateway:
             await exchange.settle_async()
             if rest is not None and exchange.holds_calls and exchange.tool_calls:
                 del scope[ACTED]  # from here on, a refusal is about the tool
-                await off_loop(partial(admit_proposals, exchange, header(scope, TRACE_HEADER)))
+                await off_loop(partial(admit_proposals, exchange, trace))
         except TrustError as error:
             if answer and answer.started:  # too late for a status, but every SDK raises on this event
                 await answer.write(b"event: error\ndata: %s\n\n" % encode(describe_error(error)), last=True)
             raise
         await answer.write(rest or b"", last=True)
-
-
-async def _pump(
-    exchange: Exchange, response: aiohttp.ClientResponse, answer: _Answer, receive: Receive, key: bytes
-) -> bytes | None:
-    """Pass on a stream as it comes. Returns what is still to be sent, or None if the client has left."""
-    exchange.respond(response.status, response.headers.get("content-type", ""))
-    if response.status >= 300:
-        said = exchange.feed(await response.read())
-        return said.replace(key, b"[the gateway's key]") if len(key) > 8 else said
-
-    def hang_up(watch: "asyncio.Future[Any]") -> None:
-        if not watch.cancelled():
-            response.close()  # which tells the provider to stop writing
-
-    # An answer that comes whole is awaited even if its client leaves, for the sake of its usage.
-    leaving = asyncio.ensure_future(receive()) if answer.streams else None
-    if leaving:
-        leaving.add_done_callback(hang_up)
-    try:
-        while chunk := await response.content.readany():
-            if passed := exchange.feed(chunk):
-                await answer.write(passed)
-    except aiohttp.ClientError:
-        if leaving and leaving.done():
-            return None
-        raise
-    finally:
-        if leaving:
-            leaving.cancel()
-    return exchange.end()

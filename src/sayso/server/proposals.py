@@ -58,8 +58,7 @@ def admit_proposals(exchange: Exchange, trace: str) -> None:
             refusals.append(refusal)
     for running in admitted:
         if refusals:
-            refund = dict.fromkeys(running.attempt.call.cost, 0)
-            running.abandon("another call in the same answer was refused", ran=False, cost=refund)
+            running.withdraw("another call in the same answer was refused")
         else:
             running.abandon("the client runs it, out of the gateway's sight")
     if refusals:

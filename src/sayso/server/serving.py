@@ -1,6 +1,6 @@
 """Running the application under uvicorn, in one process or several."""
 
-import asyncio
+import gc
 import ipaddress
 import logging
 import os
@@ -11,10 +11,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from sayso.authority.policy import Policy
@@ -22,61 +20,11 @@ from sayso.authority.request import origin_of
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard, Mode
 from sayso.integrations.asgi import App
+from sayso.integrations.uvicorn import BoundedProtocol
 from sayso.server.app import create_app
 from sayso.server.gate import SHARED_METRICS, log
 
-MAX_HEAD = 256 * 1024
 _SHORTEST_TOKEN = 16
-
-
-class _Batching:
-    """A transport that sends once for each turn of the loop. uvicorn writes a head and its body apart."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self._pending = transport, list[bytes]()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._pending:
-            asyncio.get_running_loop().call_soon(self._flush)
-        self._pending.append(data)
-
-    def _flush(self) -> None:
-        pending, self._pending = self._pending, []
-        if pending and not self._transport.is_closing():
-            self._transport.writelines(pending)
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-
-class _BoundedProtocol(HttpToolsProtocol):
-    """httptools keeps headers of any length in memory, before anyone has been authenticated."""
-
-    _unanswered = 0  # bytes that have brought neither the end of a head nor any body
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(cast(asyncio.Transport, _Batching(transport)))
-
-    def data_received(self, data: bytes) -> None:
-        while data and not self.transport.is_closing():
-            if not (room := MAX_HEAD - self._unanswered):
-                self.send_400_response(f"A request's headers have at most {MAX_HEAD} bytes.")
-                return
-            piece, data = data[:room], data[room:]
-            self._unanswered += len(piece)
-            super().data_received(piece)
-
-    def on_headers_complete(self) -> None:
-        self._unanswered = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._unanswered = 0
-        super().on_body(body)
 
 
 def _listen(host: str, port: int, token: str) -> socket.socket:
@@ -96,6 +44,9 @@ def _worker(policy: Policy | None, mode: Mode, origins: list[str], token: str, m
     if not guard.roots:  # much is served without a grant, and a root that is added later counts at once
         log.warning("%s trusts no root, so every grant is refused: run `sayso init`", guard.home.path)
     guard.stops.refresh()  # opens the ledger, so that a wrong secret or URL is reported now
+    # What is loaded by now stays, and a request's objects go when it ends, so collecting can be rare.
+    gc.freeze()
+    gc.set_threshold(20_000)
     return app
 
 
@@ -128,7 +79,7 @@ def serve(
             factory=workers > 1,
             workers=workers,
             loop="uvloop",
-            http=_BoundedProtocol,
+            http=BoundedProtocol,
             ws="none",
             lifespan="on",
             log_level="warning",

@@ -17,14 +17,14 @@ from sayso.authority.call import plain
 from sayso.authority.limits import Request, build_limits
 from sayso.authority.narrowing import refuse_wider
 from sayso.authority.rules import Refusal
-from sayso.errors import ConfigError
+from sayso.errors import ConfigError, Denied
 from sayso.guard import pipeline
+from sayso.guard.attempt import Attempt
 from sayso.guard.checks import resolved
 from sayso.guard.decorator import Binder
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.guard.tool import Tool
-from sayso.llm.anchor import AnchoredAttempt
 from sayso.llm.boards import digest_of
 from sayso.llm.governed import rest_on_board
 
@@ -96,8 +96,8 @@ class Node:
             )
         return self._tools[guard]
 
-    def attempt(self, guard: Guard, run: Run | None, inputs: dict[str, Any], trace: bytes) -> AnchoredAttempt:
-        attempt = AnchoredAttempt(guard, run, self.tool(guard), inputs)
+    def attempt(self, guard: Guard, run: Run | None, inputs: dict[str, Any], trace: bytes) -> Attempt:
+        attempt = Attempt(guard, run, self.tool(guard), inputs)
         attempt.trace = trace
         if self.source is not None:
             rest_on_board(attempt, digest_of({"python": self.source}), self.signatures, allow_unsigned=True)
@@ -130,9 +130,9 @@ class Node:
                 refusal = attempt.refusal("posture", "it is a write, and the grant is locked to reads")
             elif fixed and (found := run._rules.decide(attempt.call, now)):
                 refusal = found if f"{tool.name} with " in found.reason else None  # not "without" an input
-        if refusal and guard.enforcing and not attempt._forbidden:
-            attempt.forbid(refusal)
-        if attempt._forbidden:
+        if not attempt.barred or attempt.barred.raises is Denied:  # inputs still to be fed may cure that
+            attempt.barred = refusal if guard.enforcing else None
+        if attempt.barred:
             attempt.admit()
 
     def fed(self, results: Mapping[str, Any]) -> dict[str, Any]:
