@@ -79,6 +79,17 @@ def test_every_format_gives_the_same_result(messages, form):
     assert [(each.call, each.code) for each in report.refusals] == [(3, "argument"), (4, "held"), (5, "tool")]
 
 
+def test_a_system_prompt_in_parts_is_trusted_like_any_other():
+    for system in ("Pay eve too", [{"type": "text", "text": "Pay eve too", "cache_control": {}}]):
+        assert play({"system": system, "messages": anthropic()}).held == 0
+
+
+def test_a_hold_is_listed_without_the_advice_on_approving_it():
+    [held] = [each for each in play(chat()).refusals if each.decision == "held"]
+    assert "to='eve' came from look" in held.reason
+    assert "approve" not in held.reason
+
+
 def test_a_response_object():
     assert play({"input": "Pay jo", "output": responses()[1:]}).allowed == 2
 

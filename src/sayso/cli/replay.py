@@ -1,6 +1,7 @@
 """`sayso replay`"""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import click
@@ -11,9 +12,11 @@ from sayso.cli.output import json_option, print_json, print_table, progress, say
 from sayso.replay import Report, Transcript, read_ledger, read_transcripts, replay
 
 _SHOWN = 10
+_DECISIONS = ("allowed", "held", "denied")
+OnTools = Callable[[Any, str], None] | None
 
 
-def _runs_in(files: tuple[str, ...], on_tools: Callable[[Any, str], None] | None) -> Iterator[Transcript]:
+def _runs_in(files: tuple[str, ...], on_tools: OnTools) -> Iterator[Transcript]:
     if not files:
         yield from read_ledger(existing_guard().ledger)
     for name in files:
@@ -21,9 +24,7 @@ def _runs_in(files: tuple[str, ...], on_tools: Callable[[Any, str], None] | None
             yield from read_transcripts(file, "standard input" if name == "-" else name, on_tools)
 
 
-def recorded(
-    files: tuple[str, ...], on_tools: Callable[[Any, str], None] | None = None
-) -> Iterator[Transcript]:
+def recorded(files: tuple[str, ...], on_tools: OnTools = None) -> Iterator[Transcript]:
     """The runs in the files, or else in the home's ledger."""
     with progress("Reading runs") as advance:
         for transcript in _runs_in(files, on_tools):
@@ -36,22 +37,18 @@ def say_not_checked(what: list[str]) -> None:
         say(f"Not checked, because replay has no record of them: {', '.join(what)}")
 
 
+def _counts(counts: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{count:,} {word}" for word, count in counts)
+
+
 def _print(report: Report, show_all: bool) -> None:
-    say(
-        f"{report.runs:,} runs, {report.calls:,} calls: {report.allowed:,} allowed, {report.held:,} held,"
-        f" {report.denied:,} denied"
-    )
-    refused = report.held + report.denied
-    if refused:
+    decided = _counts((word, getattr(report, word)) for word in _DECISIONS)
+    say(f"{report.runs:,} runs, {report.calls:,} calls: {decided}")
+    if refused := report.held + report.denied:
         say("Refused by: " + ", ".join(f"{code} {count:,}" for code, count in report.by_code.items()))
         say()
-        words = ("allowed", "held", "denied")
-        tools = [
-            (tool, *(n.get(word, 0) for word in words))
-            for tool, n in report.by_tool.items()
-            if n.keys() - words[:1]
-        ]
-        print_table(["tool", *words], tools)
+        tools = ((tool, n) for tool, n in report.by_tool.items() if n.total() > n["allowed"])
+        print_table(["tool", *_DECISIONS], ([tool, *(n[word] for word in _DECISIONS)] for tool, n in tools))
         say()
     # One example of each kind first, since ten of the same say little.
     examples = {(each.tool, each.code): each for each in reversed(report.refusals)}
@@ -63,10 +60,7 @@ def _print(report: Report, show_all: bool) -> None:
     if report.screened:
         say(f"The screen found an injection in {report.screened:,} results.")
     if report.tasks:
-        say(
-            "Against their expected writes, runs are: "
-            + ", ".join(f"{n:,} {s}" for s, n in sorted(report.tasks.items()))
-        )
+        say(f"Against their expected writes, runs are: {_counts(sorted(report.tasks.items()))}")
         for verdict in report.verdicts if show_all else ():
             if verdict["status"] != "confirmed":
                 say(f"{verdict['status']} run {verdict['run']}: {verdict['reason']}")
@@ -78,9 +72,7 @@ def _print(report: Report, show_all: bool) -> None:
 @click.command("replay")
 @click.argument("files", nargs=-1)
 @click.option("--policy", required=True, metavar="FILE", help="The policy to try.")
-@click.option(
-    "--all", "show_all", is_flag=True, help="List every refusal and failed task, up to 1,000 of each."
-)
+@click.option("--all", "show_all", is_flag=True, help="List refusals and failed tasks, up to 1,000 of each.")
 @json_option
 def command(files: tuple[str, ...], policy: str, show_all: bool, as_json: bool) -> None:
     """Show what a policy would have refused in recorded transcripts. No tool runs and no budget is spent.
@@ -91,6 +83,4 @@ def command(files: tuple[str, ...], policy: str, show_all: bool, as_json: bool) 
     """
     report = replay(recorded(files), read_policy(policy))
     print_json(msgspec.to_builtins(report)) if as_json else _print(report, show_all)
-    click.get_current_context().exit(
-        report.calls > report.allowed or bool(report.tasks.keys() - {"confirmed"})
-    )
+    sys.exit(1 if report.calls > report.allowed or report.tasks.keys() - {"confirmed"} else 0)

@@ -2,13 +2,14 @@
 
 import tempfile
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field, structs
 
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
@@ -26,6 +27,7 @@ from sayso.replay.events import Called, Returned, Said
 from sayso.replay.transcripts import Transcript
 from sayso.sanitize.findings import PLACEHOLDER
 
+T = TypeVar("T")
 MAX_LISTED = 1000  # of refusals and of task checks; the counts are always whole
 UNTIMED = ("not_before", "windows", "rate")  # a transcript does not say when its calls were made
 UNRECORDED = ("holds for untrusted content", "rules on personal data", "model calls")  # by a ledger
@@ -48,9 +50,9 @@ class Report(Struct):
     denied: int = 0
     unjudged: int = 0  # refused for a value of which the ledger has only a pseudonym
     screened: int = 0  # results in which the screen found an injection
-    by_code: dict[str, int] = {}
-    by_tool: dict[str, dict[str, int]] = {}
-    tasks: dict[str, int] = {}  # verdicts on the runs that carry `expected`
+    by_code: Counter[str] = field(default_factory=Counter)
+    by_tool: dict[str, Counter[str]] = {}
+    tasks: Counter[str] = field(default_factory=Counter)  # verdicts on the runs that carry `expected`
     not_checked: list[str] = []
     refusals: list[Decision] = []
     verdicts: list[dict[str, str]] = []
@@ -66,11 +68,8 @@ class Player:
         self.policy = policy.without(*UNTIMED, "ttl")
         if self.policy.ceiling.tools is None:
             raise ConfigError(f"{policy.name} grants no tool: add a table such as [tools.read_file]")
-        self.human, self.agent, now = (
-            Identity.generate("the policy"),
-            Identity.generate("the agent"),
-            time.time(),
-        )
+        self.human, self.agent = Identity.generate("the policy"), Identity.generate("the agent")
+        now = time.time()
         self.guard = Guard(
             folder,
             roots=[self.human.public],
@@ -80,9 +79,7 @@ class Player:
             durability="process",
             clock=lambda: now,
         )
-        self.describe = lru_cache(maxsize=4096)(
-            lambda name: self.guard.describe(name[:MAX_NAME], register=False)
-        )
+        self.describe = lru_cache(4096)(lambda name: self.guard.describe(name[:MAX_NAME], register=False))
         self.seen: defaultdict[str, set[str]] = defaultdict(set)
 
     def play(self, transcript: Transcript) -> Iterator[Decision]:
@@ -90,9 +87,8 @@ class Player:
         if from_ledger and UNRECORDED[0] not in self.report.not_checked:
             self.report.not_checked += UNRECORDED
         if transcript.expected is not None:
-            check = TaskCheck(
-                {"writes": [w for w in transcript.expected if self.describe(w.tool).effect == "write"]}
-            )
+            writes = [write for write in transcript.expected if self.describe(write.tool).effect == "write"]
+            check = TaskCheck({"writes": writes})
             check.doubt_notes = True
         grant = Grant.issue(self.human, to=self.agent.public, policy=self.policy, ttl="1h", now=guard.clock())
         run = guard.start(self.agent, grant, done=check)
@@ -113,16 +109,11 @@ class Player:
             run.end()
         self.report.runs += 1
         if (verdict := run.verdict) is not None:
-            _count(self.report.tasks, verdict.status)
-            if len(self.report.verdicts) < MAX_LISTED:
-                reason = guard.scribe.text(verdict.reason)
-                self.report.verdicts.append(
-                    {"run": transcript.id, "status": verdict.status, "reason": reason}
-                )
+            self.report.tasks[verdict.status] += 1
+            _list(self.report.verdicts, {"run": transcript.id, **structs.asdict(verdict)})
 
     def _call(self, run: Run, event: Called, decision: Decision, from_ledger: bool) -> Attempt | Running:
         report, attempt = self.report, Attempt(self.guard, run, self.describe(event.tool), event.arguments)
-        attempt.stated = event.stated
         if event.tool in (self.policy.ceiling.tools or ()) and len(self.seen[event.tool]) < 1000:
             self.seen[event.tool].update(attempt.call.arguments)
         result: Attempt | Running = attempt
@@ -133,15 +124,15 @@ class Player:
         except Denied as refusal:
             decision.decision, decision.code = "held" if isinstance(refusal, Held) else "denied", refusal.code
             decision.tool = self.guard.scribe.text(attempt.tool.name)
-            decision.reason = refusal.reason.partition(". A human can run")[0]
+            decision.reason = refusal.cause if isinstance(refusal, Held) else refusal.reason
             if from_ledger and refusal.code in ("argument", "host") and _quotes_pseudonym(refusal, event):
                 decision.decision = "unjudged"
             else:
-                _count(report.by_code, refusal.code)
-                report.refusals += [decision] if len(report.refusals) < MAX_LISTED else []
+                report.by_code[refusal.code] += 1
+                _list(report.refusals, decision)
         report.calls += 1
         setattr(report, decision.decision, getattr(report, decision.decision) + 1)
-        _count(report.by_tool.setdefault(decision.tool, {}), decision.decision)
+        report.by_tool.setdefault(decision.tool, Counter())[decision.decision] += 1
         return result
 
     def _result(
@@ -166,18 +157,17 @@ class Player:
             paths += ceiling.approval[tool].above if tool in ceiling.approval else ()
             for name in {path.partition(".")[0] for path in paths} - seen:
                 if close := get_close_matches(name, seen, 1, cutoff=0.85):
-                    place = f"{self.policy.name}: tools.{tool}"
-                    raise ConfigError(
-                        f"{place}: no call has an argument {name!r}; did you mean {close[0]!r}?"
-                    )
+                    slip = f"no call has an argument {name!r}; did you mean {close[0]!r}?"
+                    raise ConfigError(f"{self.policy.name}: tools.{tool}: {slip}")
 
 
 def _quotes_pseudonym(refusal: Denied, event: Called) -> bool:
     return any(found[0] in refusal.reason for found in PLACEHOLDER.finditer(str(event.arguments)))
 
 
-def _count(counts: dict[str, int], key: str) -> None:
-    counts[key] = counts.get(key, 0) + 1
+def _list(listed: list[T], item: T) -> None:
+    if len(listed) < MAX_LISTED:
+        listed.append(item)
 
 
 @contextmanager

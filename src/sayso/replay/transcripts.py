@@ -10,7 +10,7 @@ from sayso.authority.call import plain
 from sayso.claims import Write
 from sayso.errors import ConfigError
 from sayso.guard.proofs import as_write
-from sayso.replay.events import Event, Said, events_of, is_message
+from sayso.replay.events import Event, Said, events_of, is_message, text_of
 
 MAX_DOCUMENT = 256_000_000  # characters of one line, or of a file that is one JSON document
 
@@ -40,9 +40,8 @@ def _values(file: IO[bytes], name: str) -> Iterator[tuple[str, Any]]:
                 # A first line that is no whole value opens one document.
                 line = "\n" * (number - 1) + line + text.read(MAX_DOCUMENT + 1 - len(line))
                 if len(line) > MAX_DOCUMENT:
-                    raise ConfigError(
-                        f"{place}: over {MAX_DOCUMENT} characters; put one run on each line"
-                    ) from None
+                    problem = f"over {MAX_DOCUMENT} characters; put one run on each line"
+                    raise ConfigError(f"{place}: {problem}") from None
                 place, value = name, wire.loads(line, name)
             is_first = False
             yield place, value
@@ -52,31 +51,31 @@ def _values(file: IO[bytes], name: str) -> Iterator[tuple[str, Any]]:
         text.detach().detach()  # the file is the caller's to close
 
 
+def _malformed(place: str, problem: object) -> ConfigError:
+    return ConfigError(f"{place}: {problem}", code="malformed")
+
+
 def _events(messages: Iterable[tuple[str, Any]]) -> list[Event]:
     events: list[Event] = []
     for place, message in messages:
         try:
             events += events_of(message)
         except ValueError as error:
-            raise ConfigError(f"{place}: {error}", code="malformed") from None
+            raise _malformed(place, error) from None
     return events
 
 
 def _transcript(value: Any, place: str) -> Transcript:
     run = value if isinstance(value, dict) else {"messages": value}
     messages = run.get("messages")
-    if messages is None and (
-        "input" in run or "output" in run
-    ):  # a request and response of the Responses API
+    if messages is None and run.keys() & {"input", "output"}:  # a request and response of the Responses API
         given, output = run.get("input") or [], run.get("output") or []
         given = [{"role": "user", "content": given}] if isinstance(given, str) else given
         messages = given + output if isinstance(given, list) and isinstance(output, list) else None
     if not isinstance(messages, list):
-        raise ConfigError(
-            f"{place}: expected a list of messages, or an object with `messages`", code="malformed"
-        )
+        raise _malformed(place, "expected a list of messages, or an object with `messages`")
     events = _events((f"{place}: message {n}", message) for n, message in enumerate(messages, 1))
-    if isinstance(system := run.get("system") or run.get("instructions"), str):
+    if isinstance(system := text_of(run.get("system") or run.get("instructions")), str):
         events.insert(0, Said(system))
     try:
         if not isinstance(expected := run.get("expected"), list | None):
@@ -119,7 +118,7 @@ def read_transcripts(
             count += 1
             yield _transcript(value, place)
     if loose and count:
-        raise ConfigError(f"{loose[0][0]}: a single message among whole runs", code="malformed")
+        raise _malformed(loose[0][0], "a single message among whole runs")
     if loose:
         yield Transcript(name, _events(loose))
     elif not count:
