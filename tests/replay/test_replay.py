@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import pytest
 
@@ -149,6 +150,23 @@ def test_the_command_never_touches_the_real_ledger(home, monkeypatch):
     assert "3 runs, 8 calls: 5 allowed, 1 held, 2 denied" in done.stdout
     sayso("replay", "-", "--policy", examples / "support.toml", input=log.splitlines()[0])
     assert not home.exists()
+
+
+def test_a_large_file_is_shared_among_processes_and_gives_the_same_report(tmp_path):
+    padding = {"role": "user", "content": "please " * 30_000}
+    expected = [{"tool": "pay", "args": {"n": 5}}]
+    runs = [{"id": n, "messages": [padding, *chat(CALLS[: n % 6])], "expected": expected} for n in range(42)]
+    log, policy = tmp_path / "log.jsonl", tmp_path / "policy.toml"
+    log.write_text("\n".join(map(json.dumps, runs)))
+    policy.write_text('rate = "1/h"\ntools.look.effect = "read"\ntools.pay.args.n.max = 100')
+    assert log.stat().st_size > 8 << 20
+    apart = sayso("replay", log, "--policy", policy, "--json", expect=1).stdout
+    alone = sayso("replay", "-", "--policy", policy, "--json", input=log.read_text(), expect=1).stdout
+    assert re.sub(r"entry \d+", "", apart) == re.sub(r"entry \d+", "", alone)
+    assert json.loads(apart)["calls"] == 105
+    with log.open("a") as file:
+        file.write("\n{")
+    assert "log.jsonl:43: not valid JSON" in sayso("replay", log, "--policy", policy, expect=2).stderr
 
 
 def test_two_hundred_real_transcripts():

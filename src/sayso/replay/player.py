@@ -28,6 +28,7 @@ from sayso.replay.transcripts import Transcript
 from sayso.sanitize.findings import PLACEHOLDER
 
 T = TypeVar("T")
+Names = defaultdict[str, set[str]]  # of the arguments in the calls of each tool
 MAX_LISTED = 1000  # of refusals and of task checks; the counts are always whole
 UNTIMED = ("not_before", "windows", "rate")  # a transcript does not say when its calls were made
 UNRECORDED = ("holds for untrusted content", "rules on personal data", "model calls")  # by a ledger
@@ -80,7 +81,7 @@ class Player:
             clock=lambda: now,
         )
         self.describe = lru_cache(4096)(lambda name: self.guard.describe(name[:MAX_NAME], register=False))
-        self.seen: defaultdict[str, set[str]] = defaultdict(set)
+        self.seen: Names = defaultdict(set)
 
     def play(self, transcript: Transcript) -> Iterator[Decision]:
         guard, check, from_ledger = self.guard, None, transcript.from_ledger
@@ -111,6 +112,22 @@ class Player:
         if (verdict := run.verdict) is not None:
             self.report.tasks[verdict.status] += 1
             _list(self.report.verdicts, {"run": transcript.id, **structs.asdict(verdict)})
+
+    def play_all(self, transcripts: Iterable[Transcript]) -> None:
+        for transcript in transcripts:
+            deque(self.play(transcript), maxlen=0)
+
+    def add(self, later: Report, seen: Names) -> None:
+        """Take in what another player found in the runs that follow."""
+        report = self.report
+        for name in ("runs", "calls", "allowed", "held", "denied", "screened", "by_code", "tasks"):
+            setattr(report, name, getattr(report, name) + getattr(later, name))
+        report.refusals = (report.refusals + later.refusals)[:MAX_LISTED]
+        report.verdicts = (report.verdicts + later.verdicts)[:MAX_LISTED]
+        for tool, counts in later.by_tool.items():
+            report.by_tool.setdefault(tool, Counter()).update(counts)
+        for tool, names in seen.items():
+            self.seen[tool] |= names
 
     def _call(self, run: Run, event: Called, decision: Decision, from_ledger: bool) -> Attempt | Running:
         report, attempt = self.report, Attempt(self.guard, run, self.describe(event.tool), event.arguments)
@@ -180,7 +197,6 @@ def playing(policy: PolicySource) -> Iterator[Player]:
 
 def replay(transcripts: Iterable[Transcript], policy: PolicySource) -> Report:
     with playing(policy) as player:
-        for transcript in transcripts:
-            deque(player.play(transcript), maxlen=0)
+        player.play_all(transcripts)
     player.check_spelling()
     return player.report
