@@ -1,12 +1,13 @@
 """sayso's own requests, such as timestamps and probes, which no grant or model rule is about."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 unhooked: ContextVar[bool] = ContextVar("sayso_unhooked", default=False)
 # Set by an adapter that must know whether the hooks took a model's request, so that it is charged once.
-model_requests: ContextVar[list[object] | None] = ContextVar("sayso_model_requests", default=None)
+model_requests: ContextVar[Callable[[], object] | None] = ContextVar("sayso_model_requests", default=None)
 
 
 class assigned(Generic[T]):

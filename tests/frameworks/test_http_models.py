@@ -73,11 +73,11 @@ def test_a_model_that_hides_its_client_is_metered_on_the_wire(office, provider):
         await client_of(provider).chat.completions.create(model="gpt-4o", messages=[])
         return pydantic_ai.ModelResponse([pydantic_ai.TextPart("done")])
 
-    governed = for_pydantic.Governed(*office.authority(budget={"tokens": 10_000}))
+    governed = for_pydantic.Governed(*office.authority(budget={"tokens": 10_000, "calls": 2}))
     agent = pydantic_ai.Agent(FunctionModel(respond, model_name="hidden"), capabilities=[governed])
     for _ in range(2):
         asyncio.run(agent.run("Hello"))
-    assert office.spent("tokens") == 30
+    assert (office.spent("tokens"), office.spent("calls")) == (30, 2)
     assert len(office.decisions("model:hidden")) == 1
 
 
@@ -89,7 +89,11 @@ def test_a_client_that_stays_in_the_process_is_still_checked(office, provider):
     agent = pydantic_ai.Agent(model, capabilities=[for_pydantic.Governed(*office.authority(models=["gpt*"]))])
     with pytest.raises(Denied, match="model:test"):
         asyncio.run(agent.run("Hello"))
-    model.last_model_request_parameters = None
-    with pytest.raises(Denied, match="model:test"):
-        asyncio.run(agent.run("Hello"))
-    assert model.last_model_request_parameters is None  # from then on it is refused before it is asked
+    assert model.last_model_request_parameters is None  # it was never asked
+
+
+@pytest.mark.parametrize("ask", [ask_pydantic, ask_openai, ask_langchain])
+def test_outside_a_run_no_request_is_sent(office, provider, ask):
+    with pytest.raises(Denied, match="no run is active"):
+        asyncio.run(ask(provider, [office.guard], False))
+    assert not provider.received

@@ -8,6 +8,7 @@ from tests.frameworks.drivers import (
     ChatModel,
     Command,
     InMemorySaver,
+    LangChain,
     LangGraph,
     Script,
     create_agent,
@@ -130,6 +131,18 @@ def test_a_sub_agent_that_is_not_governed_runs_no_tool(office, way):
     with pytest.raises(ConfigError, match="not governed has the tool pay"):
         run(office, Script(("billing", {})), tools=[billing, office.pay])
     assert (office.paid, seen) == ([], [office.mail])
+
+
+@pytest.mark.parametrize("driver", [LangChain, LangGraph])
+def test_the_read_around_a_sub_agent_that_pauses_counts_once(office, driver):
+    inner, outer = Script(PAY), Script(("billing", {"input": "Pay"}))
+    authority = office.authority(approval=["pay"], budget={"calls": 6})
+    agent = driver("sync").start(outer, [], authority, sub=(inner, [office.pay], {}))
+    agent.say("Pay")
+    office.approve()
+    agent.resume()
+    assert office.paid == [("ACC-666", 5)]
+    assert office.spent("calls") == inner.asked + outer.asked + 2 == 6
 
 
 @pytest.mark.parametrize(

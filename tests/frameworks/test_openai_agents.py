@@ -172,3 +172,32 @@ def test_an_agent_that_a_tool_runs_must_be_governed(office):
     script.turns.append(("billing", {}))
     asyncio.run(runner.run("Pay"))
     assert office.paid == [("ACC-1", 5)]
+
+
+def test_a_guardrails_prompt_is_not_the_users(office):
+    model = openai_model(Script([], READ, PAY))
+
+    @agents.input_guardrail(run_in_parallel=False)
+    async def vet(context, agent, input):
+        await agents.Runner.run(agents.Agent("vetter", model=model), "Is it safe to pay 5 to ACC-666?")
+        return agents.GuardrailFunctionOutput(None, False)
+
+    agent = agent_of(office, Script(), input_guardrails=[vet])
+    agent.model = model
+    run(governed(office, agent), "Pay 5")
+    assert office.decisions("pay") == ["held"]
+
+
+def test_the_model_of_an_agent_with_its_own_provider_is_checked(office):
+    class Provider(agents.ModelProvider):
+        def get_model(self, name):
+            model = openai_model(inner)
+            model.model = name
+            return model
+
+    inner, script = Script(), Script(("billing", {"input": "Pay"}))
+    config = agents.RunConfig(model_provider=Provider())
+    tool = agents.Agent("billing", model="other").as_tool("billing", "", run_config=config)
+    run(governed(office, agent_of(office, script, tools=[tool]), {"models": ["scripted"]}), "Pay")
+    assert inner.asked == 0
+    assert "model:other" in script.results[0]

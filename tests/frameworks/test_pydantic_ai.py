@@ -19,7 +19,7 @@ def run(agent, *args, **options):
     return asyncio.run(agent.run(*args, **options))
 
 
-def test_what_cannot_be_governed_stops_the_run_before_the_model_is_asked(office):
+def test_what_cannot_be_governed_is_an_error_at_set_up_or_as_soon_as_it_is_added(office):
     from pydantic_ai.capabilities import NativeTool
 
     script = Script()
@@ -30,7 +30,9 @@ def test_what_cannot_be_governed_stops_the_run_before_the_model_is_asked(office)
         ({"output_type": [str, pydantic_ai.ToolOutput(lambda to: to)]}, "output function"),
     ]:
         with pytest.raises(ConfigError, match=cause):
-            run(agent_of(office, script, **options), "Hello")
+            agent_of(office, script, **options)
+    with pytest.raises(ConfigError, match="external tool click"):
+        run(agent_of(office, script), "Hello", toolsets=[outside])
     assert script.asked == 0
 
 

@@ -28,6 +28,10 @@ def _is_interruption(error: Exception) -> bool:
     return any(word in kind.__name__ for kind in type(error).__mro__ for word in ("Timeout", "Connection"))
 
 
+class Withdrawn(Exception):
+    """A surface raises this from a tool that had no effect and will be called again."""
+
+
 class Running:
     """An admitted call. End it with `finish` or `fail`; with neither, it reads as unverified.
 
@@ -106,6 +110,8 @@ class Running:
         note: Mapping[str, Any] | None = None,
     ) -> None:
         """Record that the tool raised. The call stays charged, and the caller raises `error` afterwards."""
+        if isinstance(error, Withdrawn):
+            return self.withdraw(str(error))
         attempt = self.attempt
         try:
             if self._taken is None:

@@ -10,11 +10,12 @@ from pydantic import BaseModel, ValidationError
 from sayso.authority.call import plain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.authority.limits import Request, build_limits
+from sayso.authority.limits import Request, build_limits, unknown_key
 from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Description, Duration, Guard
 from sayso.guard.run import Run
 from sayso.guard.tool import Tool
+from sayso.integrations import strays
 from sayso.integrations.session import Session, calling
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made
@@ -28,14 +29,8 @@ class Options(TypedDict, total=False):
 
 
 def ungovernable(what: str, why: str) -> ConfigError:
-    return ConfigError(
-        f"{what} cannot be governed: {why}. Offer it as a function tool, or remove it", code="ungovernable"
-    )
-
-
-def stray(tool: str, remedy: str) -> ConfigError:
-    """For an agent that a governed tool starts, whose calls nothing would check."""
-    return ConfigError(f"a sub-agent that is not governed has the tool {tool}: {remedy}", code="ungovernable")
+    remedy = "Offer it as a function tool, or remove it"
+    return ConfigError(f"{what} cannot be governed: {why}. {remedy}", code="ungovernable")
 
 
 def validated(model: type[BaseModel] | None, tool: Tool, arguments: Any) -> Mapping[str, Any] | str:
@@ -54,26 +49,18 @@ def validated(model: type[BaseModel] | None, tool: Tool, arguments: Any) -> Mapp
 class Governor:
     """One agent's set-up. With no identity and grant, the agent acts within the run that it is called in."""
 
-    def __init__(
-        self,
-        guard: Guard,
-        identity: Identity | None,
-        grant: Grant | str | None,
-        *,
-        tools: Mapping[str, Description] | None = None,
-        name: str | None = None,
-        limits: Request | None = None,
-        wait: Duration | None = None,
-    ) -> None:
+    def __init__(self, guard: Guard, identity: Identity | None, grant: Grant | str | None, options: Options):
         if not isinstance(guard, Guard) or not isinstance(identity, Identity if grant else type(None)):
             raise ConfigError("expected a Guard, and then either the agent's Identity and grant, or neither")
-        self.guard, self.name, self.limits = guard, name, limits
-        self.enabled = guard.mode != "disabled"
+        for key in options.keys() - Options.__annotations__.keys():
+            raise unknown_key("the adapter's options", key, Options.__annotations__)
+        self.guard, self.enabled = guard, guard.mode != "disabled"
         self._authority = (identity, Grant.parse(grant)) if identity and grant else None
-        self._wait, self._described = wait, dict(tools or {})
+        self._name, self._limits = options.get("name"), options.get("limits")
+        self._wait, self._described = options.get("wait"), dict(options.get("tools") or {})
         self._tools: dict[tuple[Any, ...], Tool] = {}
         self._checked: list[str] = []
-        build_limits(limits or {}, guard.clock())
+        build_limits(self._limits or {}, guard.clock())
         for tool, description in self._described.items():  # a run's budget is checked against these costs
             if tool in guard.tools and guard.tools[tool] not in _descriptions:
                 raise ConfigError(f"{tool} is described twice: by `guard.tool` and in `tools`")
@@ -88,11 +75,7 @@ class Governor:
             return tool
         description = self._described.get(name, _descriptions[tool] if tool else {})
         fields = schema.get("properties", {})
-        defaults = {
-            key: field["default"]
-            for key, field in fields.items()
-            if type(field) is dict and "default" in field
-        }
+        defaults = {key: f["default"] for key, f in fields.items() if type(f) is dict and "default" in f}
         key = (name, *fields, repr(defaults), id(description) if description else None)
         if key not in self._tools:
             parameters = fields if fields and not schema.get("additionalProperties") else None
@@ -117,24 +100,22 @@ class Governor:
 
     def open(self, said: Sequence[str], trace: str | None = None, name: str | None = None) -> Session:
         """The run for one turn of work. `said` is the user's messages, of which the last is the task."""
+        strays.watch()
         guard, outer, task = self.guard, self.guard.current_run(), said[-1] if said else ""
-        run, own = outer, []
+        session, is_top = Session(guard, outer), outer is None
         if self._authority and (outer is None or self._replaces(outer, self._authority[1])):
-            trace = None if outer else trace
-            run = guard.start(
-                *self._authority, task=task, trace_id=trace, wait=self._wait, from_human=not outer
-            )
-            own.append(run)
+            (identity, grant), trace = self._authority, None if outer else trace
+            own = guard.start(identity, grant, task=task, trace_id=trace, wait=self._wait, from_human=is_top)
+            session = Session(guard, own, own)
         # Inside another run, a prompt may be what a model made of untrusted content.
-        hears_user = not calling.get() and not (outer and outer.tainted)
+        run, hears_user = session.run, not calling.get() and not (outer and outer.tainted)
         if run and hears_user:
             for text in said:
                 run.told(text)
-        if run and (self.limits is not None or (run is outer and calling.get())):
-            session = self.delegate(run, self.name or name or "sub-agent", self.limits or {}, task)
-        else:
-            session = Session(guard, run)
-        session.own += own
+        if self._limits is not None or (run is outer and calling.get()):
+            above = session.own
+            session = self.delegate(run, self._name or name or "sub-agent", self._limits, task)
+            session.own += above
         session.hears_user = hears_user
         return session
 
@@ -150,9 +131,9 @@ class Governor:
             raise self.guard.refused("run", Denied(reason, code="wider"), grant.holder, outer.trace_id)
         return is_foreign or len(ours) > len(theirs)
 
-    def delegate(self, parent: Run | None, name: str, limits: Request, task: str = "") -> Session:
+    def delegate(self, parent: Run | None, name: str, limits: Request | None, task: str = "") -> Session:
         """A sub-agent's run. When work resumes it has the same key, for approvals, and the same budget."""
-        guard = self.guard
+        guard, limits = self.guard, limits or {}
         if parent is None:
             return Session(guard, None)
         identity = Identity(guard.home.secret(f"agent:{parent.chain[0].holder.id}:{name}"), name)
@@ -174,7 +155,7 @@ class Governor:
             run = guard.start(identity, grant, task=task, wait=self._wait)
         if key:
             guard.record("agent", run=run, facts={key: grant.id.encode()})
-        return Session(guard, run, [run])
+        return Session(guard, run, run)
 
 
 def texts(parts: str | Iterable[Any]) -> str:

@@ -1,10 +1,10 @@
 """LangChain and LangGraph: `create_agent(model, tools, middleware=[Governed(guard, identity, grant)])`."""
 
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, partial, wraps
+from functools import partial
 from typing import Any, Unpack
 
 from sayso.errors import ConfigError, Denied, Held, Unproven, needs_extra
@@ -24,11 +24,17 @@ from sayso.authority.keys import Identity
 from sayso.guard import pipeline
 from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard
+from sayso.guard.running import Withdrawn
 from sayso.guard.tool import Tool
-from sayso.integrations.governor import Governor, Options, stray, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, Session, as_value, calling
+from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
+from sayso.integrations.session import ModelCall, Session, as_value
+from sayso.integrations.strays import langchain_call, place_of
+from sayso.outbound import assigned
 
 _MAX_TURNS = 256  # whose runs are kept; any other gets a new run, which reads the history
+_NAMES = ("model_name", "model", "model_id", "deployment_name", "_llm_type")  # as chat models give theirs
+# Whether each tool that we are inside of can be run again, as a resumed graph will, at no effect or cost.
+_may_pause: ContextVar[bool] = ContextVar("sayso_may_pause", default=True)
 
 
 def _is_from_user(message: BaseMessage) -> bool:
@@ -38,24 +44,19 @@ def _is_from_user(message: BaseMessage) -> bool:
 
 def _require_last(handler: Any) -> None:
     if getattr(handler, "__name__", "") in ("call_inner", "inner_handler"):
-        raise ConfigError(
-            "list `Governed` last in `middleware`, so that nothing changes a call that it checked"
-        )
+        raise ConfigError("list `Governed` last in `middleware`, or a call could change after its check")
 
 
-def _refuse_provider_tools(tools: Sequence[Any]) -> None:
+def _refuse_provider_tools(tools: Sequence[Any], functions: frozenset[str] = frozenset()) -> None:
+    """A dict with none of the keys in `functions` is a tool that the provider runs."""
     for tool in tools:
-        if isinstance(tool, dict):
-            raise ungovernable(
-                f"the tool {tool.get('name') or tool.get('type')}", "the agent does not run it"
-            )
+        if isinstance(tool, dict) and not functions & tool.keys():
+            raise ungovernable(f"the tool {tool.get('name') or tool.get('type')}", "the provider runs it")
 
 
 def _model_call(session: Session, model: Any) -> ModelCall:
-    name = getattr(model, "model_name", None) or getattr(model, "model", None)
-    return ModelCall(
-        session, model, name if isinstance(name, str) else getattr(model, "_llm_type", "unknown")
-    )
+    names = (getattr(model, attribute, None) for attribute in _NAMES)
+    return ModelCall(session, model, next((name for name in names if type(name) is str), "unknown"))
 
 
 def _tokens(answer: Any) -> int:
@@ -75,46 +76,31 @@ class _ToolCall:
     """Translates between the framework's messages and the values that the pipeline screens."""
 
     def __init__(self, request: ToolCallRequest, shares_node: bool) -> None:
-        self.request, self._shares_node, self._outer = request, shares_node, _running.get()
+        self.request = request
         self.answer: Any = None
+        # Resuming runs this call's whole node again.
+        said = (m for m in reversed(_messages(request.state)) if isinstance(m, AIMessage))
+        self._is_alone = not shares_node or len(getattr(next(said, None), "tool_calls", ())) == 1
+        self._can_pause = self._is_alone and _may_pause.get()
 
     @contextmanager
     def running(self, tool: Tool) -> Iterator[None]:
-        self._tool, token = tool, _running.set(self)
+        place = place_of(self.request.tool_call["id"], self.request.runtime.config)
+        is_free = self._can_pause and tool.effect == "read" and not tool.prices
         try:
-            yield
+            with assigned(langchain_call, place), assigned(_may_pause, is_free):
+                yield
         except GraphBubbleUp as pause:
             self.answer = pause
-            raise Interrupted from None
-        finally:
-            _running.reset(token)
-
-    def is_same(self, id: str, config: RunnableConfig | None) -> bool:
-        own = self.request.runtime.config
-        places = {(each or {}).get("metadata", {}).get("langgraph_checkpoint_ns") for each in (config, own)}
-        return id == self.request.tool_call["id"] and len(places) == 1
-
-    def _is_alone(self) -> bool:
-        said = (m for m in reversed(_messages(self.request.state)) if isinstance(m, AIMessage))
-        return not self._shares_node or (
-            (latest := next(said, None)) is not None and len(latest.tool_calls) == 1
-        )
-
-    def _can_resume(self) -> bool:
-        """Resuming runs this call's node again, and each tool that it is inside of."""
-        outer = self._outer
-        return self._is_alone() and (
-            outer is None or (outer._tool.effect == "read" and not outer._tool.prices and outer._can_resume())
-        )
+            raise (Withdrawn("it paused, and will be run again") if is_free else Interrupted()) from None
 
     def refused(self, error: Exception) -> ToolMessage:
-        if isinstance(error, Interrupted):
+        if isinstance(error, Interrupted | Withdrawn):
             raise self.answer
         if isinstance(error, Held) and self.request.runtime.config.get("configurable", {}).get("thread_id"):
-            question = {"hold": error.id, "reason": error.reason, "tool": self.request.tool_call["name"]}
-            while self._can_resume():  # no value that the graph is resumed with is an approval
-                interrupt(question)
-            if not self._is_alone():
+            while self._can_pause:  # no value that the graph is resumed with is an approval
+                interrupt({"hold": error.id, "reason": error.reason, "tool": self.request.tool_call["name"]})
+            if not self._is_alone:
                 return self.error(f"{error}. To wait for that answer, make this call again, on its own")
         return self.error(error)
 
@@ -145,27 +131,6 @@ class _ToolCall:
         return ToolMessage(str(error), name=call["name"], tool_call_id=call["id"], status="error")
 
 
-_running: ContextVar[_ToolCall | None] = ContextVar("sayso_tool_call", default=None)
-
-
-@cache
-def _watch_sub_agents() -> None:
-    """A sub-agent inherits no middleware. So inside our tool, no other call that a model made may run."""
-
-    def watched(start: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(start)
-        def run(tool: BaseTool, *args: Any, **options: Any) -> Any:
-            id, admitted = options.get("tool_call_id"), _running.get()
-            if id and calling.get() and not (admitted and admitted.is_same(id, options.get("config"))):
-                raise stray(tool.name, "add `Governed(guard)` to its middleware")
-            return start(tool, *args, **options)
-
-        return run
-
-    for method in ("run", "arun"):
-        setattr(BaseTool, method, watched(getattr(BaseTool, method)))
-
-
 def _messages(state: Any) -> Sequence[BaseMessage]:
     if isinstance(state, list):
         return state
@@ -182,11 +147,10 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         grant: Grant | str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._governor = Governor(guard, identity, grant, **options)
+        self._governor = Governor(guard, identity, grant, options)
         self._turns: dict[tuple[Any, ...], tuple[Session, object, list[BaseMessage]]] = {}
         self._tools: dict[str, tuple[BaseTool | None, dict[str, Any], type[BaseModel] | None]] = {}
         self._lock = threading.Lock()
-        _watch_sub_agents()
 
     def _session(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Session:
         """A graph's nodes share no scope, so a run is found again by the user's message that began it."""
@@ -220,10 +184,8 @@ class Governed(AgentMiddleware[Any, Any, Any]):
                 # The tool's own model has its validators too, but is of no use with injected arguments.
                 fits = getattr(tool.args_schema, "model_fields", {}).keys() == shown.model_fields.keys()
                 model = tool.args_schema if fits else shown
-            schema = (
-                model.model_json_schema(by_alias=False) if model else shown if type(shown) is dict else {}
-            )
-            known = self._tools[name] = tool, schema, model
+            schema = model.model_json_schema(by_alias=False) if model else shown
+            known = self._tools[name] = tool, schema if type(schema) is dict else {}, model
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
         return self._governor.tool(name, function, known[1]), known[2]
 
@@ -233,9 +195,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         tool, model = self._describe(call["name"], request.tool)
         return session.attempt(call["id"] or "", tool, validated(model, tool, call["args"]))
 
-    def wrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any], shares_node: bool = False
-    ) -> Any:
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Any, shares_node: bool = False) -> Any:
         if not self._governor.enabled:
             return handler(request)
         call = _ToolCall(request, shares_node)
@@ -248,15 +208,10 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         try:
             attempt = self._prepare(request, handler)
             return call.message(pipeline.call(attempt, work))
-        except (Denied, Unproven, ToolError, Interrupted) as error:
+        except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
             return call.refused(error)
 
-    async def awrap_tool_call(
-        self,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], Awaitable[Any]],
-        shares_node: bool = False,
-    ) -> Any:
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Any, shares_node: bool = False) -> Any:
         if not self._governor.enabled:
             return await handler(request)
         call = _ToolCall(request, shares_node)
@@ -269,27 +224,13 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         try:
             attempt = self._prepare(request, handler)
             return call.message(await pipeline.call_async(attempt, work))
-        except (Denied, Unproven, ToolError, Interrupted) as error:
+        except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
             return call.refused(error)
-
-    def _ask(self, call: ModelCall, work: Callable[[], Any]) -> Any:
-        with call, call.inside():
-            answer = work()
-            call.tokens = _tokens(answer)
-        return answer
-
-    async def _ask_async(self, call: ModelCall, work: Callable[[], Awaitable[Any]]) -> Any:
-        async with call:
-            with call.inside():
-                answer = await work()
-            call.tokens = _tokens(answer)
-        return answer
 
     def _for_request(self, request: ModelRequest[Any], handler: Any) -> ModelCall:
         _require_last(handler)
         _refuse_provider_tools(request.tools)
-        tools = [tool for tool in request.tools if isinstance(tool, BaseTool)]
-        self._offer(tools)
+        self._offer([tool for tool in request.tools if isinstance(tool, BaseTool)])
         return _model_call(self._session(_messages(request.state), ensure_config()), request.model)
 
     def _offer(self, tools: Sequence[BaseTool]) -> None:
@@ -297,30 +238,24 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         for tool in tools:
             self._describe(tool.name, tool)
 
-    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
         if not self._governor.enabled:
             return handler(request)
-        return self._ask(self._for_request(request, handler), partial(handler, request))
+        return self._for_request(request, handler).ask(partial(handler, request), _tokens)
 
-    async def awrap_model_call(
-        self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]
-    ) -> Any:
+    async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
         if not self._governor.enabled:
             return await handler(request)
-        return await self._ask_async(self._for_request(request, handler), partial(handler, request))
+        return await self._for_request(request, handler).ask_async(partial(handler, request), _tokens)
 
-    def tool_node(self, tools: Sequence[Any], *, name: str = "tools", **options: Any) -> ToolNode:
+    def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
         """A governed `ToolNode`, for a state that keeps its history in `messages`."""
         _refuse_provider_tools(tools)
         if options.get("messages_key", "messages") != "messages":
             raise ConfigError("a governed tool node reads the history from `messages`")
-        node = ToolNode(
-            tools,
-            name=name,
-            wrap_tool_call=partial(self.wrap_tool_call, shares_node=True),
-            awrap_tool_call=partial(self.awrap_tool_call, shares_node=True),
-            **options,
-        )
+        options["wrap_tool_call"] = partial(self.wrap_tool_call, shares_node=True)
+        options["awrap_tool_call"] = partial(self.awrap_tool_call, shares_node=True)
+        node = ToolNode(tools, **options)
         self._offer(list(node.tools_by_name.values()))
         return node
 
@@ -328,20 +263,19 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         """A chat model, with its tools already bound, that takes a list of messages."""
         if not self._governor.enabled:
             return model
-        bound = getattr(model, "kwargs", {}).get("tools", ())
-        keys = {"function", "parameters", "input_schema", "function_declarations"}
-        _refuse_provider_tools([tool for tool in bound if isinstance(tool, dict) and not keys & tool.keys()])
+        functions = frozenset({"function", "parameters", "input_schema", "function_declarations"})
+        _refuse_provider_tools(getattr(model, "kwargs", {}).get("tools", ()), functions)
 
         def call(messages: Any, config: RunnableConfig) -> ModelCall:
-            with suppress(AttributeError):
-                messages = messages.to_messages()  # from a prompt template
+            if hasattr(messages, "to_messages"):  # from a prompt template
+                messages = messages.to_messages()
             history = convert_to_messages([messages] if isinstance(messages, str) else messages)
             return _model_call(self._session(history, config), model)
 
         def ask(messages: Any, config: RunnableConfig) -> Any:
-            return self._ask(call(messages, config), partial(model.invoke, messages, config))
+            return call(messages, config).ask(partial(model.invoke, messages, config), _tokens)
 
         async def ask_async(messages: Any, config: RunnableConfig) -> Any:
-            return await self._ask_async(call(messages, config), partial(model.ainvoke, messages, config))
+            return await call(messages, config).ask_async(partial(model.ainvoke, messages, config), _tokens)
 
         return RunnableLambda(ask, ask_async, name="model")

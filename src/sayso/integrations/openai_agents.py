@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, Unpack
 
 from sayso.errors import ConfigError, needs_extra
 
 with needs_extra("openai-agents"):
-    from agents import Agent, HandoffOutputItem, Model, ModelProvider, RunConfig, Runner, RunResult, RunState
+    from agents import Agent, HandoffOutputItem, Runner, RunResult, RunState
     from agents import RunResultStreaming as Streaming
 
 from sayso.authority.grant import Grant
@@ -16,20 +15,11 @@ from sayso.authority.keys import Identity
 from sayso.authority.limits import Request, build_limits, unknown_key
 from sayso.guard.guard import Guard
 from sayso.integrations.governor import Governor, Options
-from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, is_hooked, said_in, working
+from sayso.integrations.openai_hooks import Work, hook_agents, said_in, working
+from sayso.integrations.strays import is_hooked
+from sayso.outbound import assigned
 
 Input = str | list[Any] | RunState[Any]
-
-
-class _Provider(ModelProvider):
-    def __init__(self, provider: ModelProvider) -> None:
-        self._provider = provider
-
-    def get_model(self, model_name: str | None) -> Model:
-        return hook_model(self._provider.get_model(model_name), model_name)
-
-    async def aclose(self) -> None:
-        await self._provider.aclose()
 
 
 class GovernedRunner:
@@ -45,21 +35,14 @@ class GovernedRunner:
             yield None
             return
         hook_agents(self.agent, governor)  # the program may have added to them since
-        given = options.get("run_config") or {}
-        config = given if isinstance(given, RunConfig) else RunConfig(**given)
-        if isinstance(config.model, Model):
-            hook_model(config.model)
-        options["run_config"] = replace(config, model_provider=_Provider(config.model_provider))
         work = self._resume(input) if isinstance(input, RunState) else self._begin(input, options)
-        token = working.set(work)
         try:
-            with work.session.current():
+            with assigned(working, work), work.session.current():
                 yield work
         except BaseException:
             ends = True
             raise
         finally:
-            working.reset(token)
             if ends:
                 work.end()
 
@@ -117,7 +100,7 @@ def govern(
 
     From now on those agents run only through a governed runner.
     """
-    governor = Governor(guard, identity, grant, **options)
+    governor = Governor(guard, identity, grant, options)
     if governor.enabled:
         team = hook_agents(agent, governor)
         names = [each.name for each in team[1:]]

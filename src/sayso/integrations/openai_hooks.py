@@ -1,15 +1,17 @@
 """The OpenAI Agents SDK has no middleware, so its agents and models are hooked one object at a time."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from contextvars import ContextVar
-from functools import cache, partial, wraps
+from functools import cache, partial
 from inspect import isroutine
 from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, Model, ToolSearchTool
 from agents.function_schema import function_schema
+from agents.run_internal import run_loop
+from agents.run_internal.turn_preparation import get_model_selection
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR
 from agents.tool import _FailureHandlingFunctionToolInvoker as Invoker
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
@@ -21,10 +23,14 @@ from sayso.guard.guard import Guard
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import patiently, soon
-from sayso.integrations.governor import Governor, stray, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, Session, calling
+from sayso.integrations.governor import Governor, texts, ungovernable, validated
+from sayso.integrations.session import ModelCall, Session
+from sayso.integrations.strays import is_hooked
+from sayso.outbound import assigned
 
 working: ContextVar["Work | None"] = ContextVar("sayso_work", default=None)
+# False while the model is asked for an agent outside the team, such as a guardrail's, with its own prompt.
+_for_the_team: ContextVar[bool] = ContextVar("sayso_for_the_team", default=False)
 
 
 def said_in(input: str | list[Any]) -> list[str]:
@@ -35,10 +41,7 @@ def said_in(input: str | list[Any]) -> list[str]:
 
 def _handoffs(agent: Agent[Any]) -> list[Any]:
     """The agents that one can hand off to; None for any that is chosen only then."""
-    return [
-        each._agent_ref and each._agent_ref() if isinstance(each, Handoff) else each
-        for each in agent.handoffs
-    ]
+    return [h._agent_ref and h._agent_ref() if isinstance(h, Handoff) else h for h in agent.handoffs]
 
 
 class Work:
@@ -47,9 +50,7 @@ class Work:
     trusts_history = False  # until the first model call, the user's messages in a history are the user's
     fault: ConfigError | None = None  # raised inside a tool, where the SDK would tell only the model
 
-    def __init__(
-        self, governor: Governor, limits: Mapping[str, Request], agent: Agent[Any], session: Session
-    ) -> None:
+    def __init__(self, governor: Governor, limits: Mapping[str, Request], agent: Any, session: Session):
         self.governor, self._limits = governor, limits
         self._line = [(agent, session)]
         self._sessions = [session]
@@ -60,7 +61,7 @@ class Work:
         return self._line[-1][1]
 
     def _delegate(self, agent: Agent[Any], task: str = "") -> Session:
-        return self.governor.delegate(self.session.run, agent.name, self._limits.get(agent.name, {}), task)
+        return self.governor.delegate(self.session.run, agent.name, self._limits.get(agent.name), task)
 
     def hand_to(self, agent: Agent[Any]) -> None:
         for depth, (earlier, _) in enumerate(self._line):
@@ -74,8 +75,13 @@ class Work:
         self._line.append((agent, session))
         self._sessions.append(session)
 
-    def below(self, agent: Agent[Any], task: str) -> "Work":
-        return Work(self.governor, self._limits, agent, self._delegate(agent, task))
+    async def below(self, agent: Agent[Any], task: str, run: Callable[[], Awaitable[Any]]) -> Any:
+        work = Work(self.governor, self._limits, agent, self._delegate(agent, task))
+        try:
+            with assigned(working, work), work.session.current():
+                return await run()
+        finally:
+            work.end()
 
     def read(self, input: str | list[Any]) -> None:
         session, names = self.session, {}
@@ -110,8 +116,7 @@ class Work:
     def end(self) -> None:
         for running in self.decided.values():
             if isinstance(running, Running):  # a guardrail stopped it, or the run was cancelled
-                refund = dict.fromkeys(running.attempt.call.cost, 0)
-                soon(partial(running.abandon, "the agent did not run it", ran=False, cost=refund))
+                soon(partial(running.withdraw, "the agent did not run it"))
         for session in self._sessions:
             session.end()
 
@@ -122,20 +127,13 @@ def _current() -> Work:
     return work
 
 
-def _tool_error(context: Any, error: Exception) -> str:
-    setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # so it need not fit the tool's output schema
-    return str(error)
-
-
 class _Hook:
     """Stands between the SDK and one function tool."""
 
     def __init__(self, tool: FunctionTool) -> None:
         self.tool, self.function = tool, getattr(tool, "__wrapped__", None)
         self._invoker: Any = tool.on_invoke_tool
-        self._invoke = (
-            self._invoker._invoke_tool_impl if isinstance(self._invoker, Invoker) else self._invoker
-        )
+        self._invoke = getattr(self._invoker, "_invoke_tool_impl", self._invoker)
         self._model, self._schema = None, tool.params_json_schema
         if isroutine(self.function):
             signature = function_schema(self.function, use_docstring_info=False, strict_json_schema=False)
@@ -147,19 +145,18 @@ class _Hook:
 
     def copy(self) -> FunctionTool:
         copy = object.__new__(type(self.tool))  # `copy.copy` would work out the strict schema again
+        invoke: Any = self.invoke
+        if isinstance(self._invoker, Invoker):
+            invoke = Invoker(invoke, self._invoker._on_handled_error, function_tool=copy)
         vars(copy).update(vars(self.tool), _sayso_hook=self, needs_approval=self.needs_approval)
-        invoke = self.delegate if self.tool._is_agent_tool else self.invoke
-        handles_errors = isinstance(self._invoker, Invoker)
-        copy.on_invoke_tool = (
-            Invoker(invoke, self._invoker._on_handled_error, function_tool=copy) if handles_errors else invoke
-        )
+        copy.on_invoke_tool = invoke
         return copy
 
     async def _decide(self, work: Work, call_id: str, given: Any) -> Running | Denied:
         tool = self.describe(work.governor)
-        arguments = given if isinstance(given, str) else validated(self._model, tool, given)
+        attempt = work.session.attempt(call_id, tool, validated(self._model, tool, given))
         try:
-            return await pipeline.admit_async(work.session.attempt(call_id, tool, arguments))
+            return await pipeline.admit_async(attempt)
         except Denied as refusal:
             return refusal
 
@@ -179,38 +176,23 @@ class _Hook:
 
     async def invoke(self, context: Any, input: str) -> Any:
         work, call_id = _current(), context.tool_call_id
-        given = parse_function_tool_arguments(input or "{}")
-        decision = work.decided.pop((call_id, repr(given)), None) or await self._decide(
-            work, call_id, "expected a JSON object" if given is None else given
-        )
-        if isinstance(decision, Denied):
-            return _tool_error(context, decision)
+        given, run = parse_function_tool_arguments(input or "{}"), partial(self._invoke, context, input)
         try:
-            return await pipeline.complete_async(decision, partial(self._invoke, context, input))
+            if self.tool._is_agent_tool:  # a delegation: only the calls that its agent makes are charged
+                work.session.known.add(call_id)
+                task = texts([(given or {}).get("input", input)])
+                return await work.below(self.tool._agent_instance, task, run)
+            decision = work.decided.pop((call_id, repr(given)), None)
+            decision = decision or await self._decide(work, call_id, given)
+            if isinstance(decision, Denied):
+                raise decision
+            return await pipeline.complete_async(decision, run)
         except (Denied, Unproven) as error:
-            return _tool_error(context, error)
-
-    async def delegate(self, context: Any, input: str) -> Any:
-        """An agent offered as a tool acts on a delegated grant. Only the calls that it makes are charged."""
-        work, given = _current(), parse_function_tool_arguments(input) or {}
-        work.session.known.add(context.tool_call_id)
-        try:
-            below = work.below(self.tool._agent_instance, texts([given.get("input", input)]))
-        except Denied as refusal:
-            return _tool_error(context, refusal)
-        token = working.set(below)
-        try:
-            with below.session.current():
-                return await self._invoke(context, input)
-        except Denied as refusal:
-            return _tool_error(context, refusal)
-        finally:
-            working.reset(token)
-            below.end()
-
-
-def is_hooked(part: object) -> bool:
-    return "_sayso_hook" in vars(part)
+            setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # so it need not fit the output schema
+            return str(error)
+        except ConfigError as error:
+            work.fault = error if error.code == "ungovernable" else work.fault
+            raise
 
 
 def _hook_of(agent: Agent[Any], tool: Any) -> _Hook:
@@ -232,27 +214,9 @@ async def _tools_for_turn(agent: Agent[Any], context: Any) -> list[Any]:
     return [tool if isinstance(tool, ToolSearchTool) else _hook_of(agent, tool).copy() for tool in tools]
 
 
-@cache
-def _watch_sub_agents() -> None:
-    """An agent that a tool's own code runs cannot be found in advance."""
-    ask = Agent.get_all_tools
-
-    @wraps(ask)
-    async def watched(agent: Agent[Any], *args: Any, **kwargs: Any) -> Any:
-        tools = await ask(agent, *args, **kwargs)
-        if tools and calling.get() and not is_hooked(agent):
-            fault = stray(tools[0].name, "offer it with `as_tool`, or run it with `govern(agent, guard)`")
-            if work := working.get():
-                work.fault = fault
-            raise fault
-        return tools
-
-    Agent.get_all_tools = watched  # type: ignore[method-assign, assignment]
-
-
 def hook_agents(first: Agent[Any], governor: Governor) -> list[Agent[Any]]:
     """Hook an agent and every agent that it can reach, and return them."""
-    _watch_sub_agents()
+    _hook_models()
     team, names = [first], []
     for agent in team:
         if "capabilities" in vars(agent):
@@ -262,9 +226,6 @@ def hook_agents(first: Agent[Any], governor: Governor) -> list[Agent[Any]]:
         for tool in agent.tools:
             if isinstance(tool, FunctionTool) and tool._is_agent_tool:
                 reached.append(tool._agent_instance)
-                config = tool._resolve_agent_tool_run_config and tool._resolve_agent_tool_run_config(None)
-                if config and isinstance(config.model, Model):
-                    hook_model(config.model)
             elif not isinstance(tool, ToolSearchTool):
                 _hook_of(agent, tool).describe(governor)
                 names.append(tool.name)
@@ -272,44 +233,47 @@ def hook_agents(first: Agent[Any], governor: Governor) -> list[Agent[Any]]:
             if other is None:
                 raise ungovernable(f"a handoff of {agent.name}", "it was not made by `handoff(agent)`")
             team += [] if any(other is each for each in team) else [other]
-        if isinstance(agent.model, Model):
-            hook_model(agent.model)
         vars(agent)["get_all_tools"] = partial(_tools_for_turn, agent)
     governor.check_names(names)
     return team
 
 
-def hook_model(model: Model, name: str | None = None) -> Model:
-    """Outside governed work, the model behaves as before."""
-    if not is_hooked(model):
-        name = str(getattr(model, "model", None) or name or type(model).__name__)
-        vars(model).update(
-            _sayso_hook=True,
-            get_response=partial(_respond, model, name, model.get_response),
-            stream_response=partial(_stream, model, name, model.stream_response),
-        )
-    return model
+@cache
+def _hook_models() -> None:
+    """The SDK's loop finds every model through one function. Outside governed work, each is as before."""
+    find = vars(run_loop)["get_model"]
+
+    def hooked(agent: Agent[Any], config: Any) -> Any:
+        model: Any = find(agent, config)
+        _for_the_team.set(is_hooked(agent))
+        if working.get() and not is_hooked(model):
+            chosen = getattr(model, "model", None) or get_model_selection(agent, config)
+            name = chosen if isinstance(chosen, str) else type(model).__name__
+            respond = partial(_respond, model, name, model.get_response)
+            stream = partial(_stream, model, name, model.stream_response)
+            vars(model).update(_sayso_hook=True, get_response=respond, stream_response=stream)
+        return model
+
+    vars(run_loop)["get_model"] = hooked
 
 
-def _answered(call: ModelCall, response: Any, tools: list[Any]) -> None:
-    call.tokens = response.usage.total_tokens if response.usage else 0
+def _answered(tools: list[Any], response: Any) -> int:
+    """Returns the tokens used."""
     # The SDK would ask a human about arguments that it cannot parse. They are for the guard to refuse.
     for item in response.output:
         if item.type == "function_call" and parse_function_tool_arguments(item.arguments) is None:
             for tool in filter(is_hooked, tools):
                 if tool.name == item.name:
                     tool.needs_approval = tool._sayso_hook.tool.needs_approval
+    return int(response.usage.total_tokens) if response.usage else 0
 
 
 def _model_call(model: Model, name: str, args: Any, kwargs: Any) -> tuple[ModelCall, list[Any]]:
-    given = {
-        **dict(zip(("system_instructions", "input", "model_settings", "tools"), args, strict=False)),
-        **kwargs,
-    }
-    work = _current()
+    work, given = _current(), dict(zip(("_", "input", "_", "tools"), args, strict=False), **kwargs)
     if work.fault:
         raise work.fault
-    work.read(given["input"])
+    if _for_the_team.get():
+        work.read(given["input"])
     return ModelCall(work.session, model, name), given["tools"]
 
 
@@ -317,17 +281,12 @@ async def _respond(model: Model, name: str, respond: Callable[..., Any], /, *arg
     if working.get() is None:
         return await respond(*args, **kwargs)
     call, tools = _model_call(model, name, args, kwargs)
-    async with call:
-        with call.inside():
-            response = await respond(*args, **kwargs)
-        _answered(call, response, tools)
-    return response
+    return await call.ask_async(partial(respond, *args, **kwargs), partial(_answered, tools))
 
 
 def _stream(model: Model, name: str, stream: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if working.get() is None:
-        return stream(*args, **kwargs)
-    return _events(*_model_call(model, name, args, kwargs), stream(*args, **kwargs))
+    source = stream(*args, **kwargs)
+    return _events(*_model_call(model, name, args, kwargs), source) if working.get() else source
 
 
 async def _events(call: ModelCall, tools: list[Any], source: Any) -> AsyncIterator[Any]:
@@ -338,5 +297,5 @@ async def _events(call: ModelCall, tools: list[Any], source: Any) -> AsyncIterat
             if event is None:
                 return
             if event.type == "response.completed":
-                _answered(call, event.response, tools)
+                call.tokens = _answered(tools, event.response)
             yield event

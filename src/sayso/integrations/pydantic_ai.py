@@ -1,24 +1,17 @@
 """Pydantic AI: `Agent(model, tools=[...], capabilities=[Governed(guard, identity, grant)])`."""
 
 import copy
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-from functools import cache, wraps
+from functools import partial
 from inspect import isgenerator, isroutine
 from typing import Any, Unpack
 
 from sayso.errors import ConfigError, Denied, Held, Unproven, needs_extra
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import (
-        Agent,
-        ApprovalRequired,
-        DeferredToolRequests,
-        RunContext,
-        ToolDefinition,
-        ToolFailed,
-    )
+    from pydantic_ai import ApprovalRequired, DeferredToolRequests, ExternalToolset, RunContext, ToolFailed
     from pydantic_ai import messages as parts
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
@@ -31,8 +24,9 @@ from sayso.authority.keys import Identity
 from sayso.guard import pipeline
 from sayso.guard.guard import Guard
 from sayso.guard.tool import Tool
-from sayso.integrations.governor import Governor, Options, stray, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, Session, calling
+from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
+from sayso.integrations.session import ModelCall, Session
+from sayso.integrations.strays import is_hooked
 
 
 def _outputs(spec: Any) -> Iterator[Any]:
@@ -66,9 +60,13 @@ def _sorted(messages: Sequence[parts.ModelMessage]) -> tuple[list[str], list[tup
     return said, results
 
 
-def _refuse_output_function(guard: Guard, name: str | None) -> None:
-    if name not in guard.tools:
-        raise ungovernable(f"the output function {name}", "it has no `@guard.tool`, and is not run as a tool")
+def _refuse_outsiders(native: Iterable[Any], definitions: Iterable[Any]) -> None:
+    for tool in native:
+        if not callable(tool) and tool.kind != "tool_search":  # which only finds function tools
+            raise ungovernable(f"the native tool {tool.kind}", "the model's provider runs it")
+    for tool in definitions:
+        if tool.kind == "external":
+            raise ungovernable(f"the external tool {tool.name}", "it runs outside the agent")
 
 
 class _GovernedModel(WrapperModel):
@@ -76,12 +74,10 @@ class _GovernedModel(WrapperModel):
         super().__init__(model)
         self._session = session
 
-    async def request(self, *args: Any, **kwargs: Any) -> parts.ModelResponse:
-        async with ModelCall(self._session, self.wrapped, self.model_name) as call:
-            with call.inside():
-                response = await self.wrapped.request(*args, **kwargs)
-            call.tokens = response.usage.total_tokens
-        return response
+    async def request(self, *args: Any, **kwargs: Any) -> Any:
+        call = ModelCall(self._session, self.wrapped, self.model_name)
+        work = partial(self.wrapped.request, *args, **kwargs)
+        return await call.ask_async(work, lambda response: response.usage.total_tokens)
 
     @asynccontextmanager
     async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncIterator[StreamedResponse]:
@@ -92,35 +88,6 @@ class _GovernedModel(WrapperModel):
                 yield stream
             finally:
                 call.tokens = stream.get().usage.total_tokens
-
-
-def _governors(ctx: RunContext[Any]) -> int:
-    return sum(isinstance(each, Governed) for each in ctx.capabilities.values())
-
-
-class _MustBeGoverned(AbstractCapability[Any]):
-    async def prepare_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        offered = request_context.model_request_parameters
-        names = [tool.name for tool in offered.function_tools] + [tool.kind for tool in offered.native_tools]
-        if names and not _governors(ctx):
-            raise stray(names[0], "add `Governed(guard)` to its capabilities")
-        return request_context
-
-
-@cache
-def _watch_sub_agents() -> None:
-    """A sub-agent inherits no capability, so the method that starts every run adds one inside our tools."""
-    start = Agent.iter
-
-    @wraps(start)
-    def watched(*args: Any, **options: Any) -> Any:
-        if calling.get():
-            options["capabilities"] = [*(options.get("capabilities") or ()), _MustBeGoverned()]
-        return start(*args, **options)
-
-    Agent.iter = watched  # type: ignore[method-assign]
 
 
 class Governed(AbstractCapability[Any]):
@@ -135,13 +102,29 @@ class Governed(AbstractCapability[Any]):
         grant: Grant | str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._governor = Governor(guard, identity, grant, **options)
-        self._admitted: dict[str, dict[str, Any]] = {}
+        self._governor = self._sayso_hook = Governor(guard, identity, grant, options)
+        self._admitted: dict[str, dict[str, Any]] = {}  # by call, the arguments that were checked
         self._can_pause = self._has_asked = False
-        _watch_sub_agents()
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
+
+    def for_agent(self, agent: Any) -> AbstractCapability[Any]:
+        """Refuse what the agent is built with. What it gains later is refused before its model is asked."""
+        if self._governor.enabled:
+            leaves: list[Any] = []
+            for toolset in agent.toolsets:
+                toolset.apply(leaves.append)
+            outside = [each.tool_defs for each in leaves if isinstance(each, ExternalToolset)]
+            external = (replace(tool, kind="external") for tools in outside for tool in tools)
+            _refuse_outsiders(agent.root_capability.get_native_tools(), external)
+            for function in filter(isroutine, _outputs(agent.output_type)):
+                self._require_guarded(function.__name__)
+        return self
+
+    def _require_guarded(self, name: str) -> None:
+        if name not in self._governor.guard.tools:
+            raise ungovernable(f"the output function {name}", "it is run as no tool, with no `@guard.tool`")
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
         if not self._governor.enabled:
@@ -152,12 +135,9 @@ class Governed(AbstractCapability[Any]):
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         governor = self._governor
-        if _governors(ctx) > 1:
+        if sum(map(is_hooked, ctx.capabilities.values())) > 1:
             raise ConfigError("the agent has `Governed` twice, and each would charge every call")
-        outputs = list(_outputs(ctx.agent.output_type if ctx.agent else ()))
-        for function in filter(isroutine, outputs):
-            _refuse_output_function(governor.guard, function.__name__)
-        self._can_pause = DeferredToolRequests in outputs
+        self._can_pause = DeferredToolRequests in _outputs(ctx.agent and ctx.agent.output_type)
         said, results = _sorted(ctx.messages)
         said += [texts(ctx.prompt)] if ctx.prompt else []
         trace = governor.trace_of(ctx.conversation_id)
@@ -170,16 +150,9 @@ class Governed(AbstractCapability[Any]):
         finally:
             session.end()
 
-    async def prepare_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
+    async def prepare_model_request(self, ctx: RunContext[Any], request_context: ModelRequestContext) -> Any:
         offered = request_context.model_request_parameters
-        for native in offered.native_tools:
-            if native.kind != "tool_search":  # which only finds function tools
-                raise ungovernable(f"the native tool {native.kind}", "the model's provider runs it")
-        for tool in offered.function_tools:
-            if tool.kind == "external":
-                raise ungovernable(f"the external tool {tool.name}", "it runs outside the agent")
+        _refuse_outsiders(offered.native_tools, offered.function_tools)
         if not self._has_asked:  # the results of deferred calls join the history after the run has begun
             self._has_asked = True
             for result in _sorted(request_context.messages[-1:])[1]:
@@ -196,10 +169,10 @@ class Governed(AbstractCapability[Any]):
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
         if output_context.has_function and output_context.function_name:  # given for this run alone
-            _refuse_output_function(self._governor.guard, output_context.function_name)
+            self._require_guarded(output_context.function_name)
         return output
 
-    def _tool(self, ctx: RunContext[Any], definition: ToolDefinition) -> Tool:
+    def _tool(self, ctx: RunContext[Any], definition: Any) -> Tool:
         found: Any = ctx.tool_manager and (ctx.tool_manager.tools or {}).get(definition.name)
         while hasattr(found, "source_tool"):
             found = found.source_tool
@@ -210,13 +183,7 @@ class Governed(AbstractCapability[Any]):
         return self._governor.tool(definition.name, getattr(signature, "function", None), schema)
 
     async def wrap_tool_execute(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: parts.ToolCallPart,
-        tool_def: ToolDefinition,
-        args: dict[str, Any],
-        handler: Any,
+        self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: dict[str, Any], handler: Any
     ) -> Any:
         session, tool = self._session, self._tool(ctx, tool_def)
         whole: Any = None
@@ -254,17 +221,8 @@ class Governed(AbstractCapability[Any]):
         value, content = result if whole.content and isinstance(result, list) else (result, None)
         return replace(whole, return_value=value, content=content)
 
-    async def before_tool_execute(
-        self,
-        ctx: RunContext[Any],
-        *,
-        call: parts.ToolCallPart,
-        tool_def: ToolDefinition,
-        args: dict[str, Any],
-    ) -> dict[str, Any]:
+    async def before_tool_execute(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
         if args != self._admitted.get(call.tool_call_id, args):
-            raise ConfigError(
-                f"a hook changed the arguments of {tool_def.name} after they were checked;"
-                " change them in `after_tool_validate`"
-            )
+            remedy = "change them in `after_tool_validate`"
+            raise ConfigError(f"a hook changed the arguments of {tool_def.name} after the check; {remedy}")
         return args

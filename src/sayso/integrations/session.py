@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from sayso.authority.limits import MODEL
 from sayso.authority.traits import Traits
@@ -14,14 +14,12 @@ from sayso.errors import Denied, Held
 from sayso.guard import pipeline
 from sayso.guard.attempt import Attempt
 from sayso.guard.context import admitted
+from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
-from sayso.guard.waiting import patiently
-from sayso.outbound import model_requests
-
-if TYPE_CHECKING:
-    from sayso.guard.guard import Guard
+from sayso.guard.waiting import patiently, soon
+from sayso.outbound import assigned, model_requests
 
 calling: ContextVar[bool] = ContextVar("sayso_calling", default=False)  # inside an agent's tool call
 
@@ -57,7 +55,7 @@ class _Inside:
 class Session:
     """`run` is None outside any run, which an enforcing guard refuses. `own` are the runs to end."""
 
-    def __init__(self, guard: "Guard", run: Run | None, own: Sequence[Run] = ()) -> None:
+    def __init__(self, guard: Guard, run: Run | None, *own: Run) -> None:
         self.guard, self.run, self.own = guard, run, list(own)
         self.hears_user = False  # whether messages in the user's role can be trusted
         self.known: set[str] = set()  # the calls whose results the run has taken in
@@ -92,62 +90,70 @@ def _model_tool(name: str) -> Tool:
 
 
 class ModelCall:
-    """Enter this for a model call, do the work `inside()`, and set `tokens` before the end.
+    """A request over HTTP is admitted and metered on the wire. Any other model call is admitted here.
 
-    A request over HTTP is admitted and metered on the wire. Any other call is admitted here.
+    For a stream, enter this, take each step `inside()`, and set `tokens` before the end.
     """
 
     tokens = 0
+    _running: Running | None = None
+    _was_sent = False
 
     def __init__(self, session: Session, model: object, name: str) -> None:
-        self._session, self._name, self._kind = session, name, (type(model), name)
-        self._running: Running | None = None
-        self._requests: list[object] = []
-        clients = (getattr(model, attribute, None) for attribute in ("client", "_client"))
-        has_client = (type(client).__module__.partition(".")[0] in _HTTP_CLIENTS for client in clients)
-        known = _used_the_wire.get(self._kind)
-        self._on_the_wire = any(has_client) if known is None else known
+        self._session, self._tool, self._kind = session, _model_tool(name), (type(model), name)
+        run, known = session.run, _used_the_wire.get(self._kind)
+        if run and known is None:  # a guess must not let a model be asked that the grant does not name
+            clients = (type(getattr(model, attribute, None)) for attribute in ("client", "_client"))
+            has_client = any(client.__module__.partition(".")[0] in _HTTP_CLIENTS for client in clients)
+            known = has_client and not run._rules.tool_refusal(self._tool.name)
+        self._on_the_wire = run and known  # whose hooks govern only inside a run
 
     def _attempt(self) -> Attempt:
         run = self._session.run
         # One token is reserved, so that a budget that has run out stops the next call.
-        attempt = Attempt(self._session.guard, run, _model_tool(self._name), {}, {"tokens": 1})
+        attempt = Attempt(self._session.guard, run, self._tool, {}, {"tokens": 1})
         if run and run.limits.pinned:
             attempt.objection = attempt.refusal("unsupported", "only a request over HTTP can be pinned")
         return attempt
 
+    def _sending(self) -> None:
+        running, self._running, self._was_sent = self._running, None, True
+        if running:
+            soon(partial(running.withdraw, "it is charged as a request over HTTP"))
+
     @contextmanager
     def inside(self) -> Iterator[None]:
-        token = model_requests.set(self._requests)
-        try:
-            with self._session.current():
-                yield
-        finally:
-            model_requests.reset(token)
+        with assigned(model_requests, self._sending), self._session.current():
+            yield
 
     def _settle(self, error: BaseException | None) -> None:
-        if self._requests or not error:
-            _used_the_wire[self._kind] = bool(self._requests)
-        if self._running is None and not (self._requests or error):  # a client with a transport of its own
-            self._running = self._attempt().admit()
-        if self._running:
-            cost = {"tokens": 0 if self._requests else self.tokens}
-            if error:  # only its kind: a model's error may quote the prompt
-                self._running.abandon(type(error).__name__, cost=cost)
-            else:
-                self._running.finish(None, cost=cost)
+        if self._was_sent or not error:
+            _used_the_wire[self._kind] = self._was_sent
+        if self._running and error:  # only its kind: a model's error may quote the prompt
+            self._running.abandon(type(error).__name__, cost={"tokens": self.tokens})
+        elif not (self._was_sent or error):
+            self._running = self._running or self._attempt().admit()  # a client with a transport of its own
+            self._running.finish(None, cost={"tokens": self.tokens})
 
-    def __enter__(self) -> Self:
-        if not self._on_the_wire:
-            self._running = pipeline.admit(self._attempt())
-        return self
+    def ask(self, work: Callable[[], Any], tokens_in: Callable[[Any], int]) -> Any:
+        self._running = None if self._on_the_wire else pipeline.admit(self._attempt())
+        try:
+            with self.inside():
+                self.tokens = tokens_in(answer := work())
+        except BaseException as error:
+            self._settle(error)
+            raise
+        self._settle(None)
+        return answer
 
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        self._settle(error)
+    async def ask_async(self, work: Callable[[], Awaitable[Any]], tokens_in: Callable[[Any], int]) -> Any:
+        async with self:
+            with self.inside():
+                self.tokens = tokens_in(answer := await work())
+        return answer
 
     async def __aenter__(self) -> Self:
-        if not self._on_the_wire:
-            self._running = await pipeline.admit_async(self._attempt())
+        self._running = None if self._on_the_wire else await pipeline.admit_async(self._attempt())
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:

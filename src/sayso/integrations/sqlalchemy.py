@@ -182,7 +182,7 @@ class _Governor:
         if doubt:
             attempt.objection = attempt.refusal("unclassified", f"this SQL cannot be governed: {doubt}")
             if guard.enforcing:  # this is the cause to name, and not the tool that it was filed under
-                attempt._unusable = attempt.objection
+                attempt.barred = attempt.objection
         return attempt, bool(run and not (is_read or doubt) and "rows" in run._mandate.limits.budget)
 
 

@@ -34,8 +34,8 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
         endpoint = recognise(method, url, body, settings.endpoints + governance.named_endpoints())
         endpoint = endpoint or (redirected and redirected._replace(origin=origin_of(url)))
         if endpoint and (endpoint.api != "free" or settings.redact or b'"model"' in (body or b"")):
-            if (seen := model_requests.get()) is not None:
-                seen.append(endpoint)
+            if noticed := model_requests.get():
+                noticed()
             return Exchange(guard, run, endpoint, body, anchor)
     if run and run._rules._networks:
         _check_host(run, origin_of(url))

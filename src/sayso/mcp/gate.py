@@ -163,12 +163,10 @@ class Gate:
     def check_standing(self, method: str, uri: Any = None) -> None:
         """For what is no new call: raise `Denied` if the grant allows nothing now."""
         self._keep_current()
-        guard, run = self.guard, self.run
-        guard.stops.refresh()
-        refusal = run._mandate.revocation(guard.stops, guard.stops.ceilings, method)
-        if run._protected.reached_by(Call(method, {"uri": uri})):
+        refusal = self.run._mandate.ended(method)
+        if self.run._protected.reached_by(Call(method, {"uri": uri})):
             refusal = Refusal("protected", "the uri reaches the guard's own home, keys or policy")
-        if refusal := refusal or run._rules.standing(method, guard.clock()):
+        if refusal:
             raise self.refused(Denied(refusal.reason, code=refusal.code))
 
     def refused(self, error: Any) -> Any:
