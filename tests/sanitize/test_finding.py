@@ -1,4 +1,6 @@
+import base64
 import json
+import random
 import re
 
 import pytest
@@ -131,6 +133,32 @@ def test_values_side_by_side_leave_no_digit():
     texts += [f"jo@example.com{value}" for value in values if value[0] != "B" and ":" not in value]
     texts += [f"{value}+44 20 7946 0958" for value in values]
     assert [text for text in texts if re.search(r"[\d@]", redact(text))] == []
+
+
+@pytest.mark.parametrize("gap", ["", " ", "  ", "-", "/", ".", "_", ","])
+def test_values_that_run_together_leave_no_digit(gap):
+    values = [value for group in NEIGHBOURS.values() for value in group]
+    values += ["+14155552671", "415 555 2671", "378282246310005", "536 90 4399", KEYS[4], KEYS[6]]
+    texts = [f"{first}{gap}{second}" for first in values for second in values]
+    assert [text for text in texts if re.search(r"[\d@]", redact(text))] == []
+
+
+@pytest.mark.parametrize("form", ["Jo Smith{}", "{}Thanks", "details{}more", "file_{}_copy"])
+def test_a_value_that_runs_into_a_word_leaves_no_digit(form):
+    values = [value for group in NEIGHBOURS.values() for value in group] + [KEYS[4], KEYS[6]]
+    assert [value for value in values if re.search(r"[\d@]", redact(form.format(value)))] == []
+
+
+def test_a_label_that_runs_into_its_value_still_tells():
+    assert redact("Tel4155552671, SSN536904399") == "Tel[PHONE], SSN[US_SSN]"
+    assert redact("order4111111111111111") == "order4111111111111111"
+
+
+def test_hashes_and_encoded_data_are_not_cut_into_values():
+    chance = random.Random(0)
+    blobs = [chance.randbytes(48) for _ in range(3000)]
+    for spell in (bytes.hex, lambda blob: blob.hex().upper(), lambda blob: base64.b64encode(blob).decode()):
+        assert find_sensitive("\n".join(map(spell, blobs))) == []
 
 
 @given(

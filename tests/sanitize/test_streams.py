@@ -52,7 +52,15 @@ def test_every_sample_a_character_at_a_time():
 
 
 @pytest.mark.parametrize(
-    "value", ["06 12 34 56 78", "4242 4242 4242 4242", "+44 20 7946 0958", "020 7946 0958"]
+    "value",
+    [
+        "06 12 34 56 78",
+        "4242 4242 4242 4242",
+        "+44 20 7946 0958",
+        "020 7946 0958",
+        "536 90 4399",
+        "415 555 2671 536 90 4399",
+    ],
 )
 def test_a_long_row_of_values(value):
     text = f"{value} " * 40

@@ -3,9 +3,8 @@
 from typing import Any, overload
 
 from sayso.sanitize.detectors import NameDetector, PresidioDetector
-from sayso.sanitize.findings import Detector, Finding, Treatment
+from sayso.sanitize.findings import TYPES, Detector, Finding, Treatment
 from sayso.sanitize.redactor import Redactor
-from sayso.sanitize.scan import TYPES
 from sayso.sanitize.treatments import Pseudonyms, Vault, placeholder
 
 __all__ = [

@@ -44,6 +44,11 @@ _RANDOM_KEY = (
     r"""(?:_KEY(?<!PUBLIC_KEY)|[?&]key|&sig)["']?[ ]?[=:\n][ ]?["']?"""
     r"(?=[\w+/%-]{0,32}?[0-9][A-Za-z]{1,16}[0-9])(?P<value>[\w+/%-]{20,512}={0,2})"
 )
+# These are telling even where they run on from a word or a number.
+_GLUED_KEY = (
+    r"(?:gh[pousr]_[A-Za-z0-9]{30}|github_pat_|[sr]k_live_|sk-(?:proj|ant)-[\w-]{30}|xox[abp]-\d|glpat-)[\w-]{6,256}"
+    r"|AKIA[A-Z0-9]{16}"
+)
 _URL_TOKEN = r"://(?P<value>[A-Za-z0-9_-]{20,256}+)@"
 
 
@@ -55,6 +60,10 @@ def _matches(pattern: str, view: str, views: Views) -> Iterator[Finding]:
 
 
 RULES = [
+    Rule(
+        "(?-i:gh[pousr]_|github_pat_|k_live_|sk-(?:proj|ant)-|xox[abp]-|glpat-|AKIA)",
+        partial(_matches, _GLUED_KEY, "plain"),
+    ),
     Rule("private key(?: block)?-----", partial(_matches, _PRIVATE_KEY, "raw")),
     Rule(r"://[^\s/]*:[^\s/]*@", partial(_matches, _URL_PASSWORD, "raw")),
     Rule(r"://[\w-]+@", partial(_matches, _URL_TOKEN, "raw")),

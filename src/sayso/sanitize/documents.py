@@ -5,9 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from sayso.errors import ConfigError
-from sayso.sanitize.findings import Edit, edited, regex
-from sayso.sanitize.labels import SECRETS
-from sayso.sanitize.scan import type_of_key
+from sayso.sanitize.findings import SECRETS, Edit, builtin, edited, regex
 
 Editor = Callable[[str, str], list[Edit]]  # (a value, the key that it is under) -> changes to the value
 
@@ -28,7 +26,7 @@ _SAYS_NOTHING = frozenset({"number", "no", "value", "values", "home", "work", "p
 
 def key_within(outer: str, key: str) -> str:
     """The key that describes a value: in `{"passport": {"number": ...}}` it is the outer one."""
-    return outer if outer and (key in _SAYS_NOTHING or type_of_key(outer) in SECRETS) else key
+    return outer if outer and (key in _SAYS_NOTHING or builtin.type_of_key(outer) in SECRETS) else key
 
 
 def distinct(key: str, taken: dict[str, int]) -> str:
@@ -43,7 +41,11 @@ def escaped(text: str) -> str:
 
 def string_edits(text: str, key: str, editor: Editor) -> list[Edit]:
     """The changes to one string, which may itself hold JSON."""
-    if text.rstrip()[-1:] in ("}", "]") and text.lstrip()[0] in "{[" and type_of_key(key) not in SECRETS:
+    if (
+        text.rstrip()[-1:] in ("}", "]")
+        and text.lstrip()[0] in "{["
+        and builtin.type_of_key(key) not in SECRETS
+    ):
         reader = JsonEditor(editor, key)
         edits = list(reader.edits(text))
         if reader.offset >= len(text.rstrip()):
@@ -91,7 +93,7 @@ class JsonEditor:
     def _string(self, literal: str, start: int, is_key: bool) -> list[Edit]:
         value = json.loads(literal, strict=False) if "\\" in literal else literal[1:-1]
         edits = self._editor(value, "") if is_key else string_edits(value, self._key, self._editor)
-        if not is_key and self._key in NAMING and type_of_key(value):
+        if not is_key and self._key in NAMING and builtin.type_of_key(value):
             self._label = value
         if is_key:
             self._key = (

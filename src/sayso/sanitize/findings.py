@@ -2,25 +2,40 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, AnyStr, NamedTuple, cast
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, AnyStr, NamedTuple, cast
 
 import msgspec
 
 
 class _Deferred:
-    def __init__(self, pattern: Any, flags: int) -> None:
-        self.pattern, self._flags = pattern, flags
+    """Stands for what `make` returns, and calls it only when an attribute is first asked for."""
+
+    def __init__(self, make: Callable[[], Any], **known: Any) -> None:
+        vars(self).update(known, _make=make)
 
     def __getattr__(self, name: str) -> Any:
-        vars(self)[name] = method = getattr(re.compile(self.pattern, self._flags), name)
-        return method
+        vars(self)[name] = value = getattr(self._make(), name)
+        return value
+
+
+if TYPE_CHECKING:
+    from sayso.sanitize import scan
+
+    builtin = scan
+else:  # the rules take longer to load than all the rest of a first guarded call's redaction
+    builtin = _Deferred(partial(import_module, "sayso.sanitize.scan"))
 
 
 def regex(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     """`re.compile`, put off until the first use: most processes need few of these patterns."""
-    return cast("re.Pattern[AnyStr]", _Deferred(pattern, flags))
+    return cast("re.Pattern[AnyStr]", _Deferred(partial(re.compile, pattern, flags), pattern=pattern))
 
 
+SECRETS = frozenset({"SECRET", "PASSWORD"})
+TYPES = SECRETS | {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
+TYPES |= {"PASSPORT", "DRIVER_LICENSE", "MEDICAL_RECORD", "BANK_ACCOUNT", "DATE_OF_BIRTH", "ID_NUMBER"}
 TYPE_NAME = "[A-Z][A-Z0-9_]{0,39}"
 PLACEHOLDER = regex(rf"\[{TYPE_NAME}(?:_[a-p]{{8,16}})?\]")
 
@@ -37,11 +52,12 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
 
 
 class Views(msgspec.Struct, frozen=True, gc=False):
-    """One text in three spellings of equal length, so that an offset means the same in each."""
+    """One text in four spellings of equal length, so that an offset means the same in each."""
 
     raw: str
     plain: str  # unusual digits, spaces and dashes are ASCII; escapes are blanks
     lower: bytes  # `plain` in lower-case ASCII, with `?` for anything else
+    classes: bytes  # `lower` with "0" for a digit, "a" for a letter, and a space for any of "/()"
     start: int  # nothing before this offset need be found
 
 

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from sayso.sanitize.findings import PLACEHOLDER, Finding, Rule, Views, regex
+from sayso.sanitize.findings import PLACEHOLDER, SECRETS, Finding, Rule, Views, regex
 
-SECRETS = frozenset({"SECRET", "PASSWORD"})
 # Patterns to both RE2 and `re`. A space stands for any gap between words, or none.
 _LABELS = {
     "PASSWORD": [
@@ -27,7 +26,6 @@ _LABELS = {
     ],
     "ID_NUMBER": ["national (?:id|insurance)", "tax (?:payer )?id", "identity card", "id card", "itin"],
 }  # fmt: skip
-TYPES = frozenset(_LABELS)
 _GAP = "[ _-]{0,2}"
 _NUMBER = rf"(?:{_GAP}(?:number|num|no\.?|nr\.?|#))?"
 _ASSIGNS = r"""\\{0,3}["'`]?[\]*]{0,2}[ \t]{0,16}(?::=|=>|[:=])(?:\*\* )?|(?: type="[a-z]+")?>|</t[hd]><td>"""
@@ -62,6 +60,7 @@ _CODE = regex(
     r"[=:>({\[|]|--?[a-z]|[A-Za-z_.]{1,64}+[()\[]|(?:self|this)\.|[~.]{0,2}/\w{1,64}+/|https?:"
     r"""|(?:[*&$]{1,2}[A-Za-z_]{1,64}+|[A-Za-z_]{1,64}+(?:\.\w{1,64}+){1,8}+(?<!\d)|\w{1,32}+:)(?![^\s,;)"'`])"""
 )
+_PASSED_TEST = regex(r"PASS: (?:(?i:test)|[\w.-]+[/:]|\w+\.(?:py|sh|c|js)\b)")
 _AMBIGUOUS = regex(rb"(?:token|auth|credentials?|pass|pin)\b")
 _NAME = regex(r"[A-Za-z_-]+")
 _NAME_IN_CODE = regex(
@@ -86,7 +85,8 @@ _NOT_AN_IDENTIFIER = regex(r"\d{4}-\d\d-\d\d|\d{4}-\d{4}$|[0-9a-f]{8}-[0-9a-f]{4
 def is_label(text: str, start: int, type: str) -> bool:
     """Whether the label at `start` stands alone enough to mean what it says."""
     before = text[max(start - 13, 0) : start]
-    glued = before[-1:].isalpha() and not (text[start].isupper() and before[-1].islower())
+    last = before[-1:]
+    glued = (last.isalnum() or last == "+") and not (text[start].isupper() and last.islower())
     if glued and _SHORT.match(text[start : start + 5].lower()):
         return False
     return type not in SECRETS or not _HARMLESS_BEFORE.search(before.lower())
@@ -129,8 +129,9 @@ def _secret_after(text: str, label: re.Match[bytes], start: int, type: str) -> t
     if quoted:
         # In `input("Password: ")` the quote closes a string; it does not open one.
         opens = text[start : start + 1] not in " ),;:}]" and fits(type, text[start:end])
-        return (start, end) if opens else None
-    if _CODE.match(text, start):
+        is_shortcut = end - start == 1 and label[0].startswith(b"accesskey=")  # in HTML
+        return (start, end) if opens and not is_shortcut else None
+    if _CODE.match(text, start) or _PASSED_TEST.match(text, label.start()):
         return None
     bare = (_COOKIES if label[0].startswith(b"cookie") else _BARE).match(text, start)
     if not bare or not fits(type, bare[0]):

@@ -41,25 +41,34 @@ _IPV4 = regex(rb"(?<![a-z0-9])(?<![a-z0-9]\.)%b(?:\.%b){3}(?![a-z0-9]|\.\d)" % (
 _NOBODYS = regex(rb"(?:0|127|224\.0|255)\.|\d+\.0\.0\.0|\d\.\d\.0\.0")
 _AMOUNT_OR_FILE = regex(r"\d+(?:\.[1-9]\d\d){3}(?:,\d\d)? ?(?:€|EUR\b)|[\d.]+\.(?:tar|tgz|zip|jar|exe|msi)\b")
 _PRODUCT = regex(rb"(?<=[a-z]{2}/)|(?<=[=~<>]=)|(?<=[a-z0-9]-)(?=[\d.]{7,15}[-.][a-z])")
+# So low a number is one address in two hundred. After a name, before a revision, or as a heading, it is none.
+_VERY_LOW = regex(rb"(?!10\.|1\.2\.3\.4|([189])\.\1\.)[012]?\d\.[012]?\d\.\d\d?\.")
+_NAME_BEFORE = regex(rb"(?:\b(?!(?:from|to|at|on|by|is|was|and|or|via|for|of) )[a-z][\w+-]*+ \(?|[( ]\d:)\Z")
+_REVISION_OR_TITLE = regex(r"[-+~]\w++(?!\.\d+\.)|\.? [A-Z][a-z]")
 _LOW_VERSION = regex(rb"(?!10\.)(?:[12]?\d\.\d\d?|(?:\d\d|1[0-5]\d)\.0)\.")
 
 
 def _ipv4(views: Views) -> Iterator[Finding]:
     lower = views.lower
     for dots in _DOTS.finditer(lower, views.start):
-        match = _IPV4.search(lower, max(dots.start() - 3, 0), dots.end() + 4)
+        match = _IPV4.search(lower, max(dots.start() - 3, 0), dots.end() + 8)
         if not match or _NOBODYS.match(match[0]) or _AMOUNT_OR_FILE.match(views.plain, match.start()):
             continue
         start, end = match.span()
         cue, direct = cue_before(views, start)
-        is_version = _LOW_VERSION.match(match[0]) and (cue == "version" or _PRODUCT.match(lower, start))
+        is_version = bool(_LOW_VERSION.match(match[0]) and (cue == "version" or _PRODUCT.match(lower, start)))
+        if cue != "ip" and not is_version and _VERY_LOW.match(match[0]):
+            is_named = _NAME_BEFORE.search(lower, max(start - 24, 0), start)
+            is_version = bool(is_named or _REVISION_OR_TITLE.match(views.plain, end))
         if (cue == "ip" and direct) or not (is_version or (cue == "version" and direct)):
             yield Finding(start, end, "IP_ADDRESS")
 
 
 _COLONS = regex(rb":(?:(?:[0-9a-f]{1,4}+:){0,6}+:(?:[0-9a-f]{1,4}+:){0,6}+|(?:[0-9a-f]{1,4}+:){6,}+)")
+_ROUTED = rb"(?:2001|2[46a][01][0-9a-f]|fe80)"  # an opening that is telling whatever it runs into
 _IPV6 = regex(
-    rb"(?<![a-z0-9_])(?:[0-9a-f]{1,4}|(?<![:\])>]))(?::[0-9a-f]{0,4}){2,7}(?![a-z0-9_(]|\.\d|:[0-9a-f:])"
+    rb"(?:(?<![a-z0-9_])(?:[0-9a-f]{1,4}|(?<![:\])>]))|%b)(?::[0-9a-f]{0,4}){2,7}(?![a-z0-9_(]|\.\d|:[0-9a-f:])"
+    rb"|%b(?::[0-9a-f]{0,4}){2,7}(?<=:[0-9a-f]{4})" % (_ROUTED, _ROUTED)
 )
 # Slices, C++ names and byte dumps have no group like "2001" or "fe80".
 _NOT_A_NAME = regex(rb"(?=[a-f]*\d)[2f]\w{3}:..|(?=(?:.*?:){3}).*?\b(?=[a-f]*\d)\w{3}")
@@ -78,5 +87,5 @@ RULES = [
     Rule(r"\S@[^\s.@]+\.\S", partial(_emails, "@")),
     Rule(r"%40", partial(_emails, "%40")),
     Rule(r"\d\.\d{1,3}\.\d{1,3}\.\d", _ipv4),
-    Rule(r"[0-9a-f]::|::[0-9a-f]+:|(?::[0-9a-f]+){7}", _ipv6),
+    Rule(r"(?:[2f][0-9a-f]{3}|:[0-9a-f]+)::|::[0-9a-f]+:|(?::[0-9a-f]+){7}", _ipv6),
 ]

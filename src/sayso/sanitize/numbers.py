@@ -6,9 +6,6 @@ from collections.abc import Iterator
 from sayso.sanitize.cues import NOT_PERSONAL, cue_before
 from sayso.sanitize.findings import Finding, Rule, Views, regex
 
-# Each character's class. A pattern that opens with a literal is searched for many times faster.
-_LETTERS = bytes(range(97, 123))
-_CLASSES = bytes.maketrans(b"123456789/()" + _LETTERS, b"0" * 9 + b"   " + b"a" * 26)
 # The first of seven digits in close order, unless it is part of a word, a longer number or an ISO date.
 _FIRST_DIGIT = regex(
     rb"0(?<![0a]0)(?=[-. 0]{6})(?<!0[-.]0)(?!000-00-00[^-0])"
@@ -54,13 +51,15 @@ _DATE_OR_AMOUNT = regex(
 )
 _NEEDS_NO_CUE = regex(
     rf"(?:{_CLEAR})(?:[- ]\d\d)?|{_PAIRS}|00[1-9]\d{{0,2}}(?: \d{{1,8}}){{2,5}}|06-\d{{8}}"
-    r"|0[1-9]\d{2,3}(?: \d{5}|-\d{6,7})|(?:0[1-9]\d{0,2} \d{3}|[6-9]\d\d \d\d) \d\d \d\d"
+    r"|0[1-9]\d{2,4}(?: \d{5}|-\d{6,7})|(?:0[1-9]\d{0,2} \d{3}|[6-9]\d\d \d\d) \d\d \d\d"
+    r"|8 ?\(\d{3}\) ?\d{3}-\d\d-\d\d|1[3-9]\d[- ]\d{4}[- ]\d{4}"
     r"|(?:(?:00)?1[-. ]?)?(?:\(\d{3}\)[- ]?|1\d\d-|[2-9]\d\d(?:[-.]| (?=[2-9]|...-)))\d{3}[-. ]\d{4}"
 )
 _PHONE_AFTER = regex(rb"[- ]{0,3}\(?(?:office|fax|mobile|cell|home|work|phone|tel)\b(?! ?[:=])")
 _IN_A_TABLE = regex(rb"(?<=[1-9]\d\d \d{3} \d{4}) \d{3,4}\b(?![-.:]\d| \d{3} \d{4})|(?<=\d{4} \d{4} \d{4})")
 _UNIT_AFTER = regex(
-    rb"\*[a-z(]| ?(?:%(?![0-9a-f]{2})|(?:bytes|[kmg]i?b|[mnu]s|times|rows|tokens|users|usd|eur)\b)"
+    rb"\*[a-z(]|(?<= \d{3}),\d\d(?![\d,-])"
+    rb"| ?(?:%(?![0-9a-f]{2})|(?:bytes|[kmg]i?b|[mnu]s|times|rows|tokens|users|usd|eur)\b)"
 )
 
 
@@ -95,7 +94,14 @@ def _is_international(written: str, length: int) -> bool:
     """Tell "+44 20 7946 0958" from a signed amount."""
     number = written.lstrip("(+ ")
     is_sum = (written[:2] == "+ " and " " not in number) or ("." in number and _DATE_OR_AMOUNT.match(number))
-    return not is_sum and (length >= 10 or (len(number) > length >= 8 and not number.endswith(" 000")))
+    if len(number) == length:  # few countries' numbers are as short as ten digits
+        return not is_sum and length >= (10 if number.startswith(("35", "37", "45", "47", "65")) else 11)
+    return not is_sum and (length >= 10 or (length >= 8 and not number.endswith(" 000")))
+
+
+def _follows_digits(match: re.Match[str], count: int) -> bool:
+    before = match.string[: match.start()]
+    return before[-count - 1 : -1].isdigit() and before[-1] in " -."
 
 
 def _classify(views: Views, match: re.Match[str], start: int) -> Finding | None:
@@ -106,34 +112,36 @@ def _classify(views: Views, match: re.Match[str], start: int) -> Finding | None:
     if form == "international":
         is_phone = _is_international(number, length) or cue_before(views, start)[0] in ("phone", "call")
         return Finding(start, end, "PHONE") if is_phone and not _UNIT_AFTER.match(views.lower, end) else None
-    cue, direct = cue_before(views, start)
-    in_a_row = match.string[: match.start()][-5 if form == "grouped" else -2 : -1].isdigit()
     if form == "grouped":  # so grouped, a right number is a card whatever the words before it
-        if _is_card(digits) and not (in_a_row and cue == "thing"):
+        in_a_row = _follows_digits(match, 4)
+        if _is_card(digits) and not (in_a_row and cue_before(views, start)[0] == "thing"):
             return Finding(start, end, "CREDIT_CARD")
         if (more := _LAST_THREE.match(views.plain, end)) and _is_card(digits + more[1].encode()):
             return Finding(start, more.end(), "CREDIT_CARD")
-        if in_a_row or cue == "card":
-            return None if in_a_row else Finding(start, end, "CREDIT_CARD")
-    if length >= 12 and (cue == "card" or form == "long") and _is_card(digits, cue, direct):
+        if in_a_row:
+            return None
+    cue, direct = cue_before(views, start)
+    may_be_card = length >= 12 and (cue == "card" or form == "long")
+    if may_be_card and ((form == "grouped" and direct) or _is_card(digits, cue, direct)):
         return Finding(start, end, "CREDIT_CARD")
-    is_ssn = match["dash"] == "-" or (form == "ssn" and not cue and not in_a_row)
-    is_ssn = is_ssn and bool(_VALID_SSN.match(digits)) and not (direct and cue in ("thing", "phone"))
-    if is_ssn or (length == 9 and cue == "ssn" and (direct or form == "ssn")):
+    if length == 9 and cue == "ssn" and (direct or form == "ssn"):
+        return Finding(start, end, "US_SSN")
+    is_ssn = form == "ssn" and (match["dash"] == "-" or not (direct or _follows_digits(match, 1)))
+    if is_ssn and _VALID_SSN.match(digits) and not (direct and cue in ("thing", "phone")):
         return Finding(start, end, "US_SSN")
     return Finding(start, end, "PHONE") if _is_phone(views, number, end, length, cue, direct) else None
 
 
 def _numbers(views: Views) -> list[Finding]:
     found: list[Finding] = []
-    classes, reach = bytearray(views.lower.translate(_CLASSES)), 0
+    classes, reach = bytearray(views.classes), 0
     for digit in _FIRST_DIGIT.finditer(classes, views.start):
         start = digit.start()
         if start < reach:
             continue
         origin = start - 12 if start - 12 > reach else reach  # the last value is no part of the next one
         text, offset = views.plain[origin : start + 96], start - origin
-        opening = _OPENING.search(text, 0, offset) if "+" in text or "(" in text else None
+        opening = text[:offset].endswith(("(", "+", "+ ")) and _OPENING.search(text, 0, offset)
         match = (opening and _NUMBER.match(text, opening.start())) or _NUMBER.match(text, offset)
         if match and (finding := _classify(views, match, origin + match.start())):
             if found and found[-1].end > finding.start:
@@ -156,14 +164,16 @@ _IBAN_LENGTHS = {
     }.items()
     for country in countries.lower().encode().split()
 }  # fmt: skip
-_IBAN_OPENS = regex(rb"00(?<=aa00)(?<![a0]aa00)(?<!aa00[- ]aa00)(?=[- ]?[a0]{4}[- ]?[a0]{4})")
+_COUNTRIES = b"|".join(_IBAN_LENGTHS).decode()
+_IBAN_OPENS = regex(rb"00(?<=aa00)(?<!aa00[- ]aa00)(?=[- ]?[a0]{4}[- ]?[a0]{4})")
 _IBAN_GROUPS = regex(rb"[a-z0-9]{15,34}|[a-z0-9]{4}(?:[ -][a-z0-9]{1,24}){1,8}")
-_AS_NUMBER = {letter: str(letter - 87) for letter in _LETTERS}
+_IN_A_HASH = regex(rb"[0-9a-f]{2}\d++[a-f][0-9a-f]*")
+_AS_NUMBER = {letter: str(letter - 87) for letter in range(97, 123)}
 _ACCOUNT = regex(rb"account|[ck]onto|compte|cuenta|rekening|bank|transfer")
 
 
 def _ibans(views: Views) -> Iterator[Finding]:
-    for opening in _IBAN_OPENS.finditer(views.lower.translate(_CLASSES), views.start):
+    for opening in _IBAN_OPENS.finditer(views.classes, views.start):
         start = opening.start() - 2
         length = _IBAN_LENGTHS.get(views.lower[start : start + 2])
         if not length or not (match := _IBAN_GROUPS.match(views.lower, start)):
@@ -174,10 +184,17 @@ def _ibans(views: Views) -> Iterator[Finding]:
                 break
             iban, end = iban + group, end + len(group) + 1
         before = views.lower[max(start - 32, 0) : start].rpartition(b"]")[2]
-        checksum = int((iban[4:] + iban[:4]).decode().translate(_AS_NUMBER)) % 97
-        is_whole = len(iban) == length and (checksum == 1 or _ACCOUNT.search(before))
-        if is_whole or (len(iban) >= 15 and b"iban" in before):
+        checksum = int((iban[4:length] + iban[:4]).decode().translate(_AS_NUMBER)) % 97
+        is_right, is_whole = len(iban) >= length and checksum == 1, len(iban) == length
+        is_named = len(iban) >= 15 and (b"iban" in before or (is_whole and _ACCOUNT.search(before)))
+        in_capitals = views.plain[start:end][:length].isupper()
+        if is_right and in_capitals and not _IN_A_HASH.fullmatch(iban[:length]):  # whatever it runs into
+            yield Finding(start, end - len(iban) + length, "IBAN")
+        elif not before[-1:].isalnum() and (is_named or (is_right and is_whole)):
             yield Finding(start, end, "IBAN")
 
 
-RULES = [Rule(r"\b[a-z]{2}\d\d(?:[ -]?[a-z0-9]){11}", _ibans), Rule(r"\d(?:[-. /()]{0,3}\d){6}", _numbers)]
+RULES = [
+    Rule(rf"(?:\b(?:{_COUNTRIES})|(?-i:[A-Z]{{2}}))\d\d(?:[ -]?[a-z0-9]){{11}}", _ibans),
+    Rule(r"\d(?:[-. /()]{0,3}\d){6}", _numbers),
+]

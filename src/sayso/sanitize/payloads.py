@@ -1,7 +1,6 @@
 """Copies a nested Python value, changing the text in it on the way."""
 
 import copy
-import dataclasses
 from collections import deque
 from collections.abc import Mapping, Sequence, Set
 from decimal import Decimal
@@ -13,8 +12,7 @@ import msgspec
 
 from sayso.errors import ConfigError
 from sayso.sanitize.documents import NAMING, Editor, distinct, key_within, string_edits
-from sayso.sanitize.findings import edited
-from sayso.sanitize.scan import type_of_key
+from sayso.sanitize.findings import builtin, edited
 
 MAX_BITS = 1 << 17  # of an integer, whose digits take quadratic time to work out
 
@@ -37,7 +35,9 @@ def copied(value: Any, editor: Editor) -> Any:
 
 
 def _field_names(value: Any) -> list[str]:
-    if dataclasses.is_dataclass(value):
+    if hasattr(value, "__dataclass_fields__"):
+        import dataclasses
+
         return [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
     if isinstance(value, msgspec.Struct):
         return list(value.__struct_fields__)
@@ -109,7 +109,7 @@ class _Copier:
             if label.lower() == "value":
                 siblings = (value[each] for each in NAMING if each in value)
                 label = next(
-                    (text for text in siblings if isinstance(text, str) and type_of_key(text)), label
+                    (text for text in siblings if isinstance(text, str) and builtin.type_of_key(text)), label
                 )
             mapping[new_name] = self.copy(item, key_within(key, label))
         return mapping

@@ -2,18 +2,41 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sayso.errors import ConfigError
 from sayso.sanitize.documents import escaped, string_edits
-from sayso.sanitize.findings import PLACEHOLDER, TYPE_NAME, Detector, Edit, Finding, Treatment, edited, merged
-from sayso.sanitize.labels import SECRETS, fits
+from sayso.sanitize.findings import (
+    PLACEHOLDER,
+    SECRETS,
+    TYPE_NAME,
+    TYPES,
+    Detector,
+    Edit,
+    Finding,
+    Treatment,
+    builtin,
+    edited,
+    merged,
+    regex,
+)
 from sayso.sanitize.payloads import copied
-from sayso.sanitize.scan import ONLY_EMAILS, TYPES, hints_in, scan, type_of_key
-from sayso.sanitize.streams import RedactingStream, labelled_by_header, redact_document
 from sayso.sanitize.treatments import placeholder
 
-_NONE_IN_A_KEY = re.compile(r'(?:[^@]*+@[^"]*+"(?!\s*:))++[^@]*+\Z')
+if TYPE_CHECKING:
+    from sayso.sanitize.streams import RedactingStream
+
+# Lower-case JSON in which no rule can find anything: its words and numbers are too short, and none is part
+# of a secret's label. A process that sees only such data never loads the rules.
+_SECRET_WORDS = b"pass pwd pin kennwort contrase sec key token credential auth cookie cv signature bearer"
+_TOO_SLIGHT = regex(
+    rb'(?:[][{},:a-z]|\d{1,4}(?!\d)|"(?!(?:[^"\d]*+\d){3})(?:[\w.-]{0,14}+(?:[ /]|(?=")))*+"){0,200}+'
+)
+_NONE_IN_A_KEY = regex(r'(?:[^@]*+@[^"]*+"(?!\s*:))++[^@]*+\Z')
+
+
+def _is_too_slight(data: bytes) -> bool:
+    return bool(_TOO_SLIGHT.fullmatch(data)) and not any(word in data for word in _SECRET_WORDS.split())
 
 
 def _listed(values: Any) -> list[Any]:
@@ -61,6 +84,7 @@ class Redactor:
                 raise ConfigError(f"no such type: {min(unknown)}; the types are {', '.join(sorted(TYPES))}")
             self._types.update(own, SECRETS if "SECRET" in self._types else ())
         self._is_selective = bool(allow) or types is not None
+        self._may_skip_rules = not self._detectors
 
     def find(self, text: str) -> list[Finding]:
         """What `text` would have replaced, in order and not overlapping."""
@@ -79,26 +103,33 @@ class Redactor:
 
     def json(self, data: bytes) -> bytes:
         """Redact JSON in UTF-8. The result is valid JSON, and is `data` itself if nothing was found."""
-        hints = () if self._detectors else hints_in(data)
+        if self._may_skip_rules and _is_too_slight(data.lower()):
+            return data
+        self._may_skip_rules = False  # once they are loaded, their own test is the faster one
+        hints = () if self._detectors else builtin.hints_in(data)
         if hints is None:
             return data
         text = f"[{data.decode('utf-8', 'surrogateescape')}]"  # brackets, since it may be a lone value
-        if hints == ONLY_EMAILS and _NONE_IN_A_KEY.match(text):  # the usual case, and it needs no parsing
+        if hints == builtin.ONLY_EMAILS and _NONE_IN_A_KEY.match(text):  # usual, and needs no parsing
             edits = [(start, end, escaped(new)) for start, end, new in self._edits(text, "")]
         else:
             edits = string_edits(text, "", self._edits)
         return edited(text, edits)[1:-1].encode("utf-8", "surrogateescape") if edits else data
 
-    def stream(self) -> RedactingStream:
+    def stream(self) -> "RedactingStream":
         """For text that arrives in chunks. What comes out is what `text` gives for the whole."""
+        from sayso.sanitize.streams import RedactingStream
+
         return RedactingStream(self)
 
     def document(self, chunks: Iterable[str]) -> Iterator[str]:
         """For the chunks of a file. Like a stream, but JSON stays valid and a CSV header is a label."""
+        from sayso.sanitize.streams import labelled_by_header, redact_document
+
         return redact_document(self, labelled_by_header(chunks, self._edits))
 
     def _find(self, text: str, start: int) -> list[Finding]:
-        findings = scan(text, start)
+        findings = builtin.scan(text, start)
         if self._detectors:
             findings += self._detected(text[start:], start)
         if start:
@@ -130,8 +161,8 @@ class Redactor:
         """The changes to one value of a payload. Its key is read as a label, or as the words before it."""
         if not key and len(value) < 16 and value.replace("_", "").isalpha() and not self._detectors:
             return []  # a field's name: too short for any rule, and half of all that a payload holds
-        type = type_of_key(key) if key else None
-        if type and not (fits(type, value) and self._wants(type, value)):
+        type = builtin.type_of_key(key) if key else None
+        if type and not (builtin.fits(type, value) and self._wants(type, value)):
             type = None
         context = f"{key[-48:]}\n" if key else ""
         shift = len(context)

@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
-from functools import lru_cache
+from bisect import bisect
+from functools import lru_cache, partial
 
 import re2
 
-from sayso.sanitize import credentials, labels, network, numbers
+from sayso.sanitize import credentials, glued, labels, network, numbers
 from sayso.sanitize.findings import Finding, Views, edited, regex
+from sayso.sanitize.labels import fits
 
-TYPES = labels.TYPES | {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
+__all__ = ["ONLY_EMAILS", "fits", "hints_in", "scan", "type_of_key"]
+
 # Where two rules find the very same span, the earlier one names its type.
 RULES = [*credentials.RULES, *network.RULES, *numbers.RULES, *labels.RULES]
 
@@ -23,20 +26,28 @@ _DISGUISES = [
     regex(r"\\(?:[nrt]|u[0-9a-fA-F]{4})"),
     regex("%(?:0[9aAdD]|2[0-26-9bBcCfF]|3[a-fA-F])"),
 ]
+# Each character's class, so that patterns for numbers can open with a literal too.
+_CLASSES = bytes.maketrans(b"123456789/()" + bytes(range(97, 123)), b"0" * 9 + b"   " + b"a" * 26)
 _NEEDS_PARSING = r'\\[\\"]|"(?:name|key)": ?"[^"]*", ?"value":'  # JSON within JSON; a label in a sibling
 
 _options = re2.Options()
 _options.case_sensitive, _options.max_mem = False, 32 << 20
 _hints = re2.Set.SearchSet(_options)
-for _hint in [*(rule.hint for rule in RULES), *(each.pattern for each in _DISGUISES), _NEEDS_PARSING]:
+for _hint in [
+    *(rule.hint for rule in RULES),
+    glued.HINT,
+    *(each.pattern for each in _DISGUISES),
+    _NEEDS_PARSING,
+]:
     _hints.Add(_hint)
 _hints.Compile()
 hints_in = _hints.Match  # UTF-8 -> the indexes of the hints in it, or None
-_RULE_COUNT = len(RULES)
+_RULE_COUNT = _GLUED = len(RULES)
 _LABELS = dict(enumerate(labels.PATTERNS, _RULE_COUNT - len(labels.RULES)))
 ONLY_EMAILS = [len(credentials.RULES)]
+_NEAR = 48
 # Where a value's start, or its end, may hide another value.
-_CROWDED = regex(r"(?<=\d)|(?<=\d[ :])"), regex(r"\w|[-.: ]?[(+]{0,2}[\da-f](?:[-.:/() ]{0,3}[\da-f]){6}")
+_CROWDED = regex(r"(?<=\d)|(?<=\d[-._ :])"), regex(r"\w|[-.:/ ]?[(+]{0,2}[\da-f](?:[-.:/() ]{0,3}[\da-f]){4}")
 
 
 @lru_cache(maxsize=4096)
@@ -68,20 +79,33 @@ def scan(text: str, start: int = 0, passes: int = 3) -> list[Finding]:
         return []
     plain = text
     hints.sort()
-    if hints[-1] >= _RULE_COUNT:
-        for hint, disguise in enumerate(_DISGUISES, _RULE_COUNT):
+    if hints[-1] > _GLUED:
+        for hint, disguise in enumerate(_DISGUISES, _GLUED + 1):
             if hint in hints:
                 plain = disguise.sub(_undisguised, plain)
         hints = sorted({*hints, *(hints_in(plain.encode("utf-8", "replace")) or ())})
-    views = Views(text, plain, plain.encode("ascii", "replace").lower(), start - 40 if start > 40 else 0)
+    lower = plain.encode("ascii", "replace").lower()
+    views = Views(text, plain, lower, lower.translate(_CLASSES), start - 40 if start > 40 else 0)
     findings: list[Finding] = []
     for hint in hints:
         if hint < _RULE_COUNT:
             findings += RULES[hint].find(views)
-    for found in findings if passes > 1 else ():
-        if _CROWDED[0].match(text, found.start) or _CROWDED[1].match(text, found.end):
-            return findings + scan(_masked(text, findings), start, passes - 1)
+    if passes and _GLUED in hints:
+        findings += glued.unglued(views, findings, _may_be_glued, partial(scan, passes=0))
+    crowded = [
+        found
+        for found in (findings if passes > 1 else ())
+        if _CROWDED[0].match(text, found.start) or _CROWDED[1].match(text, found.end)
+    ]
+    if crowded:  # only their neighbours count, or a value's fate would hang on distant text
+        starts, ends = sorted(found.start for found in crowded), sorted(found.end for found in crowded)
+        hidden = scan(_masked(text, findings), start, passes - 1)
+        findings += [f for f in hidden if bisect(starts, f.end + _NEAR) > bisect(ends, f.start - _NEAR)]
     return findings
+
+
+def _may_be_glued(text: str) -> bool:
+    return _GLUED in (hints_in(text.encode("utf-8", "replace")) or ())
 
 
 def _masked(text: str, findings: list[Finding]) -> str:

@@ -23,6 +23,7 @@ MAX_ROW = 1 << 22
 _CONTEXT = 256  # no rule looks further back
 _REACH = 128  # nor further ahead, beyond the word that it is in
 _UP_TO_A_WORD = regex(r".*[ \t\r\n。、]", re.DOTALL)
+_IN_A_ROW = regex(r"\d[-._/ ()+]{1,3}\d")
 _UP_TO_A_LINE = regex(r".*\n", re.DOTALL)
 # Changing readers is slow, so a scrap of JSON that breaks off before it holds a value is read as text.
 _EMPTY = r'[\s,\[\]{}]|"\w{0,2}"(?:\s*:)?|-?\d{1,3}(?=[,\]}])'
@@ -54,14 +55,16 @@ class RedactingStream:
         self._boundary = _UP_TO_A_LINE if redactor._detectors else _UP_TO_A_WORD
         self._context = context[-_CONTEXT:]
         self._held = ""
+        self._due = 0  # how much must be held before it is read again, so that a long wait stays linear
 
     def feed(self, chunk: str) -> str:
         self._held += chunk
-        if len(self._held) <= MAX_HELD and not self._boundary.match(chunk):
+        if len(self._held) <= MAX_HELD and (len(self._held) < self._due or not self._boundary.match(chunk)):
             return ""
         return self._release(final=False)
 
-    def close(self) -> str:
+    def close(self, chunk: str = "") -> str:
+        self._held += chunk
         return self._release(final=True)
 
     def _release(self, *, final: bool) -> str:
@@ -71,7 +74,7 @@ class RedactingStream:
         if not final:
             cut = self._settled(text, start)
             for finding in reversed(findings):
-                in_a_row = finding.type == "PHONE" and text[finding.end : cut + 1] == " 0"  # read as one
+                in_a_row = _IN_A_ROW.match(text, finding.end - 1) and cut - finding.end < 4  # read as one
                 if in_a_row or finding.end > min(cut, len(text) - _REACH):
                     cut = self._boundary_before(text, start, min(cut, finding.start))
             if len(text) - cut > MAX_HELD:
@@ -80,6 +83,7 @@ class RedactingStream:
             cut = max(cut, findings[-1].end) if findings else cut
         released = edited(text, self._redactor._replacing(text, findings), start, cut)
         self._context, self._held = text[max(cut - _CONTEXT, 0) : cut], text[cut:]
+        self._due = len(self._held) * 5 // 4 - _CONTEXT
         return released
 
     def _settled(self, text: str, start: int) -> int:
@@ -111,12 +115,12 @@ def redact_document(redactor: "Redactor", chunks: Iterable[str]) -> Iterator[str
                     break
                 reader = RedactingStream(redactor, text[max(start - 64, 0) : start])
             elif opening := _OPENS_JSON.search(text, start):
-                yield reader.feed(text[start : opening.end()]) + reader.close()
+                yield reader.close(text[start : opening.end()])
                 reader, start = JsonEditor(redactor._edits), opening.end()
             else:
                 unclear = None if final else _MAY_OPEN_JSON.search(text, max(start, len(text) - _REACH))
                 end = unclear.start() if unclear else len(text)
-                yield reader.feed(text[start:end]) + (reader.close() if final else "")
+                yield (reader.close if final else reader.feed)(text[start:end])
                 start = end
                 break
         if len(text) - start > MAX_JSON_STRING:

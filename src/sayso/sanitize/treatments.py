@@ -3,12 +3,10 @@
 import hmac
 import os
 import re
-import unicodedata
 from typing import Any
 
 from sayso.errors import ConfigError
-from sayso.sanitize.findings import PLACEHOLDER, Edit, edited, regex
-from sayso.sanitize.labels import SECRETS
+from sayso.sanitize.findings import PLACEHOLDER, SECRETS, Edit, edited, regex
 from sayso.sanitize.payloads import copied
 
 # Tags hold no digits, so that no rule takes one for a number.
@@ -29,7 +27,11 @@ def _one_spelling(type: str, value: str) -> str:
         from urllib.parse import unquote
 
         value = unquote(_JSON_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), value))
-    value = unicodedata.normalize("NFKC", value).casefold()
+    if not value.isascii():
+        import unicodedata
+
+        value = unicodedata.normalize("NFKC", value)
+    value = value.casefold()
     if type == "EMAIL":
         return value
     if type == "IP_ADDRESS":
