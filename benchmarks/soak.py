@@ -215,7 +215,7 @@ def check(soak, ledger):
     ledger.checkpoint()
     audit = ledger.verify()
     export(ledger, soak.folder / "export")
-    offline, _ = verify_export(soak.folder / "export", ledger.key, roots=[soak.alice.public])
+    offline = verify_export(soak.folder / "export", ledger.key, roots=[soak.alice.public])
     assert offline.entries == audit.entries, "the export is not whole"
 
     admitted = list(ledger.entries(kind="decision", decision="allowed"))

@@ -40,7 +40,8 @@ def test_an_export_shows_what_the_live_ledger_does(store, shop, out):
     shop.work(130)
     erase(shop.guard, by=shop.alice, reason="asked", entries=[4])
     exported = export(shop.ledger, out)
-    audit, stamps = verify_export(out, shop.key, roots=[shop.alice.public])
+    audit = verify_export(out, shop.key, roots=[shop.alice.public])
+    stamps = audit.timestamps
     assert audit == shop.ledger.verify()
     assert (audit.entries, audit.erased, audit.admitted) == (exported.entries, 2, {"grant": 130})
     assert (stamps.count, stamps.unstamped, stamps.trusted_time) == (0, audit.entries, None)
@@ -51,7 +52,7 @@ def test_sizes_at_the_edges_of_a_tile(shop, out, size):
     for _ in range(size):
         shop.guard.record("note", {"text": "é\n"})
     export(shop.ledger, out)
-    assert verify_export(out, shop.key)[0].entries == size
+    assert verify_export(out, shop.key).entries == size
 
 
 def test_tile_paths():

@@ -116,7 +116,7 @@ def test_a_boards_signatures_go_with_a_receipt_and_an_export(shop, tmp_path):
         with pytest.raises(Tampered):
             verify_receipt(text, shop.key, roots)
     export(shop.ledger, tmp_path / "out")
-    assert verify_export(tmp_path / "out", shop.key)[0].board == [member]
+    assert verify_export(tmp_path / "out", shop.key).board == [member]
     other = {"tool": "ask", "specification": "cd" * 32}
     index = shop.guard.record("decision", exact=other, authority="board", decision="allowed", facts=facts)
     with pytest.raises(Tampered, match="another specification"):

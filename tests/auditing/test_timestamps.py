@@ -68,7 +68,7 @@ def test_openssl_accepts_an_exported_timestamp_even_after_erasure(shop, tsa, tmp
     export(shop.ledger, out := tmp_path / "out")
     note, response = sorted((out / "timestamps").iterdir())
     assert b"OK" in tsa.openssl(f"ts -verify -data {note} -in {response} -CAfile root.pem")
-    assert verify_export(out, shop.key, anchors=read_anchors(tsa.root))[1].covered == 7
+    assert verify_export(out, shop.key, anchors=read_anchors(tsa.root)).timestamps.covered == 7
 
 
 def test_a_timestamp_of_another_history_fails(shop, tsa, tmp_path):

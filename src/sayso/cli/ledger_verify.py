@@ -17,7 +17,7 @@ from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError, Tampered
 from sayso.home import Home
 from sayso.ledger import offline, receipts, timestamps
-from sayso.ledger.audit import Audit, audit_store
+from sayso.ledger.audit import Audit
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.note import Checkpoint, Verifier
 
@@ -116,13 +116,13 @@ def _live(key: Verifier | None, **checks: Any) -> Found:
     ledger = read_ledger()
     if key and str(key) != str(ledger.key):
         raise Tampered(f"this is another ledger: its key is {ledger.key}", code="wrong_key")
-    with progress("Verifying", len(ledger)) as advance, ledger.store.snapshot() as tables:
-        return _audited(ledger.key, audit_store(tables, ledger.key, progress=advance, **checks))
+    with progress("Verifying", len(ledger)) as advance:
+        return _audited(ledger.key, ledger.verify(progress=advance, **checks))
 
 
 def _export(folder: str, key: Verifier, **checks: Any) -> Found:
     with progress("Verifying") as advance:
-        return _audited(key, offline.verify_export(folder, key, progress=advance, **checks)[0])
+        return _audited(key, offline.verify_export(folder, key, progress=advance, **checks))
 
 
 def _tree(folder: str, key: Verifier, since: str | None, **others: Any) -> Found:

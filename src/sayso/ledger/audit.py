@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Protocol
+from math import ceil
 
 from msgspec import Struct
 
@@ -12,23 +12,14 @@ from sayso.errors import Tampered
 from sayso.ledger.accounts import SPENT
 from sayso.ledger.entry import Leaf, digest
 from sayso.ledger.history import FAULTS, History, failure, read_leaf, weigh
-from sayso.ledger.note import Checkpoint, Verifier
+from sayso.ledger.note import Verifier
+from sayso.ledger.sealed import Record, SealedTree
 from sayso.ledger.sealer import block_terms
-from sayso.ledger.store import FORMAT, Fact, Progress, Row, Tables, check_whole, stored_amount
+from sayso.ledger.store import FORMAT, Progress, Row, Tables, check_whole, stored_amount
 from sayso.ledger.timestamps import KIND, Anchors, Timestamps, check_timestamps
-from sayso.ledger.tree import WIDTH, Edge, leaf_hashes, range_hash
+from sayso.ledger.tree import WIDTH
 
 Roots = Iterable[PublicKey] | None  # the humans to accept, if not all that the log names
-
-
-class Record(Protocol):
-    """What verification reads."""
-
-    def size(self) -> int: ...
-    def checkpoint(self) -> str: ...
-    def rows(self, start: int, stop: int) -> list[Row]: ...
-    def tile(self, level: int, number: int) -> bytes: ...
-    def fact(self, key: str) -> Fact | None: ...
 
 
 class Audit(Struct, frozen=True):
@@ -49,71 +40,43 @@ _PRESENT, _MISSING, _ERASED = 0, 1, 2
 
 
 class Auditor:
-    def __init__(self, record: Record, key: Verifier, roots: Roots = None) -> None:
-        self.record = record
-        self.key = key
-        self.sealed = key.checkpoint(record.checkpoint())
+    def __init__(self, record: Record, key: Verifier, roots: Roots) -> None:
+        self.record, self.key, self.tree = record, key, SealedTree(record, key)
         self.history = History(lambda name: (fact := record.fact(name)) and fact.value, roots)
-        self.tiles = 0
         self._bodies = bytearray()
         self._stamps: list[tuple[int, Leaf]] = []
-        self._edge = Edge()
-        self._upper: dict[tuple[int, int], bytes] = {}
 
-    def run(self, since: str | None, progress: Progress, anchors: Anchors = None) -> Audit:
-        size = self.record.size()
+    def run(self, since: str | None, progress: Progress, anchors: Anchors) -> Audit:
+        size, history = self.record.size(), self.history
         for start in range(0, size, WIDTH):
-            rows = self.record.rows(start, stop := min(size, start + WIDTH))
             # (1) The leaves are the ones that were sealed, with none missing.
-            self._check_hashes(start, stop, rows)
+            rows = self.record.rows(start, stop := min(size, start + WIDTH))
+            check_whole(rows, start, stop)
+            self.tree.add(start, [row[1] for row in rows])
             # (2) Each body is the one that its leaf names, and each entry had the authority that it claims.
             self.check_block(start, self._replay(rows))
             if progress:
                 progress(len(rows))
-        # (3) The tree is the one that the log's key signed.
-        if size < self.sealed.size:
-            reason = f"truncated: {self.sealed.size} entries were sealed and {size} are left"
-            raise Tampered(reason, code="truncated", entry=size)
-        if self._edge.root != self.sealed.root:
-            raise Tampered("the entries were rewritten: their tree does not match the signed checkpoint")
-        for (level, number), hashes in self._upper.items():
-            if self.record.tile(level, number) != hashes:
-                raise Tampered(f"tile {number} of level {level} was edited")
+        # (3) The tree is the one that the log's key signed, and extends the checkpoint that was kept.
+        self.tree.finish(since)
         # (4) A body is gone only where an erasure says so.
         if (index := self._bodies.find(_MISSING)) >= 0:
             raise Tampered("its body is gone, and no erasure accounts for it", entry=index)
-        # (5) The log has only grown since the checkpoint that was kept elsewhere.
-        if since is not None:
-            self._check_extends(self.key.checkpoint(since))
-        # (6) Each timestamp is of this very log.
-        stamps = check_timestamps(self.record, self.key, size, self._stamps, anchors)
-        history = self.history
         return Audit(
             entries=size,
-            unsealed=size - self.sealed.size,
+            unsealed=size - self.tree.checkpoint.size,
             erased=self._bodies.count(_ERASED),
             admitted=dict(history.admitted),
             without_outcome=len(history.unanswered),
             roots=sorted(map(str, history.roots)),
-            checkpoint=self.sealed.note,
+            checkpoint=self.tree.checkpoint.note,
             board=sorted(history.board.members),
-            timestamps=stamps,
+            # (5) Each timestamp is of this very log.
+            timestamps=check_timestamps(self.record, self.key, size, self._stamps, anchors),
         )
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:
         """For a subclass that has more to compare with each block's leaves."""
-
-    def _check_hashes(self, start: int, stop: int, rows: list[Row]) -> None:
-        check_whole(rows, start, stop)
-        if start >= self.sealed.size:
-            return
-        hashes = leaf_hashes([row[1] for row in rows[: self.sealed.size - start]])
-        stored = self.record.tile(0, start // WIDTH)
-        if stored != hashes and not (stop < self.sealed.size and stop % WIDTH and stored.startswith(hashes)):
-            edited = (i for i in range(0, len(hashes), 32) if stored[i : i + 32] != hashes[i : i + 32])
-            raise Tampered("an entry does not match its sealed hash", entry=start + next(edited, 0) // 32)
-        self._upper.update((place, tile) for place, tile in self._edge.extend(hashes).items() if place[0])
-        self.tiles = start // WIDTH + 1 + len(self._upper)
 
     def _replay(self, rows: list[Row]) -> list[Leaf]:
         leaves, apply, bodies = [], self.history.apply, self._bodies
@@ -137,15 +100,6 @@ class Auditor:
                 raise Tampered(f"it erased entries {first} to {last}, but they are not gone")
             self._bodies[first : last + 1] = bytes([_ERASED]) * (last + 1 - first)
 
-    def _check_extends(self, earlier: Checkpoint) -> None:
-        then, now = earlier.size, self.sealed.size
-        if then > now:
-            reason = f"truncated: an earlier checkpoint has {then} entries, this one {now}"
-            raise Tampered(reason, code="truncated", entry=now)
-        if range_hash(self.record.tile, 0, then) != earlier.root:
-            reason = f"rewritten: the first {then} entries differ from the earlier checkpoint"
-            raise Tampered(reason, code="rewritten")
-
 
 def _checksum(rows: Iterable[tuple[object, ...]]) -> int:
     return sum(map(hash, map(repr, rows)))  # hashes of text, unlike those of numbers, cannot be foreseen
@@ -162,7 +116,7 @@ class _StoreAuditor(Auditor):
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:
         block = start // WIDTH
-        terms = block_terms(block, leaves[: max(0, self.sealed.size - start)])
+        terms = block_terms(block, leaves[: max(0, self.tree.checkpoint.size - start)])
         self._terms += _checksum((term, block) for term in terms)
         for index, leaf in enumerate(leaves, start):
             for key, expected in leaf.sets.items() if leaf.sets else ():
@@ -179,7 +133,8 @@ class _StoreAuditor(Auditor):
             raise Tampered("the ledger's format or key was edited")
         self._check_ticks()
         self._check_counters()
-        for table, count in (("facts", self._facts), ("tiles", self.tiles), ("entries", len(self._bodies))):
+        tiles = ceil(self.tree.checkpoint.size / WIDTH) + len(self.tree.upper_tiles)
+        for table, count in (("facts", self._facts), ("tiles", tiles), ("entries", len(self._bodies))):
             if self.tables.query(f"SELECT count(*) FROM {table}")[0][0] != count:
                 raise Tampered(f"the table {table} has rows that no entry accounts for")
         if _checksum(self.tables.scan("terms", "term, block")) != self._terms:
@@ -215,10 +170,10 @@ def audit_store(
     tables: Tables,
     key: Verifier,
     *,
-    since: str | None,
-    roots: Roots,
-    progress: Progress,
+    since: str | None = None,
+    roots: Roots = None,
     anchors: Anchors = None,
+    progress: Progress = None,
 ) -> Audit:
     auditor = _StoreAuditor(tables, key, roots)
     audit = auditor.run(since, progress, anchors)

@@ -38,8 +38,7 @@ def copy_ledger(ledger: Ledger, url: str, progress: Progress = None) -> Audit:
             raise ConfigError(f"the ledger was already {'moved' if moved else 'on its way'} to {place}")
         if moving and target.meta("key") == source.meta("key"):  # only the last step was left
             with target.snapshot() as tables:
-                since = source.checkpoint()
-                audit = audit_store(tables, ledger.key, since=since, roots=None, progress=progress)
+                audit = audit_store(tables, ledger.key, since=source.checkpoint(), progress=progress)
         else:
             ledger.verify(progress=progress)
             audit = _move(ledger, target, progress)
@@ -61,7 +60,7 @@ def _move(ledger: Ledger, target: PostgresStore, progress: Progress) -> Audit:
                 for table, columns in _STATE.items():
                     load(table, tables.scan(table, *columns))
             copy.query("DELETE FROM meta WHERE key = 'moving'")
-            return audit_store(copy, ledger.key, since=since, roots=None, progress=progress)
+            return audit_store(copy, ledger.key, since=since, progress=progress)
         except BaseException:  # nothing was committed there. A failed commit, which may have been, skips this
             with suppress(TrustError), ledger.store.transaction() as execute:
                 execute("DROP TRIGGER frozen; DELETE FROM meta WHERE key = 'moving'", ())

@@ -23,6 +23,7 @@ from sayso.ledger.tree import EMPTY_ROOT, WIDTH
 
 if TYPE_CHECKING:
     from sayso.ledger.audit import Audit
+    from sayso.ledger.timestamps import Anchors
 
 DURABILITIES = ("process", "power")
 
@@ -216,6 +217,7 @@ class Ledger:
         *,
         since: str | None = None,
         roots: Iterable[PublicKey] | None = None,
+        anchors: "Anchors" = None,
         progress: Callable[[int], None] | None = None,
     ) -> "Audit":
         """Recompute everything, spend included. Raises `Tampered`, which names the first bad entry."""
@@ -225,7 +227,7 @@ class Ledger:
             with suppress(Tampered):  # the audit says more exactly what is wrong
                 self._sealer.seal()
         with self.store.snapshot() as tables:
-            return audit_store(tables, self.key, since=since, roots=roots, progress=progress)
+            return audit_store(tables, self.key, since=since, roots=roots, progress=progress, anchors=anchors)
 
     def close(self) -> None:
         """Seal and let go of the database. It opens again if it is used again."""

@@ -8,11 +8,12 @@ import msgspec
 
 from sayso.errors import ConfigError, Tampered
 from sayso.ledger.audit import Audit, Auditor, Roots
-from sayso.ledger.entry import Leaf, decode_leaf
+from sayso.ledger.entry import decode_leaf
 from sayso.ledger.export import NULL, VERSION, BodyLine, encode_bodies, fact_path, tile_path, tile_width
 from sayso.ledger.note import Checkpoint, Verifier
+from sayso.ledger.sealed import SealedTree
 from sayso.ledger.store import Fact, Progress, Row
-from sayso.ledger.timestamps import Anchors, Timestamps
+from sayso.ledger.timestamps import Anchors
 from sayso.ledger.tree import WIDTH
 
 MAX_FILE = 1 << 29  # twice a block of the largest bodies
@@ -24,8 +25,8 @@ def is_ours(key: Verifier) -> bool:
     return key.name.startswith("sayso/")
 
 
-class Tiles:
-    """Any tlog-tiles folder, as a `Record` without bodies."""
+class Export:
+    """A folder as a `Record`. Another program's tiled log has only the checkpoint, tiles and leaves."""
 
     def __init__(self, folder: str | os.PathLike[str], key: Verifier) -> None:
         self.folder = os.fspath(folder)
@@ -69,14 +70,6 @@ class Tiles:
             leaves[-1] = bytes(65_536)
         return leaves
 
-    def rows(self, start: int, stop: int) -> list[Row]:
-        return [(index, leaf, None, None) for index, leaf in enumerate(self.leaves(start, stop), start)]
-
-    def fact(self, key: str) -> Fact | None:
-        return None
-
-
-class Export(Tiles):
     def rows(self, start: int, stop: int) -> list[Row]:
         data = self.read(tile_path("bodies", start // WIDTH, stop - start), start)
         if not (lines := _body_lines(data, start, stop)):
@@ -122,7 +115,7 @@ def verify_export(
     roots: Roots = None,
     anchors: Anchors = None,
     progress: Progress = None,
-) -> tuple[Audit, Timestamps]:
+) -> Audit:
     """Raises `Tampered`, which names the first bad entry, unless every byte in the folder is vouched for."""
     record = Export(folder, key)
     if (version := record.read("version")) != VERSION:
@@ -130,22 +123,19 @@ def verify_export(
         raise Tampered(reason, code="version")
     audit = Auditor(record, key, roots).run(since, progress, anchors)
     record.check_nothing_else()
-    return audit, audit.timestamps
-
-
-class _TreeAuditor(Auditor):
-    def _replay(self, rows: list[Row]) -> list[Leaf]:
-        for index, leaf, _, _ in rows:
-            with suppress(ValueError, RecursionError):
-                decode_leaf(leaf)
-                raise Tampered("this is sayso's entry, under a key that is not a sayso ledger's", entry=index)
-        return []
+    return audit
 
 
 def verify_tree(folder: str | os.PathLike[str], key: Verifier, *, since: str | None = None) -> Checkpoint:
     """Check that another program's tiled log is what its key signed. Its entries are not interpreted."""
     if is_ours(key):
         raise ConfigError(f"{key.name} is a sayso ledger, which is only ever verified in full")
-    auditor = _TreeAuditor(Tiles(folder, key), key)
-    auditor.run(since, None)
-    return auditor.sealed
+    tree = SealedTree(record := Export(folder, key), key)
+    for start in range(0, record.size(), WIDTH):
+        tree.add(start, leaves := record.leaves(start, min(record.size(), start + WIDTH)))
+        for index, leaf in enumerate(leaves, start):
+            with suppress(ValueError, RecursionError):
+                decode_leaf(leaf)
+                raise Tampered("this is sayso's entry, under a key that is not a sayso ledger's", entry=index)
+    tree.finish(since)
+    return record.sealed

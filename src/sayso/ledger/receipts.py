@@ -86,9 +86,8 @@ def verify_receipt(text: str, key: Verifier, roots: Collection[PublicKey] | None
             history.apply(index, structs.replace(leaf, sets=_approvals(leaf)), extra.body)
     except FAULTS as error:
         raise failure(error, index) from None
-    return Receipt(
-        Entry.read(index, extra.leaf, extra.body), chain, sorted(history.board.members), checkpoint
-    )
+    entry = Entry.read(index, extra.leaf, extra.body)
+    return Receipt(entry, chain, sorted(history.board.members), checkpoint)
 
 
 def _chain(leaf: Leaf, extra: _Extra, roots: Collection[PublicKey] | None) -> Chain | None:

@@ -17,13 +17,12 @@ from sayso.authority.times import spell_time
 from sayso.errors import ConfigError, Tampered, TrustError, needs_extra
 from sayso.ledger.entry import Leaf, digest
 from sayso.ledger.note import Checkpoint, Verifier, b64
+from sayso.ledger.sealed import Record
 from sayso.ledger.tree import range_hash
 from sayso.outbound import own_requests
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate
-
-    from sayso.ledger.audit import Record
 
 KIND = "timestamp"
 TIMEOUT = 10
@@ -145,7 +144,7 @@ def size_stamped(leaf: Leaf) -> int:
 
 
 def check_timestamps(
-    record: "Record", key: Verifier, size: int, entries: Iterable[tuple[int, Leaf]], anchors: Anchors
+    record: Record, key: Verifier, size: int, entries: Iterable[tuple[int, Leaf]], anchors: Anchors
 ) -> Timestamps:
     """Check the timestamp entries among the first `size` of a record that has passed its audit.
 
@@ -176,6 +175,6 @@ def check_timestamps(
     return Timestamps(len(indexes), unstamped, covered, moment, list(untrusted))
 
 
-def _value(record: "Record", name: str) -> bytes:
+def _value(record: Record, name: str) -> bytes:
     """The audit has compared each fact with this prefix to its digest."""
     return (name.startswith(f"{KIND}:") and (fact := record.fact(name)) and fact.value) or b""
