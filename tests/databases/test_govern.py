@@ -295,3 +295,9 @@ def test_generated_keys_and_times_taint_nothing(world, db, default, taints):
     with world.acting(tools=["db.*"], posture="cautious") as run:
         assert db.run(lambda c: c.execute(table.insert().return_defaults()).returned_defaults).made
         assert run.tainted == taints
+
+
+@pytest.mark.parametrize("url", ["sqlite:///{}/ledger.db", "sqlite:///file:{}/ledger.db?uri=true"])
+def test_no_engine_may_open_the_guards_own_ledger(world, url):
+    with pytest.raises(ConfigError, match="the guard's own home"):
+        govern(sa.create_engine(url.format(world.home)), world.guard)

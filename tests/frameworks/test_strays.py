@@ -8,7 +8,7 @@ import pytest
 from tests.frameworks.drivers import Script  # noqa: F401 (it requires the frameworks)
 
 PROGRAM = """
-import asyncio, langchain_core.tools.base, pydantic_ai
+import asyncio
 from sayso import ConfigError, Grant, Guard, Identity
 
 def pay() -> str:
@@ -50,8 +50,9 @@ except ConfigError as error:
 """
 
 
-@pytest.mark.parametrize(("outer", "inner"), [("pydantic", "langchain"), ("openai", "pydantic")])
-def test_it_runs_no_tool(outer, inner):
+@pytest.mark.parametrize("pair", ["pydantic langchain", "openai pydantic", "pydantic openai"])
+def test_it_runs_no_tool_though_its_framework_is_imported_only_then(pair):
+    outer, inner = pair.split()
     program = PROGRAM.replace("OUTER", outer).replace("INNER", inner)
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.startswith("a sub-agent that is not governed has the tool pay")

@@ -75,6 +75,21 @@ def test_independent_nodes_run_at_once_each_in_the_run(world):
         assert flow.execute()[0] == dict.fromkeys("abc", True)
 
 
+def test_no_more_nodes_run_at_once_than_there_are_workers():
+    seats, pair = threading.Semaphore(2), threading.Barrier(2, timeout=10)
+
+    def work():
+        had_a_seat = seats.acquire(blocking=False)
+        pair.wait()
+        seats.release()
+        return had_a_seat
+
+    flow = Workflow(workers=2)
+    for i in range(20):
+        flow.add(str(i), work)
+    assert all(flow.execute()[0].values())
+
+
 def test_a_node_does_not_wait_for_a_slow_stranger():
     second = threading.Event()
     flow = Workflow().add("slow", lambda: second.wait(10)).add("a", lambda: 1)

@@ -60,6 +60,7 @@ class Governor:
         self._wait, self._described = options.get("wait"), dict(options.get("tools") or {})
         self._tools: dict[tuple[Any, ...], Tool] = {}
         self._checked: list[str] = []
+        strays.watch()
         build_limits(self._limits or {}, guard.clock())
         for tool, description in self._described.items():  # a run's budget is checked against these costs
             if tool in guard.tools and guard.tools[tool] not in _descriptions:
@@ -100,7 +101,6 @@ class Governor:
 
     def open(self, said: Sequence[str], trace: str | None = None, name: str | None = None) -> Session:
         """The run for one turn of work. `said` is the user's messages, of which the last is the task."""
-        strays.watch()
         guard, outer, task = self.guard, self.guard.current_run(), said[-1] if said else ""
         session, is_top = Session(guard, outer), outer is None
         if self._authority and (outer is None or self._replaces(outer, self._authority[1])):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from uuid import UUID
 
 from sayso.authority.amounts import ZERO
-from sayso.authority.call import Effect
+from sayso.authority.call import Call, Effect
 from sayso.errors import ConfigError, Denied, needs_extra
 from sayso.guard import pipeline
 from sayso.guard.attempt import Attempt
@@ -64,7 +64,7 @@ def govern(
         raise ConfigError("this engine is governed already")
     if isinstance(functions, str) or isinstance(content, str):
         raise ConfigError("`functions` and `content` are lists of names")
-    dialect.sayso_governor = governor = _Governor(dialect, guard, name, functions, content)
+    dialect.sayso_governor = governor = _Governor(engine, guard, name, functions, content)
     for method in dir(type(dialect)):
         if method == "initialize" or method.startswith(("get_", "has_")):
             setattr(dialect, method, _housekeeping(getattr(dialect, method)))
@@ -95,10 +95,11 @@ def _housekeeping(method: Callable[..., Any]) -> Callable[..., Any]:
 
 class _Governor:
     def __init__(
-        self, dialect: Any, guard: Guard | None, name: str, functions: Iterable[str], content: Iterable[str]
+        self, engine: Any, guard: Guard | None, name: str, functions: Iterable[str], content: Iterable[str]
     ) -> None:
-        self.dialect, self.guard, self.name = dialect, guard, name
-        self.language = _DIALECTS[dialect.driver]
+        self.dialect, self.guard, self.name = engine.dialect, guard, name
+        self.language = _DIALECTS[self.dialect.driver]
+        self.file = engine.url.database if self.language == "sqlite" else None
         self.functions, self.content = frozenset(map(str.lower, functions)), frozenset(content)
         self.control = re.compile(_CONTROL[self.language], re.IGNORECASE | re.ASCII)
         self.tool = cache(self._describe)
@@ -106,6 +107,8 @@ class _Governor:
             self.tool(guard, kind)
 
     def _describe(self, guard: Guard, kind: Effect) -> Tool:
+        if guard.protected.reached_by(Call(self.name, {"file": self.file}, "read")):
+            raise ConfigError(f"{self.file} is in the guard's own home, which no engine may open")
         return guard.describe(
             f"{self.name}.{kind}",
             parameters=(*_CONTENT, "parameters", "literals"),

@@ -3,7 +3,6 @@
 Each patch does nothing outside a governed tool, and needs no adapter for its framework.
 """
 
-import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache, wraps
@@ -11,6 +10,7 @@ from typing import Any
 
 from sayso.errors import ConfigError
 from sayso.integrations.session import calling
+from sayso.llm.hooks import when_imported
 
 langchain_call: ContextVar[object] = ContextVar("sayso_langchain_call", default=None)  # the admitted one
 
@@ -77,14 +77,8 @@ def _watch_langchain(module: Any) -> None:
     module.BaseTool.run, module.BaseTool.arun = watched(module.BaseTool.run), watched(module.BaseTool.arun)
 
 
-_WATCHES = {
-    "pydantic_ai": cache(_watch_pydantic),
-    "agents.agent": cache(_watch_openai),
-    "langchain_core.tools.base": cache(_watch_langchain),
-}
-
-
+@cache
 def watch() -> None:
-    for name, patch in _WATCHES.items():
-        if module := sys.modules.get(name):
-            patch(module)
+    when_imported("pydantic_ai", _watch_pydantic)
+    when_imported("agents.agent", _watch_openai)
+    when_imported("langchain_core.tools.base", _watch_langchain)

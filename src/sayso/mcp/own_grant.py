@@ -60,8 +60,7 @@ class OwnGrant:
         except ValueError as error:
             raise ConfigError(f"the proxy's stored grant cannot be read: {error}") from None
         grant = Grant.parse(stored.grant)
-        guard.stops.refresh()
-        if guard.stops.revocations.stopping(guard.mandate(grant).chain):
+        if guard.mandate(grant).ended("any tool", limits_bind=False):  # it is revoked
             return grant
         in_date = guard.clock() < (grant.links[0].limits.expires or 0)
         return grant if in_date and stored.limits == self._limits else None

@@ -1,26 +1,31 @@
 """The graph: what is checked before anything runs, and the order in which nodes then do."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+import sys
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from functools import partial
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from queue import SimpleQueue
 from typing import Any, Self, Unpack
 
-from sayso.authority.limits import Request, build_limits, unknown_key
-from sayso.authority.times import seconds
+from sayso.authority.limits import unknown_key
 from sayso.errors import ConfigError, Denied
 from sayso.guard.context import active
-from sayso.guard.guard import Description, Duration, Guard
+from sayso.guard.guard import Guard
 from sayso.guard.waiting import on_loop
-from sayso.llm.boards import signatures_in
-from sayso.workflow.nodes import Node, run_source, runnable
+from sayso.workflow.nodes import Node, Options
 
 Inputs = Mapping[str, Mapping[str, Any]]  # by node, then by name
 Results = dict[str, Any]
-_OPTIONS = ("inputs", "after", "narrow", "signature", "timeout")
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """Kept, since starting a thread takes longer than a guarded call. Each workflow has its own limit."""
+    return ThreadPoolExecutor(sys.maxsize, "sayso-node")
 
 
 class Workflow:
@@ -32,35 +37,11 @@ class Workflow:
         self._guard, self._workers = guard, workers
         self._nodes: dict[str, Node] = {}
 
-    def add(
-        self,
-        name: str,
-        work: Callable[..., Any] | str,
-        *,
-        inputs: Mapping[str, Any] | None = None,
-        after: Iterable[str] = (),
-        narrow: Request | None = None,
-        signature: str | Iterable[str] | None = None,
-        timeout: Duration | None = None,
-        **description: Unpack[Description],
-    ) -> Self:
+    def add(self, name: str, work: Callable[..., Any] | str, **options: Unpack[Options]) -> Self:
         """Add a function, or Python source that the board has signed as `{"python": source}`."""
         if name in self._nodes:
             raise ConfigError(f"there is a node called {name} already")
-        source = work if isinstance(work, str) else None
-        if isinstance(work, str):
-            work = partial(run_source, runnable(name, work), seconds(timeout or 60, "timeout"))
-        elif signature or timeout:
-            raise ConfigError(f"{name}: only source takes a `signature` or a `timeout`")
-        try:
-            signatures = signatures_in(signature)
-        except ValueError as error:
-            raise ConfigError(f"{name}: {error}") from None
-        build_limits(narrow or {}, 0)  # what is misspelt is an error with no guard too
-        for key in description.keys() - Description.__annotations__.keys():
-            raise unknown_key(f"the node {name}", key, [*_OPTIONS, *Description.__annotations__])
-        after = [after] if isinstance(after, str) else list(after)
-        node = Node(name, work, dict(inputs or {}), narrow, dict(description), source, signatures, after)
+        node = Node(name, work, options)
         if self._guard:
             node.tool(self._guard)
         self._nodes[name] = node
@@ -94,9 +75,8 @@ class Workflow:
         try:
             order.prepare()
         except CycleError as error:
-            raise ConfigError(
-                f"the workflow has a cycle: {' > '.join(error.args[1])}", code="cycle"
-            ) from None
+            cycle = " > ".join(error.args[1])
+            raise ConfigError(f"the workflow has a cycle: {cycle}", code="cycle") from None
         return order
 
     def execute(self, inputs: Inputs | None = None, *, resume: Any = None) -> tuple[Results, str]:
@@ -143,18 +123,22 @@ class Workflow:
         return results, run_id
 
     def _drive(self, order: TopologicalSorter[str], start: Callable[[Node], None], results: Results) -> None:
-        pool, running = None, dict[Future[None], str]()
-        with ExitStack() as stack:
-            while (ready := order.get_ready()) or running:
+        ready, running = deque(order.get_ready()), dict[Future[None], str]()
+        ended: SimpleQueue[Future[None]] = SimpleQueue()
+        try:
+            while ready or running:
                 if len(ready) == 1 and not running and not on_loop():  # a chain needs no threads
-                    start(self._nodes[ready[0]])
-                    ended = list(ready)
+                    start(self._nodes[name := ready.pop()])
                 else:
-                    if pool is None:
-                        pool = ThreadPoolExecutor(self._workers, "sayso-node")
-                        stack.callback(pool.shutdown, cancel_futures=True)
-                    for name in ready:
-                        running[pool.submit(copy_context().run, start, self._nodes[name])] = name
-                    done = wait(running, return_when=FIRST_COMPLETED).done
-                    ended = [future.result() or running.pop(future) for future in done]
-                order.done(*(name for name in ended if name in results))
+                    while ready and len(running) < self._workers:
+                        name = ready.popleft()
+                        future = _threads(os.getpid()).submit(copy_context().run, start, self._nodes[name])
+                        running[future] = name
+                        future.add_done_callback(ended.put)
+                    name = running.pop(future := ended.get())
+                    future.result()
+                if name in results:
+                    order.done(name)
+                    ready += order.get_ready()
+        finally:
+            wait(running)

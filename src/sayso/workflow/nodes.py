@@ -4,9 +4,8 @@ import inspect
 import sys
 import tempfile
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,19 @@ from typing import Any
 import msgspec
 
 from sayso.authority.call import plain
-from sayso.authority.limits import Request, build_limits
+from sayso.authority.limits import Request, build_limits, unknown_key
 from sayso.authority.narrowing import refuse_wider
 from sayso.authority.rules import Refusal
+from sayso.authority.times import seconds
 from sayso.errors import ConfigError, Denied
 from sayso.guard import pipeline
 from sayso.guard.attempt import Attempt
 from sayso.guard.checks import resolved
 from sayso.guard.decorator import Binder
-from sayso.guard.guard import Guard
+from sayso.guard.guard import Description, Duration, Guard
 from sayso.guard.run import Run
 from sayso.guard.tool import Tool
-from sayso.llm.boards import digest_of
+from sayso.llm.boards import digest_of, signatures_in
 from sayso.llm.governed import rest_on_board
 
 _RUNNER = """\
@@ -37,14 +37,12 @@ job.with_name("result.json").write_text(json.dumps(names.get("result")))
 """
 
 
-def runnable(name: str, source: str) -> str:
-    """Source may be indented like the code around it."""
-    source = textwrap.dedent(source)
-    try:
-        compile(source, name, "exec")
-    except (SyntaxError, ValueError) as error:
-        raise ConfigError(f"{name}: its source is not Python: {error}") from None
-    return source
+class Options(Description, total=False):
+    inputs: Mapping[str, Any]  # fixed ones
+    after: Iterable[str]  # nodes to wait for, without taking their results
+    narrow: Request | None
+    signature: str | Iterable[str] | None  # for source
+    timeout: Duration | None  # for source
 
 
 def run_source(source: str, timeout: float, /, **inputs: Any) -> Any:
@@ -59,37 +57,41 @@ def run_source(source: str, timeout: float, /, **inputs: Any) -> Any:
         return msgspec.json.decode(result.read_bytes())
 
 
-@dataclass
 class Node:
-    name: str
-    work: Callable[..., Any]
-    inputs: dict[str, Any]
-    narrow: Request | None
-    description: dict[str, Any]
-    source: str | None
-    signatures: tuple[str, ...]
-    after: list[str]
-    feeds: dict[str, tuple[str, str | None]] = field(default_factory=dict)  # input: a node, and its field
-    _tools: dict[Guard, Tool] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+    def __init__(self, name: str, work: Callable[..., Any] | str, options: Options) -> None:
+        for key in options.keys() - Options.__annotations__.keys():
+            raise unknown_key(f"the node {name}", key, Options.__annotations__)
+        self.name, self.inputs = name, dict(options.get("inputs") or {})
+        self.after = [after] if isinstance(after := options.get("after", ()), str) else list(after)
+        self.feeds: dict[str, tuple[str, str | None]] = {}  # by input: a node, and its field
+        self.narrow, self.source = options.get("narrow"), work if isinstance(work, str) else None
+        self.description: Any = {k: v for k, v in options.items() if k in Description.__annotations__}
+        self._tools: dict[Guard, Tool] = {}
+        build_limits(self.narrow or {}, 0)  # what is misspelt is an error with no guard too
         try:
-            self.bind = Binder(self.work)
-        except (TypeError, ValueError):
-            raise ConfigError(
-                f"{self.name}: a node is source text, or a function with named inputs"
-            ) from None
+            self.signatures = signatures_in(options.get("signature"))
+            if isinstance(work, str):
+                source = textwrap.dedent(work)  # it may be indented like the code around it
+                compile(source, name, "exec")
+                work = partial(run_source, source, seconds(options.get("timeout") or 60, "timeout"))
+            elif options.get("signature") or options.get("timeout"):
+                raise ValueError("only source takes a `signature` or a `timeout`")
+            self.work, self.bind = work, Binder(work)
+        except SyntaxError as error:
+            raise ConfigError(f"{name}: its source is not Python: {error}") from None
+        except TypeError:
+            raise ConfigError(f"{name}: a node is source text, or a function with named inputs") from None
+        except ValueError as error:
+            raise ConfigError(f"{name}: {error}") from None
         function = self.work.func if isinstance(self.work, partial) else self.work
-        self.decorated: tuple[Guard, Tool, Any] | None = getattr(function, "sayso_tool", None)
-        if self.decorated and self.description:
-            raise ConfigError(f"{self.name} is a guarded tool already, so its decorator describes it")
-
-    def guards_itself(self, guard: Guard) -> bool:
-        return self.decorated is not None and self.decorated[0] is guard
+        self.own_guard: Guard | None = None  # whose decorator checks and charges the call
+        if hasattr(function, "sayso_tool"):
+            guard, tool, _ = function.sayso_tool
+            self.own_guard, self._tools[guard] = guard, tool
+            if self.description:
+                raise ConfigError(f"{name} is a guarded tool already, so its decorator describes it")
 
     def tool(self, guard: Guard) -> Tool:
-        if self.decorated and self.guards_itself(guard):
-            return self.decorated[1]
         if guard not in self._tools:
             self._tools[guard] = guard.describe(
                 self.name, parameters=self.bind.names, defaults=plain(self.bind.defaults), **self.description
@@ -113,9 +115,7 @@ class Node:
             limits["tools"] = {self.tool(guard).name: None, **named}
         return limits
 
-    def refuse_if_hopeless(
-        self, guard: Guard, run: Run | None, given: Mapping[str, Any], trace: bytes
-    ) -> None:
+    def refuse_if_hopeless(self, guard: Guard, run: Run | None, given: Container[str], trace: bytes) -> None:
         """Refuse, on the record, a node that could not run whatever it is fed or `given`."""
         fixed = {name: value for name, value in self.inputs.items() if name not in given}
         attempt, tool = self.attempt(guard, run, fixed, trace), self.tool(guard)
@@ -143,7 +143,7 @@ class Node:
     def run(self, guard: Guard | None, inputs: dict[str, Any], trace: bytes) -> Any:
         work, run = partial(_completed, self.work, inputs), guard.current_run() if guard else None
         with run.narrow(**self.limits(run.guard)) if run and self.narrow else nullcontext(run) as run:
-            if guard is None or self.guards_itself(guard):
+            if guard is None or guard is self.own_guard:
                 return work()
             return pipeline.call(self.attempt(guard, run, {**self.bind.defaults, **inputs}, trace), work)
 
