@@ -4,8 +4,9 @@ import html
 import re
 import socket
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import httpx
 import pytest
@@ -30,6 +31,17 @@ def origin(url):
 def approve(url, held, **headers):
     form = {"id": held, "answer": "approved"}
     return client.post(f"{url}approvals", data=form, headers=headers or {"Origin": origin(url)})
+
+
+def everything(url, address, pattern):
+    while address:
+        text = client.get(url + html.unescape(address)).text
+        yield from re.findall(pattern, text)
+        address = "".join(re.findall(r'class="button" href="(.*?)"', text))
+
+
+def searched(url, query):
+    return list(map(int, everything(url, f"search?{query}", r'"entry\?at=(\d+)"')))
 
 
 def test_only_its_own_pages_with_this_launchs_token_are_answered(world, console, held):
@@ -112,24 +124,39 @@ def test_paging_finds_each_match_once(store, world, console):
                     pay(to="jo@example.com" if number % 3 else "al@example.com", amount=amount)
     world.guard.ledger.checkpoint()
     url, calls = console(), world.log(kind="decision")[::-1]
-
-    def everything(address, pattern):
-        while address:
-            text = client.get(url + html.unescape(address)).text
-            yield from re.findall(pattern, text)
-            address = "".join(re.findall(r'class="button" href="(.*?)"', text))
-
-    def found(query):
-        return list(map(int, everything(f"search?{query}", r'"entry\?at=(\d+)"')))
-
+    found = partial(searched, url)
     assert found("kind=decision") == [told["entry"] for told in calls]
     assert found("decision=denied&q=BOT+pay") == [t["entry"] for t in calls if t["decision"] == "denied"]
     assert len(found("q=al@example.com")) == 80
     assert len(found("q=pay&kind=outcome")) == 180  # whose own bodies do not name the tool
     assert found("decision=denied&kind=outcome") == []
-    assert list(everything("runs", r"Job (\d+)")) == [str(number) for number in reversed(range(60))]
-    assert len(set(everything("grants", r'id="link-(\w+)"'))) == 60
+    assert list(everything(url, "runs", r"Job (\d+)")) == [str(number) for number in reversed(range(60))]
+    assert len(set(everything(url, "grants", r'id="link-(\w+)"'))) == 60
     assert "<strong>60</strong>" in client.get(f"{url}trends?whole=1").text
+
+
+def test_the_database_sifts_out_no_match(store, world, console):
+    def pay(**arguments):
+        if arguments["note"] == "late":
+            raise TimeoutError("the Bank dozed")
+
+    notes = ["50%_off!", 'say "hi"\\now', "José", "Ελένη", "+1 415 555 2671", "late", "line\nbreak"]
+    with world.acting(posture="open") as run:
+        for note in notes:
+            with suppress(TimeoutError):
+                world.guard.tool(pay)(note=note)
+    for _ in range(17_000 if store == "sqlite" else 0):  # more than the database sifts at a time
+        world.guard.record("hay")
+    url, calls = console(), [told["entry"] for told in world.log(kind="decision")]
+
+    def found(words):
+        return searched(url, urlencode({"q": words}))
+
+    typed = ["50%_OFF!", '"hi"\\now', "JOSE\u0301", "ελένη", "+1 415 555 2671", "pay late", "break"]
+    assert [found(words)[-1:] for words in typed] == [[call] for call in calls]
+    assert found("pay bank") == [calls[5] + 1]  # one word is the call's, and one its outcome's
+    assert found("pay zebra") == []
+    assert set(calls) < set(found(run.id))
 
 
 def test_a_scan_that_runs_out_of_time_says_where_to_go_on(world):

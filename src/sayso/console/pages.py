@@ -1,15 +1,16 @@
 """Each page's content. A function here has a template of the same name."""
 
 import heapq
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from math import inf
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from sayso.authority.revocation import may_revoke
-from sayso.console.reading import PAGE, PATIENCE, Scan, Totals, Tree, is_news, naming, parties, tell
+from sayso.console.reading import PAGE, PATIENCE, Scan, Totals, Tree, is_news, naming, parties, sifted, tell
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.guard.story import COLUMNS, Story, explain
@@ -19,6 +20,7 @@ from sayso.peers.standing import describe_peers
 
 Word = Annotated[str, Meta(pattern=r"^[0-9a-z_]{0,40}\Z")]
 Content = dict[str, Any]
+_CALLS = ("decision", "allowed", "waived", "denied", "held")  # the kind, and the decisions, of a call
 _BAR_SECONDS = {1: 3600, 7: 6 * 3600, 30: 86_400, 364: 7 * 86_400}  # by the days that a chart covers
 
 
@@ -35,9 +37,12 @@ class Query(Struct, omit_defaults=True):
     whole: bool = False  # count everything, however long it takes
 
 
-def _newest(guard: Guard, at: int | None = None, **indexed: str) -> Iterator[Entry]:
-    stop = None if at is None else min(at + 1, len(guard.ledger))
-    return guard.ledger.entries(0, stop, newest_first=True, **indexed)  # type: ignore[arg-type]
+def _stop(guard: Guard, at: int | None) -> int:
+    return len(guard.ledger) if at is None else min(at + 1, len(guard.ledger))
+
+
+def _newest(guard: Guard, at: int | None = None, **indexed: Any) -> Iterator[Entry]:
+    return guard.ledger.entries(0, _stop(guard, at), newest_first=True, **indexed)
 
 
 def approvals(guard: Guard, query: Query) -> Content:
@@ -73,8 +78,13 @@ def run(guard: Guard, query: Query) -> Content:
 
 
 def search(guard: Guard, query: Query) -> Content:
-    story, named = Story(guard.ledger), naming(guard, query.q)
+    ledger, story = guard.ledger, Story(guard.ledger)
+    if re.fullmatch("[0-9a-f]{16}", query.q) and next(ledger.entries(run=query.q), None):
+        query = structs.replace(query, q="", run=query.run or query.q)
     filters = [(name, value) for name in ("run", "decision", "kind") if (value := getattr(query, name))]
+    # A call's row shows how it ended, so its words bring up what answers it only if that is asked for.
+    by_own_words = bool(query.q) and all(value in _CALLS for _, value in filters)
+    named = naming(guard, query.q, itself=by_own_words)
 
     def wanted(entry: Entry) -> bool:
         shown = entry.time >= query.since and all(getattr(entry.leaf, name) == to for name, to in filters)
@@ -83,8 +93,10 @@ def search(guard: Guard, query: Query) -> Content:
             shown = query.agent in ("", agent) and query.tool in ("", tool)
         return shown and bool(query.kind or query.decision or is_news(entry)) and named(entry)
 
-    # Given one filter, the ledger yields from every block that it reads, so the scan can stop in time.
-    scan = Scan(_newest(guard, query.at, **dict(filters[:1])))
+    if by_own_words:
+        scan = Scan(sifted(guard, query.q, _stop(guard, query.at)))
+    else:  # given one filter, the ledger yields from every block that it reads, so the scan can stop in time
+        scan = Scan(_newest(guard, query.at, **dict(filters[:1])))
     return {"rows": [tell(story, entry) for entry in scan.page(wanted)], "scan": scan}
 
 

@@ -1,10 +1,12 @@
 """What the console and the report read from the ledger, a bounded piece at a time."""
 
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
+from unicodedata import normalize
 
 from sayso.authority.amounts import EXACT, spell
 from sayso.authority.chain import Chain
@@ -18,6 +20,8 @@ from sayso.ledger.entry import Entry
 
 PAGE = 50
 PATIENCE = 0.09  # seconds that one answer spends on reading
+_STRETCH = 16_384  # entries that the database sifts at a time
+_PSEUDONYM = f"%!_{'_' * 16}]%"  # any, since a word may be stored as one of any type
 
 
 class Scan:
@@ -68,16 +72,36 @@ def parties(guard: Guard, entry: Entry) -> tuple[str, str]:
     return body["chain"][-1] if body.get("chain") else body.get("by", ""), body.get("tool", "")
 
 
-def naming(guard: Guard, text: str) -> Callable[[Entry], bool]:
-    """A test for all of the words, or for the whole text, which may have one pseudonym."""
+def naming(guard: Guard, text: str, *, itself: bool = False) -> Callable[[Entry], bool]:
+    """A test for all of the words, or for the whole text, which may have one pseudonym.
+
+    An entry has the words of the call that it answers too. With `itself`, at least one must be its own.
+    """
     words = [mentions(guard, word) for word in text.split()]
-    whole = mentions(guard, text) if words[1:] else None
+    whole = mentions(guard, text) if words[1:] else lambda body: False
 
     def test(entry: Entry) -> bool:
-        body = encode(with_call(guard, entry))
-        return all(word(body) for word in words) or bool(whole and whole(body)) or entry.leaf.run == text
+        body = encode(entry.body or {})
+        if itself and not (any(word(body) for word in words) or whole(body)):
+            return False
+        body = body if entry.leaf.of is None else encode(with_call(guard, entry))
+        return all(word(body) for word in words) or whole(body) or entry.leaf.run == text
 
     return test if words else lambda entry: True
+
+
+def sifted(guard: Guard, text: str, stop: int) -> Iterator[Entry]:
+    """Newest first, all that may pass `naming(itself=True)`. The database passes over the rest."""
+    # The longest stretch of each word that is stored as it is typed. A `_` in it matches a little more.
+    stretches = (max(re.split(r"[^#$&-\[\]-~]", word), key=len) for word in normalize("NFC", text).split())
+    patterns = [f"%{stretch.lower()}%" for stretch in stretches]
+    for end in range(stop, 0, -_STRETCH):
+        first = max(0, end - _STRETCH)
+        for index, leaf, _, body in reversed(
+            guard.ledger.store.rows_like(first + 1, end, patterns, _PSEUDONYM)
+        ):
+            yield Entry.read(index, leaf, body)
+        yield guard.ledger[first]  # so that a `Scan` can stop here
 
 
 class Totals:

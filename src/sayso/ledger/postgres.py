@@ -111,6 +111,7 @@ class _Connection(psycopg.Connection[Any]):
 
 class _View(Tables):
     JOINED_LEAVES = r"string_agg(leaf, '\x0a'::bytea ORDER BY idx)"
+    AS_TEXT = "lower(encode({}, 'escape') COLLATE \"C\")"
 
     def __init__(self, connection: _Connection) -> None:
         self.connection = connection
@@ -137,7 +138,7 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class PostgresStore(Store):
-    JOINED_LEAVES = _View.JOINED_LEAVES
+    JOINED_LEAVES, AS_TEXT = _View.JOINED_LEAVES, _View.AS_TEXT
 
     def __init__(self, url: str) -> None:
         self._url = url

@@ -53,6 +53,7 @@ def _connect(path: str) -> apsw.Connection:
 
 class _View(Tables):
     JOINED_LEAVES = "CAST(group_concat(leaf, char(10)) AS BLOB)"
+    AS_TEXT = "CAST({} AS TEXT)"
 
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
@@ -128,7 +129,7 @@ class _Handles:
 
 
 class SqliteStore(Store):
-    JOINED_LEAVES = _View.JOINED_LEAVES
+    JOINED_LEAVES, AS_TEXT = _View.JOINED_LEAVES, _View.AS_TEXT
 
     def __init__(self, path: str | os.PathLike[str], *, power_safe: bool = False) -> None:
         self.location = os.fspath(path)

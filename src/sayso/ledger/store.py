@@ -26,6 +26,10 @@ TABLES = {
     "tiles": "level {integer}, n {integer}, hashes {bytes} NOT NULL, PRIMARY KEY (level, n)",
     "terms": "term {key}, block {integer}, PRIMARY KEY (term, block)",
 }
+_ROWS = (
+    "SELECT idx, CAST(leaf AS {bytes}), CAST(salt AS {bytes}), CAST(body AS {bytes})"
+    " FROM entries WHERE idx >= ? AND idx < ?"
+)
 _FACTS = "SELECT key, CAST(value AS {bytes}), entry FROM facts"
 Execute = Callable[[str, Sequence[Any]], list[Any]]
 Progress = Callable[[int], None] | None  # told how many more entries are done
@@ -68,6 +72,7 @@ class Tables(ABC):
     """Reads. Parameters are written `?`, and `{bytes}` is the database's name for a byte string."""
 
     JOINED_LEAVES: ClassVar[str]  # the leaves in order with a newline between them, as one aggregate
+    AS_TEXT: ClassVar[str]  # the column `{}` as text in which LIKE finds a lower-case pattern in any case
 
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
@@ -87,10 +92,14 @@ class Tables(ABC):
         return (self.meta("checkpoint") or b"").decode(errors="replace")
 
     def rows(self, start: int, stop: int) -> list[Row]:
-        columns = "idx, CAST(leaf AS {bytes}), CAST(salt AS {bytes}), CAST(body AS {bytes})"
-        return self.query(
-            f"SELECT {columns} FROM entries WHERE idx >= ? AND idx < ? ORDER BY idx", (start, stop)
-        )
+        return self.query(f"{_ROWS} ORDER BY idx", (start, stop))
+
+    def rows_like(self, start: int, stop: int, patterns: Sequence[str], otherwise: str) -> list[Row]:
+        """Rows with a body like all ASCII `patterns` (any, if it answers an entry), or like `otherwise`."""
+        body, leaf = (f"{self.AS_TEXT.format(column)} LIKE ? ESCAPE '!'" for column in ("body", "leaf"))
+        some, every = (joint.join([body] * len(patterns)) for joint in (" OR ", " AND "))
+        sql = f"{_ROWS} AND (({some}) AND ({every} OR {leaf}) OR {body}) ORDER BY idx"
+        return self.query(sql, (start, stop, *patterns, *patterns, '%"of":%', otherwise))
 
     def leaves(self, start: int, stop: int) -> list[bytes]:
         # One row, not thousands: each row hands the interpreter lock back and forth with the callers.
