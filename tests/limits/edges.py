@@ -603,9 +603,10 @@ def directory_entry(n):
 def count_requests(n, addresses, accepted):
     """Straight to the shared agent's counter, since the requests come from several addresses in a minute."""
     from sayso.peers.a2a_server import _Handler
+    from sayso.peers.lists import Seen
     from sayso.peers.provider import Provider
 
-    now, callers = time.time(), [(None, f"192.0.2.{number}") for number in range(addresses)]
+    now, callers = time.time(), [Seen(None, f"192.0.2.{number}") for number in range(addresses)]
     provider = Provider(translator(Guard(clock=lambda: now)))
     provider.callers = dict.fromkeys(callers if accepted else ())
     handler = _Handler(provider, "https://agent.example")

@@ -85,6 +85,8 @@ def test_phrases(line, meaning):
         ("I trust agents that:\n", "no condition"),
         ("I reject agents that:\n- fail tests", "trusts nobody"),
         ("", "trusts nobody"),
+        ("I trust agents that pass tests\nI reject agents that act for eve", "p:2: a peer can hide"),
+        ("I trust agents that are not acting for eve", "p:1: a peer can hide"),
         ("I trust agents that:\n- " + "do " * 400, "at most"),
     ],
 )
@@ -153,14 +155,14 @@ def test_explain_reads_a_file_as_it_is_really_saved(tmp_path, encoding):
         ("Agents.Example.com", Seen(host="agents.example.com"), True),
         ("example.com", Seen(host="example.com.evil.test"), False),
         ("*.example.com", Seen(host="badexample.com"), False),
-        (KEY.fingerprint, Seen(KEY.fingerprint), True),
-        (str(KEY), Seen(KEY.fingerprint), True),
+        (KEY.fingerprint, Seen(KEY), True),
+        (str(KEY), Seen(KEY), True),
         (KEY.fingerprint, Seen(), False),
     ],
 )
 def test_list_entries(tmp_path, entry, seen, matches):
     (tmp_path / TRUSTED).write_text(f"# ours\n\n {entry}\n", "utf-8-sig", newline="\r\n")
-    assert listed(tmp_path, TRUSTED).match(seen) is matches
+    assert seen.is_on(tmp_path, TRUSTED) is matches
 
 
 @pytest.mark.parametrize("entry", ["192.168.1", "192.*.1.1", "300.1.1.*", "*", "SHA256:abc", "http://a.test"])

@@ -18,8 +18,8 @@ from msgspec import structs
 
 from sayso import Agent, Denied, Guard, Identity, Unproven, need, need_async
 from sayso.authority import jws
-from sayso.peers import measure_response_time, test_capability
-from sayso.peers.provider import Ask
+from sayso.peers import check_local_network, measure_response_time, test_capability
+from sayso.peers.provider import Ask, Provider
 from sayso.peers.standing import Standing
 from tests.support import PROJECT, require, sayso
 
@@ -41,6 +41,13 @@ from starlette.routing import Route  # noqa: E402
 from sayso.peers import a2a_client, a2a_server, directory, finding  # noqa: E402
 
 HELLO, LISTEN, CARD = [("Hello", "Hola")], "127.0.0.1:0", "/.well-known/agent-card.json"
+MESSAGE = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
+SEND = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": MESSAGE}}
+
+
+def say_hello(agent, body=SEND, **headers):
+    """As a plain A2A client."""
+    return httpx.post(agent.shared.url, json=body, headers={"a2a-version": "1.0", **headers}, trust_env=False)
 
 
 @pytest.fixture
@@ -161,19 +168,12 @@ def test_types_errors_and_time_limits_over_the_wire(offer):
     release.set()
 
 
-def test_an_allow_listed_caller_with_a_bad_signature_or_a_used_request_is_refused(remote, home):
+def test_an_allow_listed_caller_with_a_bad_signature_or_a_used_request_is_refused(remote, home, monkeypatch):
     agent, sent = remote(trust="strict"), []
     agent.guard.home.folder().joinpath("trusted.txt").write_text(Guard(home).home.identity.public.fingerprint)
-    peer, hooks = need(agent.shared.url), a2a_client.http_client().event_hooks["request"]
-
-    async def keep(request):
-        sent.append(request.content.decode())
-
-    hooks.append(keep)
-    try:
-        peer.translate("Hello")
-    finally:
-        hooks.remove(keep)
+    peer, fetch = need(agent.shared.url), a2a_client.fetch
+    monkeypatch.setattr(a2a_client, "fetch", lambda *given: sent.append(given[-1].decode()) or fetch(*given))
+    peer.translate("Hello")
 
     def resend(body):
         answer = httpx.post(agent.shared.url, content=body, headers={"a2a-version": "1.0"}, trust_env=False)
@@ -239,17 +239,10 @@ def test_the_stock_client_can_call_an_open_agent_and_no_other(remote, offer):
 def test_what_a_caller_says_of_its_address_counts_for_nothing(remote):
     agent = remote(trust="strict")
     (agent.guard.home.folder() / "trusted.txt").write_text("203.0.113.9")
-    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
-    body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
-
-    def post(body=body, **headers):
-        return httpx.post(
-            agent.shared.url, json=body, headers={"a2a-version": "1.0", **headers}, trust_env=False
-        )
-
+    post = partial(say_hello, agent)
     assert "REJECTED" in post(**{"x-forwarded-for": "203.0.113.9"}).text
     assert post(host="rebound.test").status_code == 403
-    assert post({**body, "method": "GetTask", "params": {"id": "1"}}).json()["error"]["code"] == -32004
+    assert post({**SEND, "method": "GetTask", "params": {"id": "1"}}).json()["error"]["code"] == -32004
     assert agent.asked == []
     (agent.guard.home.path / "trusted.txt").write_text("127.0.0.1")
     assert "Hola" in post().text
@@ -347,13 +340,11 @@ def test_many_calls_at_once_each_run_once_and_all_count(remote):
 
 def test_a_refused_caller_learns_neither_the_policy_nor_the_lists(remote):
     agent, stranger = remote(trust='I trust agents that reverse "abc" to "cba"'), Identity.generate("eve")
-    link = a2a_client.RemoteLink(Guard(), agent.shared.url, 5)
+    link = a2a_client.Remote(Guard(), agent.shared.url, 5)
     assert link.ask(stranger, Ask("knock"), 5).questions == ["abc"]
     with pytest.raises(Denied, match="untrusted"):
         link.ask(stranger, Ask("enter"), 5)
-    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": "Hello"}]}
-    body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
-    post = partial(httpx.post, agent.shared.url, json=body, headers={"a2a-version": "1.0"}, trust_env=False)
+    post = partial(say_hello, agent)
     assert "REJECTED" in (answer := post().text)
     assert "cba" not in answer
     (blocked := agent.guard.home.path / "blocked.txt").write_text(stranger.public.fingerprint)
@@ -372,7 +363,7 @@ def test_strangers_add_only_so_much_to_a_ledger_in_a_minute(world, remote, monke
     peer.translate("Hello"), peer.translate("Hello")
     with pytest.raises(Denied, match="too many requests"):
         peer.translate("Hello")
-    link = a2a_client.RemoteLink(world.guard, agent.shared.url, 5)
+    link = a2a_client.Remote(world.guard, agent.shared.url, 5)
     link.ask(Identity.generate("eve"), Ask("knock"), 5)
     entries = len(list(world.guard.ledger))
     with pytest.raises(Denied, match="rate_limited"):
@@ -393,6 +384,62 @@ def test_copies_in_the_directory_do_not_hide_an_allowed_peer(world, serve, remot
         card = card if signer is agent.identity else structs.replace(card, skills=copied)
         listings.publish(jws.sign(signer, "listing", directory.Entry(1, card, world.now(), world.now() + 60)))
     (world.home / "trusted.txt").write_text(agent.identity.public.fingerprint)
-    finding._shared.remove(agent.card)  # as if it were in another process
+    finding._shared.remove(agent.card.fingerprint())  # as if it were in another process
     peer = need("translate to Spanish", trust="strict", directory=url, guard=world.guard)
     assert peer.card.url == agent.shared.url
+
+
+@pytest.mark.parametrize(
+    "trust", ["strict", "I trust agents from the local network", Agent("guardian", [check_local_network])]
+)
+def test_a_proxys_address_vouches_for_nobody_but_can_be_blocked(remote, trust):
+    agent = remote(trust=trust)
+    (agent.guard.home.folder() / "trusted.txt").write_text("127.0.0.1")
+    assert "Hola" in say_hello(agent).text
+    assert "REJECTED" in say_hello(agent, **{"x-forwarded-for": "203.0.113.9"}).text
+    agent.trust = "open"
+    assert "Hola" in say_hello(agent, forwarded="for=203.0.113.9").text
+    (agent.guard.home.path / "blocked.txt").write_text("127.0.0.1")
+    assert "REJECTED" in say_hello(agent, forwarded="for=203.0.113.9").text
+    assert len(agent.asked) == 2
+
+
+def test_whatever_is_dialled_by_https_has_come_through_a_proxy(translator):
+    agent = translator(trust="I trust agents from the local network")
+    app = a2a_server.application(Provider(agent), "https://agent.test")
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(app))  # whose address is 127.0.0.1
+    answer = asyncio.run(client.post("https://agent.test", json=SEND, headers={"a2a-version": "1.0"}))
+    assert ("REJECTED" in answer.text, agent.asked) == (True, [])
+
+
+def test_a_grant_is_shown_only_to_a_side_that_knows_its_human(world, remote, monkeypatch, tmp_path):
+    policy, grant, traffic = "I trust agents that are local or act for alice", world.grant(), []
+
+    async def overheard(*given, fetch=a2a_client.fetch):
+        answer = await fetch(*given)
+        if given[0] == "POST":
+            token = json.loads(answer)["result"]["message"]["parts"][0]["text"]
+            traffic.append(f"{given[-1]} {jws.payload(token, 'reply', dict)}")
+        return answer
+
+    monkeypatch.setattr(a2a_client, "fetch", overheard)
+    for roots, is_shown in (([world.helper.public], False), ([world.alice.public], True)):
+        with Guard(tmp_path / "other", roots=roots) as other:
+            need(
+                remote(guard=world.guard, identity=world.bot, grant=grant).shared.url,
+                guard=other,
+                trust=policy,
+            )
+            assert (str(grant) in "".join(traffic)) is is_shown
+            traffic.clear()
+            with world.guard.acting(world.bot, grant):
+                need(remote(guard=other, trust=policy).shared.url)
+            assert (str(grant) in "".join(traffic)) is is_shown
+            traffic.clear()
+
+
+def test_headers_are_bounded_before_anyone_is_vetted(remote):
+    agent = remote(trust="open")
+    with contextlib.suppress(httpx.TransportError):  # it may hang up while we are still sending
+        assert say_hello(agent, padding="a" * 300_000).status_code == 400
+    assert agent.asked == []

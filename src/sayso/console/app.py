@@ -126,5 +126,5 @@ def serve(guard: Guard, signer: Identity | None, port: int, announce: Callable[[
         console.verifier.start()
         announce(f"http://127.0.0.1:{listener.getsockname()[1]}/{console.token}/approvals")
         # The access log would hold the token.
-        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", proxy_headers=False)
+        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", http="h11")
         uvicorn.Server(config).run([listener])

@@ -1,11 +1,10 @@
-"""Reaching an A2A agent, ours or not, within limits of time and size."""
+"""Reaching an A2A agent, ours or not."""
 
 import os
 import re
-from collections.abc import AsyncIterator, Coroutine
-from contextvars import Context, ContextVar
-from functools import cache, lru_cache
-from typing import Any, TypeVar
+from contextvars import Context
+from functools import lru_cache
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -17,12 +16,11 @@ from sayso.authority.keys import Identity
 from sayso.authority.request import SIGNATURE_HEADER, Message, origin_of, sign_request
 from sayso.errors import Denied, TrustError, Unproven, needs_extra
 from sayso.guard.guard import Guard
-from sayso.outbound import own_requests
 from sayso.peers.cards import Card, Skill
-from sayso.peers.lists import BLOCKED, Seen, listed
+from sayso.peers.fetching import answered_from, exchange, fetch
+from sayso.peers.lists import BLOCKED, Seen
 from sayso.peers.peer import host_refusal
 from sayso.peers.provider import EXTENSION, MAX_MESSAGE, Ask, Greeting, Reply
-from sayso.peers.threads import run_async
 from sayso.peers.vetting import refused
 
 with needs_extra("a2a"):
@@ -33,70 +31,25 @@ with needs_extra("a2a"):
     from a2a.utils.signing import create_signature_verifier
     from jwt import PyJWK
 
-T = TypeVar("T")
 _CARD_PATH = "/.well-known/agent-card.json"
-_answered_from: ContextVar[str] = ContextVar("sayso_peer_address", default="")
+_HEADERS = {"content-type": "application/json", "a2a-version": "1.0"}
 
 
-class _Bounded(httpx.AsyncByteStream):
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+class _Transport(httpx.AsyncBaseTransport):
+    """The SDK takes an httpx client, and its requests have the same limits as ours."""
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_MESSAGE:
-                raise Unproven(f"its reply is over {MAX_MESSAGE} bytes", code="too_large")
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-
-async def _receive(response: httpx.Response) -> None:
-    if response.headers.get("content-encoding", "identity") != "identity":
-        raise Unproven("its reply is compressed, which we did not ask for", code="too_large")
-    _answered_from.set(response.extensions["network_stream"].get_extra_info("server_addr")[0])
-    response.stream = _Bounded(response.stream)
-
-
-@cache
-def http_client() -> httpx.AsyncClient:
-    """It takes no proxy, whose address would pass for the peer's."""
-    # Each request costs the pool time for every idle connection, so it keeps few.
-    direct = httpx.AsyncHTTPTransport(limits=httpx.Limits(max_connections=None, max_keepalive_connections=16))
-    hooks, headers = {"response": [_receive]}, {"accept-encoding": "identity"}
-    return httpx.AsyncClient(transport=direct, timeout=None, headers=headers, event_hooks=hooks)
-
-
-os.register_at_fork(after_in_child=http_client.cache_clear)
-
-
-def exchange(work: Coroutine[Any, Any, T], timeout: float) -> T:
-    async def own() -> T:
-        with own_requests():
-            return await work
-
-    try:
-        return run_async(own(), timeout)
-    except TrustError:
-        raise
-    except Exception as error:  # only its kind is told, since its text may quote the peer
-        cause = error.__cause__ or error
-        if httpx.ConnectError in (type(error), type(cause)):
-            raise Denied("it cannot be reached", code="unreachable") from None
-        status = f" {cause.response.status_code}" if isinstance(cause, httpx.HTTPStatusError) else ""
-        problem = f"{type(cause).__name__}{status}"
-        raise Unproven(f"it gave no usable answer ({problem})", code="no_answer") from None
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        body = await fetch(request.method, str(request.url), request.headers, request.content)
+        return httpx.Response(200, content=body)
 
 
 def check_dialable(guard: Guard, url: str) -> Seen:
     origin = urlsplit(origin_of(url))
     host, port = (origin.hostname or "").rstrip("."), origin.port or (443 if origin.scheme == "https" else 80)
-    seen = Seen("", host, host, str(port))
+    seen = Seen(None, host, host, str(port))
     if guard.enforcing and (refusal := host_refusal(url)):
         raise refused(guard, refusal.reason, refusal.code)
-    if listed(guard.home.path, BLOCKED).match(seen):
+    if seen.is_on(guard.home.path, BLOCKED):
         raise refused(guard, f"{url} is on the block list", "untrusted")
     return seen
 
@@ -121,8 +74,8 @@ def _passport(caller: Identity) -> Grant:
     return Context().run(Grant.issue, caller, to=caller.public, tools=[], ttl=1)
 
 
-class RemoteLink:
-    """`key` is the one that the card has to name, where a directory gave one."""
+class Remote:
+    """Stands for a provider in another process. `key` is the one that a directory gave for it."""
 
     def __init__(self, guard: Guard, url: str, timeout: float, key: str = "") -> None:
         url = origin_of(url) + urlsplit(url).path.removesuffix(_CARD_PATH)  # dial just what is checked
@@ -130,40 +83,48 @@ class RemoteLink:
         exchange(self._open(url), timeout)
         if key not in ("", self.card.key):
             raise Denied("its card has another key than its entry in the directory", code="bad_signature")
-        self._key = self.card.public_key()
-        self.seen = self.seen._replace(fingerprint=self.card.fingerprint())
+        self.seen, self.digest = self.seen._replace(key=self.card.public_key()), self.card.digest()
 
     async def _open(self, url: str) -> None:
-        client = http_client()
+        client = httpx.AsyncClient(transport=_Transport(), headers={"accept-encoding": "identity"})
         theirs = await A2ACardResolver(client, url).get_agent_card()
-        self.seen = self.seen._replace(address=_answered_from.get())
+        self.seen, interfaces = self.seen._replace(address=answered_from.get()), theirs.supported_interfaces
         by_address = url.replace("//localhost:", f"//{self.seen.address}:", 1)  # the same socket
-        if any(each.url.rstrip("/") == by_address.rstrip("/") for each in theirs.supported_interfaces):
+        if any(each.url.rstrip("/") == by_address.rstrip("/") for each in interfaces):
             url = by_address
         self.card = _read_card(theirs, url)
         # Otherwise a card could send us to a host that no list and no grant has passed.
-        origin = f"{origin_of(url)}/"
-        here = [each for each in theirs.supported_interfaces if f"{each.url}/".startswith(origin)]
-        if not here:
+        if not (here := [each for each in interfaces if f"{each.url}/".startswith(f"{origin_of(url)}/")]):
             raise Denied("its card is for another host: dial it by the URL there", code="wrong_server")
-        del theirs.supported_interfaces[:]
-        theirs.supported_interfaces.extend(here)
+        del interfaces[:]
+        interfaces.extend(here)
         bindings = ["JSONRPC", "HTTP+JSON"]
         config = ClientConfig(streaming=False, httpx_client=client, supported_protocol_bindings=bindings)
-        self._client = ClientFactory(config).create(theirs)
+        self._client, self._endpoint = ClientFactory(config).create(theirs), here[0].url
 
-    async def _send(self, content: Any, metadata: dict[str, Any]) -> Any:
-        part = parts.new_text_part(content) if isinstance(content, str) else parts.new_data_part(content)
+    async def _send_plain(self, skill: str, arguments: dict[str, Any]) -> Any:
+        is_text = arguments.keys() == {"text"} and isinstance(arguments["text"], str)
+        part = parts.new_text_part(arguments["text"]) if is_text else parts.new_data_part(arguments)
         message = parts.new_message([part], role=types.Role.ROLE_USER)
-        message.metadata.update(metadata)
-        request = types.SendMessageRequest(message=message)
-        (event,) = [each async for each in self._client.send_message(request)]
-        self.seen, task = self.seen._replace(address=_answered_from.get()), event.task
+        message.metadata["skill"] = skill
+        (event,) = [
+            each async for each in self._client.send_message(types.SendMessageRequest(message=message))
+        ]
+        self.seen, task = self.seen._replace(address=answered_from.get()), event.task
         if event.HasField("task") and task.status.state != types.TaskState.TASK_STATE_COMPLETED:
             raise Unproven(f"its task ended as {types.TaskState.Name(task.status.state)}", code="peer_failed")
         said = [part for artifact in task.artifacts for part in artifact.parts]
         said = said or [*event.message.parts, *task.status.message.parts]
         return next(iter(parts.get_data_parts(said)), "\n".join(parts.get_text_parts(said)))
+
+    async def _send_signed(self, text: str, signature: dict[str, str]) -> Any:
+        """The message that the SDK would send, without its layers, which would add a third to the call."""
+        message = {"messageId": os.urandom(16).hex(), "role": "ROLE_USER", "parts": [{"text": text}]}
+        params = {"message": message | {"metadata": {EXTENSION: signature}}}
+        request = msgspec.json.encode({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": params})
+        answer = msgspec.json.decode(await fetch("POST", self._endpoint, _HEADERS, request))
+        self.seen = self.seen._replace(address=answered_from.get())
+        return answer["result"]["message"]["parts"][0]["text"]
 
     def ask(self, caller: Identity, ask: Ask, timeout: float) -> Any:
         arguments = plain(ask.arguments)
@@ -173,15 +134,14 @@ class RemoteLink:
                 raise ValueError(f"they are over {MAX_MESSAGE} bytes")
         except (TypeError, ValueError) as error:
             raise Denied(f"the arguments cannot be sent as JSON: {error}", code="malformed") from None
-        if not self._key:  # a plain agent neither greets nor vets
-            content = arguments["text"] if arguments.keys() == {"text"} else arguments
-            return exchange(self._send(content, {"skill": ask.tool}), timeout) if ask.tool else Greeting()
-        message = Message("A2A", self.card.key, body)
-        headers = sign_request(caller, _passport(caller), self.card.url, message, self._clock())
-        token = exchange(self._send(body.decode(), {EXTENSION: headers}), timeout)
+        if not (key := self.seen.key):  # a plain agent neither greets nor vets
+            return exchange(self._send_plain(ask.tool, arguments), timeout) if ask.tool else Greeting()
+        message = Message("A2A", key.id, body)
+        signature = sign_request(caller, _passport(caller), self.card.url, message, self._clock())
+        token = exchange(self._send_signed(body.decode(), signature), timeout)
         try:
             reply = jws.payload(token, "reply", Reply)
-            if not (jws.signed_by(token, self._key) and reply.to == jws.token_id(headers[SIGNATURE_HEADER])):
+            if not (jws.signed_by(token, key) and reply.to == jws.token_id(signature[SIGNATURE_HEADER])):
                 raise ValueError
             if not reply.code:
                 return msgspec.convert(reply.result, Greeting) if ask.op == "knock" else reply.result

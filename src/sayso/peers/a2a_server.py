@@ -1,17 +1,18 @@
 """A shared agent as an A2A server: a signed card, signed requests from peers, and plain ones from others."""
 
-import asyncio
 import inspect
 import logging
 import socket
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, partial
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from typing import Annotated, Any, NoReturn
 
 import msgspec
+from msgspec import Meta
 
 from sayso import wire
 from sayso.authority import jws
@@ -22,29 +23,33 @@ from sayso.authority.request import GRANT_HEADER, SIGNATURE_HEADER, Message, ori
 from sayso.errors import ConfigError, Denied, TrustError, Unproven, needs_extra
 from sayso.integrations.asgi import read_body, send_error
 from sayso.ledger.store import Conflict
-from sayso.peers.lists import TRUSTED, listed
-from sayso.peers.provider import EXTENSION, MAX_MESSAGE, Ask, Caller, Provider, Reply, seen_of
-from sayso.peers.threads import callers_loop, in_thread
+from sayso.peers.lists import TRUSTED, Seen
+from sayso.peers.provider import EXTENSION, MAX_MESSAGE, Ask, Provider, Reply
+from sayso.peers.threads import in_thread
 
 with needs_extra("a2a"):
     import uvicorn
     from a2a import types
     from a2a.helpers import proto_helpers as parts
-    from a2a.server.routes import DefaultServerCallContextBuilder, create_agent_card_routes
+    from a2a.server.routes import create_agent_card_routes
     from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
     from a2a.utils.errors import UnsupportedOperationError
     from a2a.utils.signing import create_agent_card_signer
     from google.protobuf.json_format import MessageToDict, ParseDict
     from jwt import PyJWK
     from pydantic import TypeAdapter
-    from starlette.applications import Starlette
     from starlette.requests import Request
-    from starlette.routing import Route
+    from starlette.routing import Route, Router
+
+    from sayso.integrations.uvicorn import BoundedProtocol
 
 MAX_CONNECTIONS = 512
 # Requests a minute from one address that is not on the allow list. All of them together get ten times that.
 PER_MINUTE = {"unvetted": 600, "accepted": 6000}
-_adapter = cache(TypeAdapter)
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-proto", "x-real-ip", "via")
+_Headers = dict[str, Annotated[str, Meta(max_length=4000)]]
+_holder = lru_cache(maxsize=1024)(lambda passport: Grant.parse(passport).holder)
+_connection: ContextVar[Seen] = ContextVar("sayso_peer_connection")
 
 
 def signed_card(provider: Provider, url: str) -> types.AgentCard:
@@ -79,13 +84,6 @@ def _told(error: Exception) -> str:
     return str(error)
 
 
-class _Connections(DefaultServerCallContextBuilder):
-    def build(self, request: Request) -> Any:
-        context = super().build(request)
-        context.state["address"] = request.client.host if request.client else "unknown"
-        return context
-
-
 class _Handler:
     """Each call is answered at once by a message, so there are no tasks to look up, stream or cancel."""
 
@@ -98,23 +96,23 @@ class _Handler:
         raise UnsupportedOperationError
 
     async def on_message_send(self, request: types.SendMessageRequest, context: Any) -> Any:
-        message, address = request.message, context.state["address"]
+        message, seen = request.message, _connection.get()
         if EXTENSION in message.metadata:
-            return parts.new_text_message(await in_thread(partial(self._signed, message, address)))
+            return parts.new_text_message(await in_thread(partial(self._signed, message, seen)))
         try:
-            result = await in_thread(partial(self._plain, message, address))
+            result = await in_thread(partial(self._plain, message, seen))
         except (TrustError, ValueError) as error:
             state = "TASK_STATE_FAILED" if isinstance(error, Unproven) else "TASK_STATE_REJECTED"
             status = types.TaskStatus(state=state, message=parts.new_text_message(_told(error)))
             return types.Task(id=message.message_id, context_id=message.message_id, status=status)
         return parts.new_text_message(result) if type(result) is str else parts.new_data_message(result)
 
-    def _count(self, caller: Caller) -> None:
+    def _count(self, caller: Seen) -> None:
         """Every request adds to the ledger. One over the limit does not."""
-        if listed(self.guard.home.path, TRUSTED).match(seen_of(caller)):
+        if caller.is_on(self.guard.home.path, TRUSTED):
             return
         kind = "accepted" if caller in self.provider.callers else "unvetted"
-        limits = {(kind, caller[1]): PER_MINUTE[kind], (kind, "all"): 10 * PER_MINUTE[kind]}
+        limits = {(kind, caller.address): PER_MINUTE[kind], (kind, "all"): 10 * PER_MINUTE[kind]}
         with self._lock:
             if (minute := int(self.guard.clock() // 60)) != self._minute:
                 self._minute, self._requests = minute, Counter()
@@ -122,9 +120,9 @@ class _Handler:
                 raise Denied("too many requests from outside its allow list", code="rate_limited")
             self._requests.update(limits.keys())
 
-    def _plain(self, message: types.Message, address: str) -> Any:
+    def _plain(self, message: types.Message, caller: Seen) -> Any:
         """Text is the first argument, and data is all of them. `skill` in the metadata picks the tool."""
-        self._count(caller := (None, address))
+        self._count(caller)
         content = next(iter(parts.get_data_parts(message.parts)), parts.get_message_text(message))
         named = MessageToDict(message.metadata).get("skill")
         fitting = [skill for skill in self.provider.card.skills if named in (None, skill.name)]
@@ -136,42 +134,51 @@ class _Handler:
             self.provider.enter(caller, Ask("enter"))
         return self._answer(caller, Ask("call", fitting[0].name, fitting[0].arguments(content)))
 
-    def _signed(self, message: types.Message, address: str) -> str:
+    def _signed(self, message: types.Message, seen: Seen) -> str:
         token = ""
         try:
-            headers = msgspec.convert(MessageToDict(message.metadata)[EXTENSION], dict[str, str])
+            headers = msgspec.convert(MessageToDict(message.metadata)[EXTENSION], _Headers)
             passport, token = headers.get(GRANT_HEADER, ""), headers.get(SIGNATURE_HEADER, "")
-            body, key = parts.get_message_text(message).encode(), Grant.parse(passport).holder
+            body, key = parts.get_message_text(message).encode(), _holder(passport)
             said = read_request(token, passport, key)
             said.check_fits(Message("A2A", self.provider.card.key, body), [self.origin], self.guard.clock())
-            self._count((key, address))
+            self._count(caller := seen._replace(key=key))
             nonce, who = f"nonce:{self.guard.scribe.digest_of(key.id, said.jti)}", {"caller": key.fingerprint}
             self.guard.record("request", exact=who, marks={nonce: "1"}, ceilings={nonce: ONE})
-            result = self._answer((key, address), msgspec.convert(wire.loads(body, "the request"), Ask))
+            result = self._answer(caller, msgspec.convert(wire.loads(body, "the request"), Ask))
             reply = Reply(1, jws.token_id(token), result)
         except (TrustError, ValueError, Conflict) as error:
             code = "replayed" if isinstance(error, Conflict) else getattr(error, "code", "malformed")
             reply = Reply(1, jws.token_id(token), None, code, _told(error), isinstance(error, Unproven))
         return jws.sign(self.provider.agent.identity, "reply", reply)
 
-    def _answer(self, caller: Caller, ask: Ask) -> Any:
-        """JSON has no dates, and A2A no integers, so arguments take the types that the tool names."""
+    def _answer(self, caller: Seen, ask: Ask) -> Any:
         offer = self.provider.agent.offers.get(ask.tool)
-        with suppress(NameError):  # an annotation that only a type checker can resolve
-            takes = inspect.signature(offer.function, eval_str=True).parameters.items() if offer else ()
-            for name, taken in takes:
-                if name in ask.arguments and taken.annotation is not taken.empty:
-                    ask.arguments[name] = _adapter(taken.annotation).validate_python(ask.arguments[name])
-        result = self.provider.answer(caller, ask, callers_loop.get())
+        for name, adapter in _adapters(offer.function).items() if offer else ():
+            if name in ask.arguments:
+                ask.arguments[name] = adapter.validate_python(ask.arguments[name])
+        result = self.provider.answer(caller, ask)
         try:
             return msgspec.json.decode(msgspec.json.encode(plain(result)))
         except (TypeError, ValueError):
             raise Unproven(f"{ask.tool} ran, but its result is not JSON", code="peer_failed") from None
 
 
-def application(provider: Provider, url: str) -> Starlette:
+@lru_cache(maxsize=1024)
+def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
+    """JSON has no dates, and A2A no integers, so arguments take the types that the tool names."""
+    try:
+        takes = inspect.signature(function, eval_str=True).parameters.values()
+    except NameError:  # an annotation that only a type checker can resolve
+        return {}
+    return {
+        taken.name: TypeAdapter(taken.annotation) for taken in takes if taken.annotation is not taken.empty
+    }
+
+
+def application(provider: Provider, url: str) -> Router:
     handler: Any = _Handler(provider, url)
-    dispatcher = JsonRpcDispatcher(handler, _Connections())
+    dispatcher = JsonRpcDispatcher(handler)
 
     async def call(request: Request) -> Any:
         try:
@@ -182,10 +189,14 @@ def application(provider: Provider, url: str) -> Starlette:
         except Denied as error:
             refusal = error
             return lambda scope, receive, send: send_error(refusal, send)
+        # We serve no TLS ourselves, so whatever is dialled by https comes through a proxy.
+        relayed = handler.origin.startswith("https:") or any(
+            name in request.headers for name in _PROXY_HEADERS
+        )
+        _connection.set(Seen(address=request.client.host if request.client else "unknown", relayed=relayed))
         return await dispatcher.handle_requests(request)
 
-    card_routes = create_agent_card_routes(signed_card(provider, url))
-    return Starlette(routes=[*card_routes, Route("/", call, methods=["POST"])])
+    return Router([Route("/", call, methods=["POST"]), *create_agent_card_routes(signed_card(provider, url))])
 
 
 @contextmanager
@@ -204,10 +215,11 @@ def serving(provider: Provider, listen: str, url: str) -> Iterator[str]:
         # Forwarding headers are what a caller says of itself, so they must not become its address.
         config = uvicorn.Config(
             application(provider, url), proxy_headers=False, log_config=None, access_log=False, ws="none",
-            limit_concurrency=MAX_CONNECTIONS, timeout_graceful_shutdown=1, timeout_keep_alive=30,
+            http=BoundedProtocol, limit_concurrency=MAX_CONNECTIONS, timeout_graceful_shutdown=1,
+            timeout_keep_alive=30,
         )  # fmt: skip
         server = uvicorn.Server(config)
-        thread = threading.Thread(target=lambda: asyncio.run(server.serve([listener])), daemon=True)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             yield url

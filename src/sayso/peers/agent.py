@@ -76,12 +76,16 @@ class Agent:
             raise ConfigError(f"the tools of {name} belong to different guards")
         self.own_guard, self.ungoverned = next(iter(guards), None), ungoverned
         self._identity, self.grant = identity, Grant.parse(grant) if grant else None
-        if examples and not isinstance(examples, dict) and len(self.offers) != 1:
-            raise ConfigError('examples: say which tool they are for, as in {"translate": [("Hi", "Hola")]}')
-        self.examples = read_tests(examples, "examples", next(iter(self.offers), ""))
+        if examples and not isinstance(examples, dict):
+            if len(self.offers) != 1:
+                raise ConfigError(
+                    'examples: say which tool they are for, as in {"translate": [("Hi", "Hola")]}'
+                )
+            examples = dict.fromkeys(self.offers, examples)
+        self.examples = {tool: read_tests(tests, "examples") for tool, tests in (examples or {}).items()}
         for unknown in self.examples.keys() - self.offers.keys():
             raise ConfigError(f"examples: {name} has no tool {unknown!r}")
-        self.challenge = read_tests({"": challenge or ()}, "challenge", "").get("", [])
+        self.challenge = read_tests(challenge, "challenge")
         self.trust = trust
         scripted = self.model == "test" or type(self.model).__name__ in ("TestModel", "FunctionModel")
         if self.model and not (scripted or ungoverned or self.own_guard or active.get()):

@@ -40,17 +40,15 @@ class Test(Struct, frozen=True, array_like=True):
         return evaluate(Claim("a test", reply, self.expected, self.predicate)).ok
 
 
-def read_tests(given: Any, place: str, tool: str) -> dict[str, list[Test]]:
-    """Tests by tool. A bare list is for `tool`."""
-    by_tool = given if isinstance(given, Mapping) else {tool: given or ()}
+def read_tests(given: Any, place: str) -> list[Test]:
     try:
-        tests = msgspec.convert(by_tool, dict[str, Annotated[list[Test], Meta(max_length=MAX_TESTS)]])
+        tests: list[Test] = msgspec.convert(given or (), Annotated[list[Test], Meta(max_length=MAX_TESTS)])
     except msgspec.ValidationError as error:
         raise ConfigError(f"{place}: expected a list of (input, expected) pairs: {error}") from None
-    for test in (test for listed in tests.values() for test in listed):
+    for test in tests:
         if isinstance(test.predicate, str) and test.predicate not in PREDICATES:
             raise unknown_key(place, test.predicate, PREDICATES)
-    return {name: listed for name, listed in tests.items() if listed}
+    return tests
 
 
 class Skill(Struct, frozen=True):
@@ -121,25 +119,21 @@ class Index(Generic[T]):
         self._holders: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._lock = threading.RLock()
 
-    def value(self, card: Card) -> T | None:
-        return self.entries.get(card.fingerprint(), (None, None))[1]
-
     def add(self, card: Card, value: T) -> None:
         with self._lock:
-            self.remove(card)
-            self.entries[key := card.fingerprint()] = card, value
+            self.remove(key := card.fingerprint())
+            self.entries[key] = card, value
             for stem, weight in _weights(card).items():
                 self._holders[stem][key] = weight
 
-    def remove(self, card: Card) -> None:
+    def remove(self, key: str) -> None:
         with self._lock:
-            older = self.entries.pop(key := card.fingerprint(), None)
-            for stem in _weights(older[0]) if older else ():
+            for stem in _weights(self.entries.pop(key)[0]) if key in self.entries else ():
                 del self._holders[stem][key]
                 if not self._holders[stem]:
                     del self._holders[stem]
 
-    def search(self, what: str, among: Iterable[str] = ()) -> Iterator[Card]:
+    def search(self, what: str, among: Iterable[str] = ()) -> Iterator[T]:
         """The best that fit, of all or only `among` some fingerprints."""
         scores: defaultdict[str, float] = defaultdict(float)
         with self._lock:
@@ -149,5 +143,5 @@ class Index(Generic[T]):
                     scores[key] += weight * rarity
             keys = [key for key in among if key in scores] if among else scores
             # One rare word scores well and still does not fit, so look further than we will go.
-            best = [self.entries[k][0] for k in nlargest(3 * MAX_CANDIDATES, keys, key=scores.__getitem__)]
-        return islice((card for card in best if card.best(what)), MAX_CANDIDATES)
+            best = [self.entries[key] for key in nlargest(3 * MAX_CANDIDATES, keys, key=scores.__getitem__)]
+        return islice((value for card, value in best if card.best(what)), MAX_CANDIDATES)

@@ -5,7 +5,8 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Literal
+from urllib.parse import urlencode
 
 import msgspec
 from msgspec import Struct, structs
@@ -19,6 +20,7 @@ from sayso.integrations.asgi import read_body
 from sayso.ledger.watch import Watch
 from sayso.peers.agent import Agent
 from sayso.peers.cards import MAX_CANDIDATES, Card, Index
+from sayso.peers.fetching import exchange, fetch
 
 with needs_extra("a2a"):
     from starlette.requests import Request
@@ -49,7 +51,7 @@ class Directory:
 
     def __init__(self, guard: Guard) -> None:
         self.guard, self._lock, self._swept = guard, threading.Lock(), 0.0
-        self._index: Index[tuple[Entry, str]] = Index()
+        self._index: Index[tuple[float, str]] = Index()  # when each expires, and its token
         self._watch: Watch | None = None
 
     def _catch_up(self, now: float) -> None:
@@ -57,30 +59,28 @@ class Directory:
             self._watch = self._watch or Watch(self.guard.ledger.store, "listing")
             for token in [fact.value.decode() for fact in self._watch.changes() if fact.value]:
                 entry = jws.payload(token, "listing", Entry)
-                self._index.add(entry.card, (entry, token))
+                self._index.add(entry.card, (entry.exp, token))
                 if entry.exp <= now:
-                    self._index.remove(entry.card)
+                    self._index.remove(entry.card.fingerprint())
             if abs(now - self._swept) > 5:
                 self._swept = now
-                for card in [card for card, (entry, _) in self._index.entries.values() if entry.exp <= now]:
-                    self._index.remove(card)
+                for key in [key for key, (_, (expiry, _)) in self._index.entries.items() if expiry <= now]:
+                    self._index.remove(key)
 
     def publish(self, token: str) -> int:
         entry, now = read_entry(token), self.guard.clock()
         self._catch_up(now)
-        key, card = f"listing:{entry.card.key}", entry.card
-        older = self.guard.ledger.fact(key)
+        older = self.guard.ledger.fact(key := f"listing:{entry.card.key}")
         newest = jws.payload(older.decode(), "listing", Entry).iat if older else 0
         if abs(now - entry.iat) > FRESH or entry.exp > entry.iat + LIFE or entry.iat <= newest:
             raise Denied(f"an entry has to be new, and lasts at most {LIFE} s", code="stale")
-        if len(self._index.entries) >= MAX_ENTRIES and not self._index.value(card):
+        if len(self._index.entries) >= MAX_ENTRIES and entry.card.fingerprint() not in self._index.entries:
             raise Denied(f"the directory has {MAX_ENTRIES} entries already", code="full")
-        return self.guard.record("listing", {"peer": card.name}, facts={key: token.encode()})
+        return self.guard.record("listing", {"peer": entry.card.name}, facts={key: token.encode()})
 
     def search(self, what: str, among: Sequence[str] = ()) -> list[str]:
         self._catch_up(now := self.guard.clock())
-        found = filter(None, map(self._index.value, self._index.search(what, among)))
-        return [token for entry, token in found if entry.exp > now]
+        return [token for expiry, token in self._index.search(what, among) if expiry > now]
 
 
 def routes(guard: Guard) -> list[Route]:
@@ -96,18 +96,11 @@ def routes(guard: Guard) -> list[Route]:
     return [Route(PATH, peers, methods=["GET", "POST"])]
 
 
-def _request(directory: str, method: str, timeout: float, **details: Any) -> bytes:
-    from sayso.peers.a2a_client import exchange, http_client  # hosting a directory takes no A2A SDK
-
-    token = os.environ.get("SAYSO_DIRECTORY_TOKEN")
-
-    async def send() -> bytes:
-        url, headers = directory.rstrip("/") + PATH, {"authorization": f"Bearer {token}"} if token else {}
-        response = await http_client().request(method, url, headers=headers, **details)
-        return response.raise_for_status().content
-
+def _request(directory: str, timeout: float, query: str = "", entry: str = "") -> bytes:
+    url, token = f"{directory.rstrip('/')}{PATH}?{query}", os.environ.get("SAYSO_DIRECTORY_TOKEN")
+    headers = {"authorization": f"Bearer {token}"} if token else {}
     try:
-        return exchange(send(), timeout)
+        return exchange(fetch("POST" if entry else "GET", url, headers, entry.encode()), timeout)
     except TrustError as error:
         hint = "; check SAYSO_DIRECTORY_TOKEN" if "401" in error.reason else ""
         raise Denied(f"the directory {origin_of(directory)}: {error}{hint}", code="no_directory") from None
@@ -116,9 +109,9 @@ def _request(directory: str, method: str, timeout: float, **details: Any) -> byt
 def search(
     guard: Guard, directory: str, what: str, timeout: float, among: Sequence[str] = ()
 ) -> Iterator[Card]:
-    query = {"need": what, "among": among[:MAX_AMONG]}
+    query = urlencode({"need": what, "among": among[:MAX_AMONG]}, doseq=True)
     try:
-        tokens = msgspec.json.decode(_request(directory, "GET", timeout, params=query), type=list[str])
+        tokens = msgspec.json.decode(_request(directory, timeout, query), type=list[str])
     except ValueError:
         raise ConfigError(f"{directory} is not a directory of agents") from None
     for token in tokens[:MAX_CANDIDATES]:
@@ -135,7 +128,7 @@ def announcing(agent: Agent, url: str, directory: str) -> Iterator[None]:
     def announce(life: float) -> None:
         now = agent.guard.clock()
         entry = jws.sign(agent.identity, "listing", Entry(1, card, now, now + life))
-        _request(directory, "POST", 10, content=entry)
+        _request(directory, 10, entry=entry)
 
     def renew() -> None:
         while not stop.wait(LIFE / 3):

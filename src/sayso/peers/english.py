@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from sayso.errors import ConfigError
+from sayso.peers.cards import Test
 from sayso.peers.phrases import PASSES, QUOTED, Check, is_denied, read_phrase
 from sayso.peers.vetting import Candidate
 from sayso.verdict import Verdict
@@ -33,6 +34,7 @@ class Line:
     needs: Callable[[Iterable[bool]], bool]
     checks: list[Check] = field(default_factory=list)
     lines: list["Line"] = field(default_factory=list)
+    trusts: bool = False  # of a lead-in: whether a peer that meets it is trusted, or rejected
 
     def weigh(self, peer: Candidate) -> tuple[bool, str]:
         """Whether it holds, and the words that settled that."""
@@ -94,8 +96,7 @@ def _may_carry_over(part: str, following: str) -> bool:
 
 class EnglishPolicy:
     def __init__(self, text: str, where: str, model: Any = None) -> None:
-        self.rejecting: list[Line] = []
-        self.trusting: list[Line] = []
+        self.sections: list[Line] = []
         self._model, self._exclusive = model or os.environ.get("SAYSO_MODEL"), False
         self._above: list[tuple[int, Line]] = []  # the open lead-in and bullets, by indent
         if len(text) > MAX_POLICY:
@@ -107,13 +108,18 @@ class EnglishPolicy:
                 self._read(number, indent, marker, words)
             except ConfigError as error:
                 raise ConfigError(f"{where}:{number}: {error}") from None
-        lines = [line for section in self.trusting + self.rejecting for _, line in section.walk()]
-        for line in lines:
-            if not (line.checks or line.lines):
-                raise ConfigError(f"{where}:{line.number}: no condition follows this lead-in")
-        if not self.trusting:
+        self.tests: list[Test] = []
+        for section in self.sections:
+            for _, line in section.walk():
+                if not (line.checks or line.lines):
+                    raise ConfigError(f"{where}:{line.number}: no condition follows this lead-in")
+                if any(check.unshown is section.trusts for check in line.checks):
+                    raise ConfigError(
+                        f"{where}:{line.number}: a peer can hide whom it acts for; block its key"
+                    )
+                self.tests += [check.test for check in line.checks if check.test]
+        if not any(section.trusts for section in self.sections):
             raise ConfigError(f'{where}: it trusts nobody; add conditions under "I trust agents that:"')
-        self.tests = [check.test for line in lines for check in line.checks if check.test]
 
     def _read(self, number: int, indent: int, marker: str, text: str) -> None:
         heading, lead_in = "#" in marker, re.fullmatch(_LEAD_IN, text)
@@ -135,7 +141,7 @@ class EnglishPolicy:
             self._above.append((indent, line))
         elif self._model and not (marker or text.endswith(":")):  # prose can rule a peer out, but never in
             check = self._judged(f"Answer true only if this statement rules the peer out: {text}")
-            self.rejecting.append(Line(number, text, any, [check]))
+            self.sections.append(Line(number, text, any, [check]))
         else:
             raise ConfigError(
                 'expected a lead-in such as "I trust agents that:", a bullet under one, a heading or '
@@ -144,10 +150,10 @@ class EnglishPolicy:
 
     def _section(self, number: int, lead_in: re.Match[str]) -> Line:
         trusts, needs = bool(lead_in["trusts"]), lead_in["needs"] or ("all" if lead_in["trusts"] else "any")
-        section = Line(number, lead_in[0], all if needs.lower() == "all" else any)
-        (self.trusting if trusts else self.rejecting).append(section)
+        section = Line(number, lead_in[0], all if needs.lower() == "all" else any, trusts=trusts)
+        self.sections.append(section)
         self._exclusive |= trusts and bool(lead_in["only"] or lead_in["only_those"])
-        if self._exclusive and len(self.trusting) > 1:
+        if self._exclusive and sum(each.trusts for each in self.sections) > 1:
             raise ConfigError('"only" can be read in two ways where several sections trust: merge them')
         if lead_in["rest"]:
             section.lines.append(self._bullet(number, lead_in["rest"], section))
@@ -179,8 +185,8 @@ class EnglishPolicy:
         return Check("judged by a model, from measured facts", holds)
 
     def explained(self) -> Iterator[tuple[int, str, str]]:
-        for section in sorted(self.trusting + self.rejecting, key=lambda section: section.number):
-            verb = "trust if " if section in self.trusting else "reject if "
+        for section in self.sections:
+            verb = "trust if " if section.trusts else "reject if "
             for depth, line in section.walk():
                 meaning = (" OR " if line.needs is any else " AND ").join(c.meaning for c in line.checks)
                 meaning = meaning or f"{line.needs.__name__} of these hold"
@@ -188,14 +194,12 @@ class EnglishPolicy:
 
     def judge(self, peer: Candidate) -> Verdict:
         """Rejection wins. After that, one section that trusts is enough."""
-        for section in self.rejecting:
+        unmet = []
+        for section in sorted(self.sections, key=lambda section: section.trusts):
             holds, because = section.weigh(peer)
+            if holds and section.trusts:
+                return Verdict("confirmed", f"the policy trusts it: {because}")
             if holds:
                 return Verdict("refuted", f"the policy rejects it: {because}")
-        unmet = []
-        for section in self.trusting:
-            holds, because = section.weigh(peer)
-            if holds:
-                return Verdict("confirmed", f"the policy trusts it: {because}")
-            unmet.append(because)
+            unmet += [because] if section.trusts else []
         return Verdict("refuted", f"it does not meet the policy: {'; '.join(unmet)}")

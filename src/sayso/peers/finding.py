@@ -5,20 +5,24 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sayso.authority.times import seconds
 from sayso.errors import ConfigError, Denied, Unproven
 from sayso.guard.guard import Duration, Guard, default_guard
 from sayso.peers.agent import Agent
-from sayso.peers.cards import Card, Index, read_tests, stems
-from sayso.peers.peer import Connection, Link, LocalLink, Peer
+from sayso.peers.cards import Index, read_tests, stems
+from sayso.peers.peer import Connection, Peer
 from sayso.peers.provider import Provider, usable
 from sayso.peers.standing import acquaintances
 from sayso.peers.threads import in_thread
 from sayso.peers.trust import read_trust
 from sayso.peers.vetting import refused
 
+if TYPE_CHECKING:
+    from sayso.peers.a2a_client import Remote
+
+T = TypeVar("T")
 _shared: Index[Provider] = Index()
 _DESCRIBES = {"effect", "cost", "content", "once", "proof", "redact"}
 
@@ -56,35 +60,34 @@ def share(agent: Agent, *, listen: str = "", url: str = "", directory: str = "")
 
 def _withdraw(provider: Provider) -> None:
     provider.closed = True
-    if _shared.value(provider.card) is provider:
-        _shared.remove(provider.card)
+    if _shared.entries.get(key := provider.seen.fingerprint) == (provider.card, provider):
+        _shared.remove(key)
 
 
-def _best_then_known(search: Callable[[list[str]], Iterable[Card]], guard: Guard) -> Iterator[Card]:
+def _best_then_known(search: Callable[[list[str]], Iterable[T]], guard: Guard) -> Iterator[T]:
     """Anyone can copy a need's words, but that must not hide the agents that we have reason to trust."""
     best = list(search([]))
     yield from best
     if best and (known := acquaintances(guard)):
-        yield from (card for card in search(known) if card not in best)
+        yield from (found for found in search(known) if found not in best)
 
 
-def _links(
+def _candidates(
     what: str, url: str, directory: str, guard: Guard, timeout: float
-) -> Iterator[tuple[str, Callable[[], Link]]]:
-    """Who might do, and how to reach each. The directory is asked only if nobody in this process will."""
-    for card in () if url else _best_then_known(partial(_shared.search, what), guard):
-        if provider := _shared.value(card):
-            yield card.name, partial(LocalLink, provider)
+) -> Iterator[tuple[str, "Provider | Callable[[], Remote]"]]:
+    """Who might do: a provider, or how to dial one. The directory is asked only if none here will."""
+    for provider in () if url else _best_then_known(partial(_shared.search, what), guard):
+        yield provider.card.name, provider
     if url or directory:
-        from sayso.peers.a2a_client import RemoteLink, check_dialable
+        from sayso.peers.a2a_client import Remote, check_dialable
         from sayso.peers.directory import search
 
         if url:
-            yield url, partial(RemoteLink, guard, url, timeout)
+            yield url, partial(Remote, guard, url, timeout)
             return
         check_dialable(guard, directory)
         for card in _best_then_known(partial(search, guard, directory, what, timeout), guard):
-            yield f"{card.name} at {card.url}", partial(RemoteLink, guard, card.url, timeout, card.key)
+            yield f"{card.name} at {card.url}", partial(Remote, guard, card.url, timeout, card.key)
 
 
 def need(
@@ -112,25 +115,21 @@ def need(
     for unknown in description.keys() - _DESCRIBES:
         raise ConfigError(f"need has no option {unknown!r}")
     guard, rule = usable(guard or default_guard()), read_trust(trust, model)
-    patience, by_tool, reasons = seconds(timeout, "timeout"), read_tests(tests, "tests", ""), []
+    patience, tests, reasons = seconds(timeout, "timeout"), read_tests(tests, "tests"), []
     directory = directory or os.environ.get("SAYSO_DIRECTORY", "")
-    for label, reach in _links(what, url, directory, guard, patience):
+    for label, candidate in _candidates(what, url, directory, guard, patience):
         try:
-            link = reach()
+            link = candidate if isinstance(candidate, Provider) else candidate()
             if not (skill := link.card.best(what) if what else link.card.skills[0]):
                 raise Denied("none of its tools fits")
-            own_tests = {name or skill.name: listed for name, listed in by_tool.items()}
-            connection = Connection(link, guard, rule, patience, answer, own_tests, {skill.name: description})
-            for name in dict.fromkeys([skill.name, *own_tests]):
-                if name not in connection.skills:
-                    raise Denied(f"it has no tool {name!r} to test")
-                connection.vetted(connection.skills[name])
+            connection = Connection(link, skill, guard, rule, patience, answer, tests, description)
+            connection.vetted(skill)
             connection.enter()
-            return Peer(connection, skill.name)
+            return Peer(connection)
         except (Denied, Unproven) as error:
             reasons.append(f"{label}: {error.reason}")
-    found = "\n- ".join(["no agent was accepted:", *reasons]) if reasons else "no shared agent fits"
-    raise refused(guard, f"for {what or url!r}, {found}", "no_peer")
+    outcome = "\n- ".join(["no agent was accepted:", *reasons]) if reasons else "no shared agent fits"
+    raise refused(guard, f"for {what or url!r}, {outcome}", "no_peer")
 
 
 async def need_async(what: str, **options: Any) -> Peer:

@@ -19,12 +19,27 @@ _LOCAL = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1",
 
 
 class Seen(NamedTuple):
-    """What is proved or what the connection shows. `host` and `port` are those that we dialled."""
+    """The other side, by what is proved or what the connection shows, and never by what it says."""
 
-    fingerprint: str = ""
-    address: str = ""
-    host: str = ""
+    key: PublicKey | None = None
+    address: str = ""  # empty within this process
+    host: str = ""  # with `port`, what we dialled
     port: str = ""
+    relayed: bool = False  # the address is a proxy's, so it can count against a peer but never for it
+
+    @property
+    def fingerprint(self) -> str:
+        return self.key.fingerprint if self.key else ""
+
+    def is_local(self) -> bool:
+        return not self.address or (is_local(self.address) and not self.relayed)
+
+    def is_on(self, home: Path, name: str) -> bool:
+        keys, hosts, networks = listed(home, name)
+        if (keys and self.fingerprint in keys) or (self.host and covers(hosts, self.host, self.port)):
+            return True
+        address = _address(self.address) if networks and not (self.relayed and name == TRUSTED) else None
+        return address is not None and any(address in network for network in networks)
 
 
 def _address(text: str) -> IPv4Address | IPv6Address | None:
@@ -75,15 +90,6 @@ class Entries(NamedTuple):
     hosts: tuple[str, ...] = ()
     networks: tuple[Network, ...] = ()
 
-    def match(self, seen: Seen) -> bool:
-        if seen.fingerprint in self.keys or (seen.host and covers(self.hosts, seen.host, seen.port)):
-            return True
-        address = _address(seen.address) if self.networks else None
-        return address is not None and any(address in network for network in self.networks)
-
-
-_NONE = Entries()
-
 
 @lru_cache(maxsize=16)
 def _parse(path: str, _version: object) -> Entries:
@@ -104,7 +110,7 @@ def listed(home: Path, name: str) -> Entries:
     try:
         stat = os.stat(path)
     except FileNotFoundError:
-        return _NONE
+        return Entries()
     # Two edits within one tick of the file system's clock look alike, so a fresh file is read every time.
     now = time.time()
     return _parse(path, now if 0 <= now - stat.st_ctime < 0.05 else (stat.st_ino, stat.st_ctime_ns))

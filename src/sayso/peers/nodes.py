@@ -14,7 +14,7 @@ def as_node(peer: Peer, prefix: str | Sequence[str] = ()) -> Node:
 
     Its tool takes any of `prompt`, `command` and `folder` by name, or else the prompt as its first argument.
     """
-    skill, address = peer._connection.skills[peer._matched], peer._connection.link.seen.address
+    skill, address = peer._connection.matched, peer._connection.link.seen.address
     if address and not (prefix or ip_address(address).is_loopback):  # or honest work would look like a lie
         raise ConfigError(f"{peer.name} is on another machine: give a shell there, as in URL='ssh HOST'")
 
@@ -28,6 +28,6 @@ def as_node(peer: Peer, prefix: str | Sequence[str] = ()) -> Node:
 
 def note_trial(peer: Peer, trial: Mapping[str, Any]) -> None:
     """A false success that the harness finds ends the peer's standing, like any other."""
-    standing = peer._connection.candidates[peer._matched].standing
+    standing = peer._connection.suppliers[peer._connection.matched.name].standing
     if standing and trial["outcome"] == "false_success":
         standing.end(f"a false success in the cross-node task {trial['task']}")

@@ -32,6 +32,7 @@ class Check(NamedTuple):
     meaning: str
     holds: Callable[[Candidate], bool]
     test: Test | None = None
+    unshown: bool | None = None  # what it comes to if the peer just keeps its grant to itself
 
 
 def _number(text: str) -> float:
@@ -60,16 +61,17 @@ def _acts_for(quoted: str) -> Check:
         human = peer.human()
         return human is not None and (human.name.casefold() == name.casefold() or human.fingerprint == name)
 
-    return Check(f"holds a live grant from the trusted root {name}", holds)
+    return Check(f"holds a live grant from the trusted root {name}", holds, unshown=False)
 
 
 def _negated(check: Check) -> Check:
-    return Check(f"not: {check.meaning}", lambda peer: not check.holds(peer), check.test)
+    unshown = None if check.unshown is None else not check.unshown
+    return Check(f"not: {check.meaning}", lambda peer: not check.holds(peer), check.test, unshown)
 
 
 PASSES = Check("there are tests, and it passes all", lambda p: bool(p.tests) and p.failed_test() is None)
 _FAILS = Check("fails a test", lambda peer: peer.failed_test() is not None)
-_LOCAL = Check("is in this process, or at a loopback or private address", Candidate.is_local)
+_LOCAL = Check("is in this process, or at a loopback or private address", lambda p: p.seen.is_local())
 _PHRASES: dict[str, Callable[..., Check]] = {
     rf"pass(?:es|ed)?(?: (?:all|every)(?: of)?| a)?{_TESTS}": lambda: PASSES,
     rf"fail(?:s|ed)?(?: (?:any|a|one)(?: of)?)?{_TESTS}": lambda: _FAILS,

@@ -13,9 +13,9 @@ from sayso.guard.guard import default_guard
 from sayso.integrations.pydantic_ai import Governed
 from sayso.integrations.session import calling
 from sayso.llm.governance import ungoverned
-from sayso.peers.checks import ABOUT_PEER, measure
 from sayso.peers.lists import TRUSTED
 from sayso.peers.threads import run_async
+from sayso.peers.trust import ABOUT_PEER, measure
 from sayso.peers.vetting import Candidate
 
 with needs_extra("pydantic-ai"):
@@ -58,7 +58,7 @@ def decide(model: Any, question: str, peer: Candidate, tools: Mapping[str, Calla
     facts = {
         "proved_its_key": peer.key is not None,
         "on_allow_list": peer.is_on(TRUSTED),
-        "on_local_network": peer.is_local(),
+        "on_local_network": peer.seen.is_local(),
         "acts_for": human and human.name,
         "tests_set": len(peer.tests),
         "tests_passed": sum(map(peer.passes, peer.tests)),

@@ -7,19 +7,18 @@ from concurrent.futures import Future
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sayso.errors import Unproven
+from sayso.guard.checks import resolved
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
-Loop: TypeAlias = "AbstractEventLoop | None"
-callers_loop: ContextVar[Loop] = ContextVar("sayso_peer_loop", default=None)
+callers_loop: ContextVar["AbstractEventLoop | None"] = ContextVar("sayso_peer_loop", default=None)
 # The standard pool is of no use here: a tool that hangs would take a slot for good, and block the exit.
 _idle: list[SimpleQueue[Any]] = []
-os.register_at_fork(after_in_child=_idle.clear)
 
 
 def _work(inbox: SimpleQueue[Any]) -> None:
@@ -33,7 +32,7 @@ def _work(inbox: SimpleQueue[Any]) -> None:
         settle(outcome)
 
 
-def _start(work: Callable[[], T], context: Context) -> Future[T]:
+def _start(work: Callable[[], T], context: Context, loop: "AbstractEventLoop | None") -> Future[T]:
     try:
         inbox = _idle.pop()
     except IndexError:
@@ -41,6 +40,7 @@ def _start(work: Callable[[], T], context: Context) -> Future[T]:
         threading.Thread(target=_work, args=(inbox,), name="sayso-peer", daemon=True).start()
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
+    context.run(callers_loop.set, loop)
     inbox.put((future, context, work))
     return future
 
@@ -56,7 +56,18 @@ def _wait(future: Future[T], timeout: float) -> T:
 
 def within(timeout: float, work: Callable[[], T]) -> T:
     """The work sees none of the caller's context, so it cannot act on the caller's run."""
-    return _wait(_start(work, Context()), timeout)
+    return _wait(_start(work, Context(), callers_loop.get()), timeout)
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    import asyncio
+
+    return await asyncio.wrap_future(_start(work, copy_context(), asyncio.get_running_loop()))
+
+
+def awaited(answer: Any) -> Any:
+    """What a user's function gave. If it is async, it runs on the caller's loop, where its clients are."""
+    return resolved(answer, callers_loop.get())
 
 
 @cache
@@ -68,9 +79,6 @@ def _lasting_loop() -> "AbstractEventLoop":
     return loop
 
 
-os.register_at_fork(after_in_child=_lasting_loop.cache_clear)
-
-
 def run_async(work: Coroutine[Any, Any, T], timeout: float) -> T:
     """From synchronous code. It is always the same loop, since pooled connections belong to theirs."""
     import asyncio
@@ -78,10 +86,5 @@ def run_async(work: Coroutine[Any, Any, T], timeout: float) -> T:
     return _wait(asyncio.run_coroutine_threadsafe(work, _lasting_loop()), timeout)
 
 
-async def in_thread(work: Callable[[], T]) -> T:
-    """Async tools and proofs that the work comes to are sent back to this loop, where their clients are."""
-    import asyncio
-
-    context = copy_context()
-    context.run(callers_loop.set, asyncio.get_running_loop())
-    return await asyncio.wrap_future(_start(work, context))
+os.register_at_fork(after_in_child=_idle.clear)
+os.register_at_fork(after_in_child=_lasting_loop.cache_clear)

@@ -2,10 +2,11 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from sayso.authority.grant import Grant
@@ -15,8 +16,9 @@ from sayso.errors import ConfigError, Denied, TrustError
 from sayso.guard import pipeline
 from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard
+from sayso.outbound import assigned
 from sayso.peers.cards import Test
-from sayso.peers.lists import BLOCKED, TRUSTED, Seen, is_local, listed
+from sayso.peers.lists import BLOCKED, TRUSTED, Seen, listed
 from sayso.peers.standing import Standing
 from sayso.verdict import Verdict
 
@@ -28,61 +30,62 @@ class Trust(NamedTuple):
     name: str
     judge: Callable[["Candidate"], Verdict]
     tests: Sequence[Test] = ()  # those that it sets by itself
+    weighs_grants: bool = False
+
+    def roots(self, guard: Guard, asker: PublicKey) -> list[str]:
+        """The humans whose grants it would weigh, in a form that only `asker` can use."""
+        return [_root_token(root, asker) for root in guard.roots] if self.weighs_grants else []
+
+
+def _root_token(root: PublicKey, asker: PublicKey) -> str:
+    return sha256(root.raw + asker.raw).hexdigest()
+
+
+def shown(grant: Grant | None, roots: Sequence[str], asker: PublicKey | None) -> str:
+    """A grant's limits can be read, so it is shown only to a side that already knows its human's key."""
+    return str(grant) if grant and asker and _root_token(grant.links[0].issuer, asker) in roots else ""
 
 
 def refused(guard: Guard, reason: str, code: str, peer: PublicKey | None = None) -> Denied:
     return guard.refused("vetting", Denied(reason, code=code), peer or guard.home.identity)
 
 
-@dataclass
-class Candidate:
-    guard: Guard
-    key: PublicKey | None
-    capability: str
-    seen: Seen
-    in_process: bool
-    timeout: float
-    tests: Sequence[Test]
-    try_out: Callable[[Any, str], tuple[Any, float]]  # from an input and a verb, to a reply and its seconds
-    greet: Callable[[], tuple[str, float]]  # proves its key; gives the grant that it shows, and the seconds
-    tools: str = ""
-    _grant: Grant | None = None
-    _slowest: float = 0
-    _results: dict[str, bool] = field(default_factory=dict)
-    _accepted: tuple[object, float] = (None, 0)
+class Candidate(ABC):
+    """What a trust is given to judge. It measures only what it is asked about."""
 
-    def __post_init__(self) -> None:
-        self.standing = self.key and Standing(self.guard, self.key, self.capability)
-        self.era = 0
+    tools = ""  # the digest of its card, if it is a provider
 
-    @property
-    def name(self) -> str:
-        """What it calls itself, which proves nothing."""
-        return self.key.name if self.key else self.seen.host
+    def __init__(
+        self, guard: Guard, seen: Seen, capability: str, tests: Sequence[Test], timeout: float
+    ) -> None:
+        self.guard, self.seen, self.capability = guard, seen, capability
+        self.tests, self.timeout = tests, timeout
+        self.key, self.name = seen.key, seen.key.name if seen.key else seen.host  # a name proves nothing
+        self.standing = seen.key and Standing(guard, seen.key, capability)
+        self._grant: Grant | None = None
+        self._results: dict[str, bool] = {}
+        self._accepted: tuple[object, float] = None, 0
+        self._slowest, self._era = 0.0, 0
+
+    @abstractmethod
+    def _greet(self, trust: Trust) -> tuple[str, float]:
+        """Have it prove its key. Gives the grant that it shows, and the seconds that it took."""
+
+    @abstractmethod
+    def _try_out(self, test_input: Any, verb: str) -> tuple[Any, float]:
+        """Its reply, and the seconds that it took."""
 
     def ask(self, test_input: Any, verb: str = "") -> Any:
         """Its reply to a test input. A failure to answer counts toward its time too."""
         began = time.perf_counter()
         try:
-            reply, seconds = self.try_out(test_input, verb)
+            reply, seconds = self._try_out(test_input, verb)
         except Exception as error:
             late = getattr(error, "code", "") == "timeout"
             self._slowest = max(self._slowest, math.inf if late else time.perf_counter() - began)
             raise
         self._slowest = max(self._slowest, seconds)
         return reply
-
-    def is_on(self, name: str) -> bool:
-        return listed(self.guard.home.path, name).match(self.seen)
-
-    def is_local(self) -> bool:
-        return self.in_process or is_local(self.seen.address)
-
-    def count(self, what: Any) -> int:
-        return self.standing.count(what) if self.standing else 0
-
-    def marks(self, status: str, *, own_proof: bool = False) -> dict[str, str]:
-        return self.standing.marks(self.era, status, own_proof=own_proof) if self.standing else {}
 
     def passes(self, test: Test, verb: str = "") -> bool:
         """Its reply is never shown to anyone, so it can neither taint a run nor persuade a judge."""
@@ -103,20 +106,28 @@ class Candidate:
         self.failed_test()
         return self._slowest
 
+    def is_on(self, name: str) -> bool:
+        return self.seen.is_on(self.guard.home.path, name)
+
+    def count(self, what: Any) -> int:
+        return self.standing.count(what) if self.standing else 0
+
+    def marks(self, status: str, *, own_proof: bool = False) -> dict[str, str]:
+        return self.standing.marks(self._era, status, own_proof=own_proof) if self.standing else {}
+
     def human(self) -> PublicKey | None:
         """The trusted root from whom it holds a grant that is in force."""
         if self._grant:
             with suppress(TrustError):
-                mandate, stops = self.guard.mandate(self._grant), self.guard.stops
-                stops.refresh()
-                ended = mandate.revocation(stops, stops.ceilings, "")
-                if mandate.chain.holder == self.key and not ended:
-                    return None if mandate.rules.standing("", self.guard.clock()) else mandate.chain.human
+                mandate = self.guard.mandate(self._grant)
+                if mandate.chain.holder == self.key and not mandate.ended(""):
+                    return mandate.chain.human
         return None
 
     def _grounds(self, trust: Trust) -> object:
-        home, self.era = self.guard.home.path, self.standing.era() if self.standing else 0
-        return trust, listed(home, TRUSTED), listed(home, BLOCKED), self.era, self.seen, self.human()
+        """All that a vetting rests on."""
+        home, self._era = self.guard.home.path, self.standing.era() if self.standing else 0
+        return trust, listed(home, TRUSTED), listed(home, BLOCKED), self._era, self.human()
 
     def is_accepted(self, trust: Trust) -> bool:
         grounds, until = self._accepted
@@ -124,22 +135,17 @@ class Candidate:
 
     def vet(self, trust: Trust, objection: Refusal | None = None) -> None:
         """Raises `Denied` unless it is accepted. Either way, the reason is on record."""
-        guard = self.guard
-        tool = guard.describe(
-            "peers.vet", effect="read", content=["peer", "capability", "trust"], register=False
-        )
-        attempt = Attempt(
-            guard, None, tool, {"peer": self.name, "capability": self.capability, "trust": trust.name}
-        )
+        guard, about = self.guard, {"peer": self.name, "capability": self.capability, "trust": trust.name}
+        tool = guard.describe("peers.vet", effect="read", content=list(about), register=False)
+        attempt = Attempt(guard, None, tool, about)
         attempt.backing, attempt.objection, attempt.exact = "home", objection, {"key": self.seen.fingerprint}
-        running, token = pipeline.admit(attempt), vetting.set(self)
+        running = pipeline.admit(attempt)
         try:
-            grounds, verdict = self._judge(trust)
+            with assigned(vetting, self):
+                grounds, verdict = self._judge(trust)
         except BaseException as error:
             running.fail(error)
             raise
-        finally:
-            vetting.reset(token)
         running.finish(verdict.ok, note={"accepted": verdict.ok, "reason": verdict.reason})
         if not verdict.ok:
             raise refused(guard, verdict.reason, "untrusted", self.key)
@@ -150,9 +156,9 @@ class Candidate:
         if self.is_on(BLOCKED):
             return None, Verdict("refuted", "it is on the block list")
         try:
-            shown, self._slowest = self.greet()
+            grant, self._slowest = self._greet(trust)
             with suppress(ConfigError):  # it shows none, or something that is no grant
-                self._grant = Grant.parse(shown)
+                self._grant = Grant.parse(grant)
             if self.standing:
                 self.standing.meet(self.tools)
             return self._grounds(trust), trust.judge(self)

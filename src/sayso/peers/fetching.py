@@ -1,0 +1,64 @@
+"""Requests to peers and directories, within limits of time and size."""
+
+import atexit
+import os
+from collections.abc import Coroutine, Mapping
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+from sayso.errors import Denied, TrustError, Unproven, needs_extra
+from sayso.outbound import own_requests
+from sayso.peers.provider import MAX_MESSAGE
+from sayso.peers.threads import run_async
+
+with needs_extra("a2a"):
+    import aiohttp
+
+T = TypeVar("T")
+answered_from: ContextVar[str] = ContextVar("sayso_peer_address", default="")
+
+
+class _Answer(aiohttp.ClientResponse):
+    async def start(self, connection: Any) -> aiohttp.ClientResponse:
+        answered_from.set(connection.transport.get_extra_info("peername")[0])
+        return await super().start(connection)
+
+
+@cache
+def _session(process: int) -> aiohttp.ClientSession:
+    """It takes no proxy, whose address would pass for the peer's, and it unpacks nothing."""
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(), response_class=_Answer,
+        cookie_jar=aiohttp.DummyCookieJar(), headers={"accept-encoding": "identity"}, auto_decompress=False,
+    )  # fmt: skip
+    atexit.register(lambda: os.getpid() == process and run_async(session.close(), 5))
+    return session
+
+
+async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes = b"") -> bytes:
+    """Await it only under `exchange`."""
+    session, received = _session(os.getpid()), bytearray()
+    async with session.request(
+        method, url, headers=headers, data=body or None, allow_redirects=False
+    ) as answer:
+        if answer.status != 200:
+            raise Unproven(f"it answered with the HTTP status {answer.status}", code="no_answer")
+        async for chunk in answer.content.iter_any():
+            received += chunk
+            if len(received) > MAX_MESSAGE:
+                raise Unproven(f"its reply is over {MAX_MESSAGE} bytes", code="too_large")
+    return bytes(received)
+
+
+def exchange(work: Coroutine[Any, Any, T], timeout: float) -> T:
+    try:
+        with own_requests():
+            return run_async(work, timeout)
+    except TrustError:
+        raise
+    except aiohttp.ClientConnectorError:
+        raise Denied("it cannot be reached", code="unreachable") from None
+    except Exception as error:  # only its kind is told, since its text may quote the peer
+        kind = type(error.__cause__ or error).__name__
+        raise Unproven(f"it gave no usable answer ({kind})", code="no_answer") from None
