@@ -1,6 +1,7 @@
 """The decision itself: a call against every link's limits. No storage and no clock."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -49,12 +50,8 @@ class Layer(NamedTuple):
     vouches: bool = True  # False for a link signed in a tainted run: an attacker may have chosen its bounds
 
 
-class _ArgumentRule(NamedTuple):
-    path: str
-    steps: tuple[str, ...]
-    test: Test
-    constraint: Constraint
-    layer: Layer
+_Test = tuple[Test, Constraint, Layer]  # with what to blame if it fails
+_ArgumentRule = tuple[str, list[str], list[_Test]]  # a path, its steps, and what every link asks of it
 
 
 class Rules:
@@ -101,15 +98,16 @@ class Rules:
         if isinstance(rules, Refusal):
             return rules
         arguments = call.arguments
-        for path, steps, test, allowed, layer in rules:
+        for path, steps, tests in rules:
             values = (arguments[path],) if len(steps) == 1 and path in arguments else select(arguments, steps)
             if values is None:
+                _, allowed, layer = tests[0]
                 return self._refuse("argument", f"{call.tool} without {path}", layer, f"allowed {allowed}")
             for value in values:
-                if not test(value, call):
-                    return self._refuse(
-                        "argument", f"{call.tool} with {path}={show(value)}", layer, f"allowed {allowed}"
-                    )
+                for test, allowed, layer in tests:
+                    if not test(value, call):
+                        doing = f"{call.tool} with {path}={show(value)}"
+                        return self._refuse("argument", doing, layer, f"allowed {allowed}")
         if self.posture == "locked" and call.effect != "read":
             layer = next(layer for layer in self.layers if layer.limits.posture == "locked")
             return self._refuse("posture", f"{call.tool}, a write", layer, "locked the grant to reads")
@@ -198,7 +196,8 @@ class Rules:
                         "model", tool, layer, f"allowed only {', '.join(names) or 'no model'}"
                     )
             return []
-        rules: dict[tuple[str, bytes], list[_ArgumentRule]] = {}
+        tests: defaultdict[str, list[_Test]] = defaultdict(list)
+        seen = set()  # children often repeat their parent
         for layer in self.layers:
             if layer.limits.tools is None:
                 continue
@@ -209,14 +208,10 @@ class Rules:
             for path, constraint in (pair for given in matching for pair in given.items()):
                 if constraint.matches is not None and self._too_costly:
                     return Refusal("invalid_grant", f"{self.agent} may not call {tool}: {self._too_costly}")
-                if (
-                    key := (path, msgspec.json.encode(constraint))
-                ) not in rules:  # children often repeat their parent
-                    steps = tuple(path.split("."))
-                    rules[key] = [
-                        _ArgumentRule(path, steps, test, constraint, layer) for test in constraint.tests()
-                    ]
-        return [rule for group in rules.values() for rule in group]
+                if (key := (path, msgspec.json.encode(constraint))) not in seen:
+                    seen.add(key)
+                    tests[path] += [(test, constraint, layer) for test in constraint.tests()]
+        return [(path, path.split("."), asked) for path, asked in tests.items() if asked]
 
     @cached_property
     def _too_costly(self) -> str:

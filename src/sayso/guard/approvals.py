@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from decimal import Decimal
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +17,12 @@ from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.rules import Need
 from sayso.errors import Denied, Held, Tampered, expect
 from sayso.guard.holds import SLOT, HeldCall, Hold, Slot, State, stored_needs
+from sayso.guard.mandate import Mandate
 from sayso.guard.scribe import encode, scrubbed
 from sayso.guard.signers import may_vouch, statement
 from sayso.guard.stops import REJECTED
 from sayso.guard.taint import WAYS_FORWARD
+from sayso.guard.terms import Terms
 from sayso.guard.waiting import must_wait
 from sayso.ledger.store import Conflict
 from sayso.sanitize import Redactor
@@ -71,18 +72,10 @@ class Approvals:
         stops.refresh()  # it may have been lifted
         return next((entry for key in spellings for entry in stops.rejected.get(key, {}).values()), None)
 
-    def use(
-        self,
-        attempt: "Attempt",
-        chain: Chain,
-        needs: list[Need],
-        marks: dict[str, str],
-        facts: dict[str, bytes | None],
-        ceilings: Mapping[str, Decimal],
-    ) -> tuple[bytes, dict[str, Decimal]]:
+    def use(self, attempt: "Attempt", mandate: Mandate, needs: list[Need], terms: Terms) -> None:
         """Add the using up of an approval to a decision, or hold the call and raise `Held`."""
         must_wait()
-        guard, now, wanted = self.guard, self.guard.clock(), stored_needs(needs)
+        guard, chain, now, wanted = self.guard, mandate.chain, self.guard.clock(), stored_needs(needs)
         for name, value in attempt.call.steering():
             if type(value) is Opaque:
                 attempt.refuse(
@@ -94,24 +87,23 @@ class Approvals:
         slot = Slot(guard.ledger, call)
         hold = slot.hold if slot.hold and slot.hold.call == call and now < slot.hold.expires else None
         if hold and hold.state == "approved" and hold.satisfies(wanted, now):
-            change = slot.becomes(None)
-            marks |= change["marks"]
-            facts |= change["facts"]
+            terms.add(**slot.becomes(None))
             names = [key.name for key in hold.approved_by(now)]
-            return b"," + guard.scribe.fields({"approved_by": names}, {"hold": hold.id}), {
-                **ceilings,
-                **change["ceilings"],
-            }
+            terms.members = b"," + guard.scribe.fields({"approved_by": names}, {"hold": hold.id})
+            return
         # What would refuse the call outright, such as a revocation or a spent budget, comes before any hold.
-        change = {"ceilings": {}}
+        held, marks = Terms(now), terms.marks or {}
+        held.add(
+            ceilings={key: most - int(marks.get(key, 0)) for key, most in (terms.ceilings or {}).items()}
+        )
+        held.add(ceilings=mandate.room_for(attempt.call.cost))
         reason = "; and ".join(dict.fromkeys(need.reason for need in needs))
         if hold is None or hold.state != "waiting" or hold.needs != wanted:
             hold = self._new_hold(attempt, chain, call, wanted, reason, now)
-            change = slot.becomes(hold)
-        change["ceilings"] |= {key: most - int(marks.get(key, 0)) for key, most in ceilings.items()}
-        change["ceilings"] |= attempt.run._mandate.room_for(attempt.call.cost) if attempt.run else {}
+            held.add(**slot.becomes(hold))
+        held.members = b',"hold":"%s"' % hold.id.encode()
         why = attempt.refusal("held", reason, "needs approval to call")
-        entry = attempt.record("held", now, why, b',"hold":"%s"' % hold.id.encode(), **change)
+        entry = attempt.record("held", why, held)
         if hold.entry < 0:
             self._announce(structs.replace(hold, entry=entry), now)
         advice = f"A human can run `sayso approve {hold.id}`; then repeat the very same call"

@@ -19,6 +19,7 @@ from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.scribe import encode
 from sayso.guard.taint import Tracing
+from sayso.guard.terms import Terms
 from sayso.guard.tool import Tool, chargeable
 from sayso.guard.waiting import SLOW, must_wait
 from sayso.ledger.entry import Authority, Leaf
@@ -50,7 +51,7 @@ class Attempt:
     needs: Sequence[Need] = ()  # approvals that the surface asks for
     note: Mapping[str, Any] = MappingProxyType({})  # more for the decision's body, redacted
     exact: Mapping[str, Any] = MappingProxyType({})  # the same, for ids and digests: not redacted
-    evidence: Mapping[str, bytes] = MappingProxyType({})  # facts to keep with an admitted decision
+    evidence: Mapping[str, bytes] | None = None  # facts to keep with an admitted decision
     attributes: Mapping[str, Any] = MappingProxyType({})  # more for the span
     scope: Callable[[], AbstractContextManager[object]] | None = None  # entered around each step of the tool
     outcome_marks: Callable[[str], Mapping[str, str]] | None = None  # counters that an outcome's status moves
@@ -62,7 +63,6 @@ class Attempt:
     once_key = ""
     tracing: Tracing | None = None
     _encoded = b"{}"
-    _unusable: Refusal | None = None
     doubtful: Sequence[Any] = ()  # the arguments that untrusted content may have chosen
 
     def __init__(
@@ -169,62 +169,49 @@ class Attempt:
         return self.run._rules.decide(self.call, now) or self.objection
 
     def _never_waived(self) -> Refusal | None:
-        if self.barred or self._unusable:
-            return self.barred or self._unusable
-        if name := (self.run._protected if self.run else self.guard.protected).reached_by(
-            self.call, self.tool.defaults
-        ):
+        if self.barred:
+            return self.barred
+        protected = self.run._protected if self.run else self.guard.protected
+        if name := protected.reached_by(self.call, self.tool.defaults):
             why = "reaches or holds the guard's own home, keys or policy; declare mere text `content`"
             return self.refusal("protected", f"the argument {name} {why}")
-        if (
-            results.GAP_PREFIX in self._encoded
-            and self.tool.effect == "write"
-            and results.has_gap(self._encoded)
-        ):
-            return self.refusal(
-                "gap", "it would save the marker of withheld text; change only what you could read"
-            )
+        if self.tool.effect == "write" and results.has_gap(self._encoded):
+            why = "it would save the marker of withheld text; change only what you could read"
+            return self.refusal("gap", why)
         return None
 
     def _commit(self, limit: Refusal | None, now: float, conflict: Conflict | None) -> None:
-        guard, run, call, tool, stops = self.guard, self.run, self.call, self.tool, self.guard.stops
+        guard, run, cost, stops = self.guard, self.run, self.call.cost, self.guard.stops
+        charges = {**_ONE_CALL, **{unit: spell(n) for unit, n in cost.items()}} if cost else _ONE_CALL
         # The transaction fails if there is any revocation or rejection that we have not seen.
-        ceilings = stops.ceilings
+        terms = Terms(now, stops.ceilings, charges, facts=self.evidence)
         mandate = run._mandate if run else None
-        if mandate and (stop := mandate.revocation(stops, ceilings, tool.name)):
+        if mandate and (stop := mandate.revocation(stops, terms.ceilings, self.tool.name)):
             self.refuse(stop)
         if stops.rejected and (entry := guard.approvals.rejection_of(self)) is not None:
             self.refuse(self.refusal("rejected", f"a human rejected this very call in entry {entry}"))
         if self.condition:
-            ceilings = {**ceilings, **self.condition(self, now, conflict)}
+            terms.add(ceilings=self.condition(self, now, conflict))
         if limit and guard.enforcing:
             self.refuse(limit)
-        charges = (
-            {**_ONE_CALL, **{unit: spell(n) for unit, n in call.cost.items()}} if call.cost else _ONE_CALL
-        )
-        marks: dict[str, str] = {}
-        facts: dict[str, bytes | None] = {**self.evidence} if self.evidence else {}
-        extra = b""
-        if tool.once:
-            ceilings = {**ceilings, **once.reserve(self, marks, facts)}
+        if self.tool.once:
+            once.reserve(self, terms)
         if run and mandate:
-            clean = run._taint.source is None
-            if needs := self._needs(run):
-                if guard.enforcing:
-                    extra, ceilings = guard.approvals.use(self, mandate.chain, needs, marks, facts, ceilings)
-                else:
-                    limit = limit or self.refusal("held", needs[0].reason)
-            if clean and (tool.trusted or tool.effect == "write"):
-                ceilings = {**ceilings, **run._taint.clean}  # another process of the run may be tainted
-            if self.doubtful and tool.effect == "write":
-                marks |= run._taint.planting()
+            taint, is_write = run._taint, self.tool.effect == "write"
+            was_clean = taint.source is None
+            if (needs := self._needs(run)) and guard.enforcing:
+                guard.approvals.use(self, mandate, needs, terms)
+            elif needs:
+                limit = limit or self.refusal("held", needs[0].reason)
+            if was_clean and (is_write or self.tool.trusted):
+                terms.add(ceilings=taint.clean)  # another process of the run may be tainted
+            if is_write and self.doubtful:
+                terms.add(marks=taint.planting())
             if mandate.caps:
-                capped = [(mandate.caps[unit], n) for unit, n in charges.items() if unit in mandate.caps]
-                marks |= {key: n for (key, _), n in capped}
-                ceilings = ceilings if limit else {**ceilings, **dict(cap for cap, _ in capped)}
-        self.entry = self.record(
-            "waived" if limit else "allowed", now, limit, extra, charges, marks, facts, ceilings
-        )
+                terms.add(
+                    marks=mandate.capped(charges), ceilings=None if limit else mandate.cap_totals(charges)
+                )
+        self.entry = self.record("waived" if limit else "allowed", limit, terms)
 
     def _needs(self, run: Run) -> list[Need]:
         """The approvals that this call takes: for its posture, for taint, and by each link's own rule."""
@@ -254,36 +241,22 @@ class Attempt:
             return run._mandate.shortfall(conflict, self.tool.name, self.call.cost)
         return None
 
-    def record(
-        self,
-        decision: str,
-        now: float,
-        why: Refusal | None,
-        extra: bytes = b"",
-        charges: dict[str, str] | None = None,
-        marks: dict[str, str] | None = None,
-        facts: Mapping[str, bytes | None] | None = None,
-        ceilings: Mapping[str, Decimal] | None = None,
-    ) -> int:
-        """Write the decision. `extra` is more members for its body, each with a comma before it."""
-        guard, run, scribe = self.guard, self.run, self.guard.scribe
+    def record(self, decision: str, why: Refusal | None, terms: Terms) -> int:
+        guard, run, charges = self.guard, self.run, terms.charges
         mandate = run._mandate if run else None
         # A refused tool's name is whatever the model made up, so it is redacted like any other text.
-        name = encode(self.tool.name if charges else scribe.text(self.tool.name))
-        if why:
-            rule = {"code": why.code, "rule": why.link} if why.link else {"code": why.code}
-            extra += b"," + scribe.fields({"reason": self.redacted(why.reason)}, rule)
-        if self.stated or self.note or self.exact:
-            more = scribe.fields(
-                {"stated": self.stated and self.redacted(self.stated), **self.note}, self.exact
-            )
-            extra += more and b"," + more
-        arguments = scribe.arguments(self.call.arguments, self._encoded)
+        name = self.tool.quoted if charges else encode(guard.scribe.text(self.tool.name))
+        arguments = guard.scribe.arguments(self.call.arguments, self._encoded)
+        more = (
+            terms.members + self._remarks(why)
+            if why or self.stated or self.note or self.exact
+            else terms.members
+        )
         body = b'{%s,"tool":%s,"arguments":%s%s}' % (
             run._heading if run else self.trace,
             name,
             arguments,
-            extra,
+            more,
         )
         self.mandate, self.decision = mandate, decision
         self.authority: Authority = "grant" if mandate else self.backing or "home"
@@ -293,19 +266,29 @@ class Attempt:
             decision=decision,
             kind="decision",
             link=mandate.chain.id if mandate else "",
-            marks=marks or None,
+            marks=terms.marks,
             run=run._id if run else "",
-            time=int(now * 1e6),
+            time=int(terms.time * 1e6),
         )
         # Only an admitted call is charged and counts toward a rate.
-        accounts, ticks = (mandate.accounts, mandate.cap_ticks) if mandate and charges else (None, [])
-        index = guard.ledger.append(leaf, body, accounts, ceilings=ceilings, facts=facts, ticks=ticks)
-        if charges and self.doubtful and run and guard.has_trusted_tools:
+        accounts, ticks = (mandate.accounts, mandate.cap_ticks) if mandate and charges else (None, ())
+        index = guard.ledger.append(
+            leaf, body, accounts, ceilings=terms.ceilings, facts=terms.facts, ticks=ticks
+        )
+        if self.doubtful and charges and run and guard.has_trusted_tools:
             with run._taint.lock:
                 run._taint.sources.plant(self.doubtful)
-        if marks and run:
-            run._taint.marked(marks)
+        if terms.marks and run:
+            run._taint.marked(terms.marks)
         return index
+
+    def _remarks(self, why: Refusal | None) -> bytes:
+        said, exact = {"stated": self.stated and self.redacted(self.stated), **self.note}, self.exact
+        if why:
+            said = {"reason": self.redacted(why.reason), **said}
+            exact = {"code": why.code, **({"rule": why.link} if why.link else {}), **exact}
+        members = self.guard.scribe.fields(said, exact)
+        return members and b"," + members
 
     def redacted(self, text: str) -> str:
         return self.guard.scribe.about(text, self.call.arguments)
@@ -320,5 +303,5 @@ class Attempt:
             return False
 
     def refuse(self, refusal: Refusal) -> NoReturn:
-        entry = self.record("denied", self.guard.clock(), refusal)
+        entry = self.record("denied", refusal, Terms(self.guard.clock()))
         raise refusal.raises(self.redacted(refusal.reason), code=refusal.code, entry=entry)

@@ -93,6 +93,13 @@ class Mandate:
         revoked = self.revocation(stops, stops.ceilings, doing)
         return revoked or (self.rules.standing(doing, self.guard.clock()) if limits_bind else None)
 
+    def capped(self, charges: dict[str, str]) -> dict[str, str]:
+        """The marks that count these charges against the policy's budgets."""
+        return {self.caps[unit][0]: amount for unit, amount in charges.items() if unit in self.caps}
+
+    def cap_totals(self, charges: dict[str, str]) -> dict[str, Decimal]:
+        return dict(self.caps[unit] for unit in charges if unit in self.caps)
+
     def room_for(self, cost: dict[str, Decimal]) -> dict[str, Decimal]:
         """Ceilings that hold, with nothing charged, only while every budget could bear this cost."""
         cost = {"calls": Decimal(1), **cost}

@@ -6,7 +6,6 @@ not the second, nobody knows whether the effect took place.
 
 import re
 from contextlib import suppress
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from sayso.authority.amounts import ONE, ZERO
@@ -15,6 +14,7 @@ from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied
 from sayso.guard.proofs import prove
 from sayso.guard.signers import may_vouch, statement
+from sayso.guard.terms import Terms
 from sayso.ledger.store import Conflict
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from sayso.guard.guard import Guard
 
 
-def reserve(attempt: "Attempt", marks: dict[str, str], facts: dict[str, bytes | None]) -> dict[str, Decimal]:
-    """Add the reservation to a decision, and return the ceilings that make a repeat conflict."""
+def reserve(attempt: "Attempt", terms: Terms) -> None:
+    """Add the reservation to a decision, with the ceilings that make a repeat conflict."""
     arguments, named = attempt.call.arguments, attempt.tool.once
     paths = sorted(named) if isinstance(named, frozenset) else None
     values = arguments if paths is None else {path: select(arguments, path.split(".")) for path in paths}
@@ -35,9 +35,12 @@ def reserve(attempt: "Attempt", marks: dict[str, str], facts: dict[str, bytes | 
     key = attempt.once_key = attempt.guard.scribe.digest_of(
         "once", attempt.tool.name, mapped(values, _one_spelling)
     )
-    marks[f"once:{key}"] = "1"
-    facts[f"once:{key}"] = _whole_call(attempt)
-    return {f"once:{key}": ONE, f"done:{key}": ZERO}
+    counter = f"once:{key}"
+    terms.add(
+        marks={counter: "1"},
+        facts={counter: _whole_call(attempt)},
+        ceilings={counter: ONE, f"done:{key}": ZERO},
+    )
 
 
 def _one_spelling(value: Any) -> Any:

@@ -15,13 +15,11 @@ from sayso.sanitize.payloads import copied
 if TYPE_CHECKING:
     from sayso.screen import Screening
 
-_GAP = "sayso-gap-"
-GAP_PREFIX = _GAP.encode()
 Screen = Callable[[str], "Screening"]
 
 
 def has_gap(encoded: bytes) -> bool:
-    return re.search(GAP_PREFIX + b"[a-p]{12}", encoded) is not None
+    return b"sayso-gap-" in encoded and re.search(b"sayso-gap-[a-p]{12}", encoded) is not None
 
 
 def is_json(text: str) -> bool:
@@ -31,7 +29,7 @@ def is_json(text: str) -> bool:
 
 def gap_marker() -> str:
     tag = "".join(chr(97 + byte % 16) for byte in os.urandom(12))
-    return f"[withheld: a suspected prompt injection stood here, so do not save this copy. {_GAP}{tag}]"
+    return f"[withheld: a suspected prompt injection stood here, so do not save this copy. sayso-gap-{tag}]"
 
 
 def sort_by_trust(

@@ -111,7 +111,8 @@ class Running:
     ) -> None:
         """Record that the tool raised. The call stays charged, and the caller raises `error` afterwards."""
         if isinstance(error, Withdrawn):
-            return self.withdraw(str(error))
+            self.withdraw(str(error))
+            return
         attempt = self.attempt
         try:
             if self._taken is None:
@@ -184,7 +185,7 @@ class Running:
             marks[f"done:{attempt.once_key}" if done else f"once:{attempt.once_key}"] = "1" if done else "-1"
         charges = self._settlement(cost) if cost else None
         if charges and mandate:
-            marks |= {mandate.caps[unit][0]: n for unit, n in charges.items() if unit in mandate.caps}
+            marks |= mandate.capped(charges)
         body = (
             b'{%s,"result":"%s"' % (attempt.trace, self._digest.encode())
             if self._digest
@@ -199,7 +200,7 @@ class Running:
             marks[f"answered:{self.entry}"], ceilings[f"answered:{self.entry}"] = "1", ONE
         if self.undoable and charges and mandate and guard.enforcing:
             ceilings |= {key: total for key, unit, total in mandate.accounts.budgets if unit in charges}
-            ceilings |= dict(mandate.caps[unit] for unit in charges if unit in mandate.caps)
+            ceilings |= mandate.cap_totals(charges)
         leaf = Leaf(
             authority=attempt.authority,
             charges=charges,

@@ -10,6 +10,7 @@ from sayso.authority.limits import unknown_key
 from sayso.authority.traits import Price, Traits
 from sayso.claims import Claim
 from sayso.errors import ConfigError
+from sayso.guard.scribe import encode
 
 Claims = Claim | Iterable[Claim]
 Proof = Callable[..., Claims | Awaitable[Claims]]
@@ -48,7 +49,7 @@ class Tool:
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
             raise ConfigError(f"a tool's name has 1 to {MAX_NAME} characters")
-        self.name = name
+        self.name, self.quoted = name, encode(name)
         self.effect = traits.effect or "write"
         self.declared_effect = traits.effect
         self.trusted = traits.trusted or False

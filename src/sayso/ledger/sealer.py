@@ -4,9 +4,10 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextvars import Context
 from functools import cache
+from operator import attrgetter
 
 import msgspec
 
@@ -20,6 +21,7 @@ from sayso.ledger.tree import WIDTH, Edge, leaf_hashes
 BATCH = 16 * WIDTH
 _PAUSE, _PAUSES = 0.05, 10  # the thread seals every half second, and looks up twenty times a second
 _TRIES = 6  # after which sealing waits for the next entry, or for `close`
+_TERMS = ("kind", "decision", "run")
 _THREAD = "sayso-sealer"
 
 
@@ -35,19 +37,12 @@ class Indexed(msgspec.Struct, gc=False):
 _decode_lines = msgspec.json.Decoder(Indexed).decode_lines
 
 
-def block_terms(block: int, leaves: Iterable[Leaf | Indexed]) -> set[str]:
+def block_terms(block: int, leaves: Sequence[Leaf | Indexed]) -> set[str]:
     """The terms by which these leaves of one block are found. An index on entries would slow each append."""
-    first, seen, terms = block * WIDTH, set(), set()
-    for leaf in leaves:
-        seen.add((leaf.kind, leaf.decision, leaf.run))
-        if leaf.of is not None and leaf.of < first:
-            terms.add(f"of:{leaf.of}")
-    for values in seen:
-        terms.update(
-            f"{name}:{value}"
-            for name, value in zip(("kind", "decision", "run"), values, strict=True)
-            if value
-        )
+    first = block * WIDTH
+    terms = {f"of:{leaf.of}" for leaf in leaves if leaf.of is not None and leaf.of < first}
+    for values in set(map(attrgetter(*_TERMS), leaves)):
+        terms.update(f"{name}:{value}" for name, value in zip(_TERMS, values, strict=True) if value)
     return terms
 
 
