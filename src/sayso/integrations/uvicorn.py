@@ -13,18 +13,19 @@ class _Batching:
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport, self._pending = transport, list[bytes]()
+        self.is_closing, self._soon = transport.is_closing, asyncio.get_running_loop().call_soon
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
 
     def write(self, data: bytes) -> None:
         if not self._pending:
-            asyncio.get_running_loop().call_soon(self._flush)
+            self._soon(self._flush)
         self._pending.append(data)
 
     def _flush(self) -> None:
         pending, self._pending = self._pending, []
-        if pending and not self._transport.is_closing():
+        if pending and not self.is_closing():
             self._transport.writelines(pending)
 
     def close(self) -> None:

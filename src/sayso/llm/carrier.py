@@ -65,7 +65,7 @@ class _Passage:
         }
         copy = library.Request(given.method, given.url, **details)
         copy.headers["Content-Length"] = str(len(body))
-        if "transfer-encoding" in given.headers:
+        if (b"Transfer-Encoding", b"chunked") in given.headers.raw:  # as the library frames an iterator
             del copy.headers["transfer-encoding"]
         return copy
 

@@ -11,6 +11,7 @@ _CLIENTS = re.compile(
 )
 _VERSION = re.compile(r"(?:_preview|_toolset|_tool_(?:bm25|regex))?[_\d]*\Z")
 _IMPLIED = {"web_search_options": "web_search", "mcp_servers": "mcp"}
+_BRINGING = frozenset({"tools", "prompt", "context_management", *_IMPLIED})
 # These cost only their tokens.
 FREE = {"web_fetch", "mcp", "tool_search", "programmatic_tool_calling", "clock", "wait", "compact", "prompt"}
 
@@ -26,6 +27,8 @@ def _is_hosted(tool: Any) -> bool:
 
 def hosted_tools(request: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     """Each one's kind, with no version, and its definition."""
+    if _BRINGING.isdisjoint(request):
+        return []
     tools = given if isinstance(given := request.get("tools"), list) else ()
     found = [(_VERSION.sub("", str(tool["type"])[:64]), tool) for tool in tools if _is_hosted(tool)]
     found += [(kind, {}) for name, kind in _IMPLIED.items() if request.get(name) not in (None, [])]

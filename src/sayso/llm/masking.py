@@ -1,9 +1,12 @@
 """Keeping personal data and secrets from the provider, and putting them back into its answer."""
 
 import json
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from sayso.guard.waiting import lazy
+from sayso.outbound import assigned
 from sayso.sanitize import Pseudonyms, Redactor, Vault
 from sayso.sanitize.treatments import RestoringStream
 
@@ -21,6 +24,18 @@ _STRUCTURE = frozenset({
 _UNTOUCHED = ("base64", "url", "thinking", "redacted_thinking", "reasoning")
 # Where an object's keys are the user's own.
 _FREE_FORM = ("input", "metadata", "variables", "arguments", "args", "functionResponse")
+_found: ContextVar[dict[str, str]] = ContextVar("sayso_masked")
+_REDACTORS: WeakKeyDictionary["Guard", Redactor] = WeakKeyDictionary()
+
+
+def _redactor(guard: "Guard") -> Redactor:
+    pseudonyms = Pseudonyms(guard.home.secret("model tokens"))
+
+    def token_for(type: str, value: str) -> str:
+        _found.get().setdefault(token := pseudonyms(type, value), value)
+        return token
+
+    return _REDACTORS.setdefault(guard, Redactor(**guard.scribe._options, treatment=token_for))
 
 
 class Mask(Vault):
@@ -28,19 +43,14 @@ class Mask(Vault):
 
     def __init__(self, guard: "Guard") -> None:
         super().__init__()
-        self._token = Pseudonyms(guard.home.secret("model tokens"))
-        self._redactor = Redactor(**guard.scribe._options, treatment=self)
-
-    def __call__(self, type: str, value: str) -> str:
-        token = self._token(type, value)
-        self._values.setdefault(token, value)
-        return token
+        self._redactor = _REDACTORS.get(guard) or _redactor(guard)
 
     def __len__(self) -> int:
         return len(self._values)
 
     def hide(self, value: Any) -> Any:
-        return _mapped(value, self._redactor.payload)
+        with assigned(_found, self._values):
+            return _mapped(value, self._redactor.payload)
 
     def show(self, value: Any) -> Any:
         return _mapped(value, lambda part: self.restore(part) if "[" in str(part) else part)

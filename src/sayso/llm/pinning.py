@@ -57,22 +57,22 @@ def _family(model: str) -> Family:
     return next(found, "plain")
 
 
-def _setting(config: Mapping[str, Any], holder: str, name: str) -> Any:
-    inner = config.get(holder)
-    return inner.get(name) if isinstance(inner, Mapping) else None
-
-
-def _obstacles(config: Mapping[str, Any], model: str, api: Api | None) -> dict[str, str]:
+def _obstacles(config: dict[str, Any], family: Family, api: Api | None) -> dict[str, str]:
     """Each setting that this request cannot carry, and why."""
-    family, obstacles = _family(model), {}
-    effort = config.get("reasoning_effort") or _setting(config, "reasoning", "effort")
-    thinking = _setting(config, "thinking", "type") not in (None, "disabled")
-    if family == "fixed":
-        obstacles["temperature"] = obstacles["top_p"] = "the model rejects it"
-    elif (family in ("reasons", "may_reason") and effort != "none" and (effort or family == "reasons")) or (
-        family == "claude" and thinking
-    ):
-        obstacles["temperature"] = obstacles["top_p"] = "the model rejects it while it reasons"
+
+    def setting(holder: str, name: str) -> Any:
+        return inner.get(name) if isinstance(inner := config.get(holder), dict) else None
+
+    obstacles, reasons = {}, False
+    if family == "claude":
+        reasons = setting("thinking", "type") not in (None, "disabled")
+    elif family in ("reasons", "may_reason"):
+        effort = config.get("reasoning_effort") or setting("reasoning", "effort")
+        reasons = effort != "none" and (bool(effort) or family == "reasons")
+    if family == "fixed" or reasons:
+        obstacles = dict.fromkeys(
+            ("temperature", "top_p"), "the model rejects it" + " while it reasons" * reasons
+        )
     elif family == "claude":
         obstacles["top_p"] = "the model takes temperature or top_p, not both"
     if api in ("responses", "messages") or family in ("claude", "fixed") or "inferenceConfig" in config:
@@ -94,27 +94,21 @@ def _model_of(config: Mapping[str, Any]) -> str:
 
 def _scrub(settings: Any, values: Mapping[str, Any]) -> None:
     """Pin or remove each sampling setting that is present, at any depth."""
-    if isinstance(settings, list | tuple):
-        members = list(settings)
-    else:
-        members = []
-        for key in [key for key in settings if key not in _CONTENT]:
-            if (role := _role(key)) in values:
-                settings[key] = values[role]
-            elif role:
-                del settings[key]
-            else:
-                members.append(settings[key])
-    for member in members:
-        if isinstance(member, dict) and (model := _model_of(member)) and any(map(_role, member)):
+    for key in settings.keys() - _CONTENT if type(settings) is dict else range(len(settings)):
+        member = settings[key]
+        if (role := _role(key)) in values:
+            settings[key] = values[role]
+        elif role:
+            del settings[key]
+        elif type(member) is dict and (model := _model_of(member)) and any(map(_role, member)):
             pin(member, model, None)  # another model's settings follow that model's rules
-        elif isinstance(member, dict | list | tuple):
+        elif type(member) in (dict, list, tuple):
             _scrub(member, values)
 
 
 def _places(config: dict[str, Any], model: str, api: Api | None) -> list[str | None]:
     """The members of a configuration that take its sampling settings. None is its top."""
-    if api in (None, *_HOLDERS):
+    if api is None or api in _HOLDERS:
         holder = next((name for name in _ANY_HOLDER if isinstance(config.get(name), dict)), None)
         if api:
             return [holder or _HOLDERS[api]]
@@ -129,7 +123,8 @@ def _places(config: dict[str, Any], model: str, api: Api | None) -> list[str | N
 
 def pin(config: dict[str, Any], model: str, api: Api | None) -> dict[str, str]:
     """Pin a request in place. Returns what could not be pinned, and why."""
-    unpinned, places = _obstacles(config, model, api), _places(config, model, api)
+    family = _family(model)
+    unpinned, places = _obstacles(config, family, api), _places(config, model, api)
     values = {"temperature": 0.0, "top_p": 1.0, "seed": _seed(os.environ.get("SAYSO_SEED", ""))}
     for name in unpinned:
         del values[name]
@@ -143,7 +138,7 @@ def pin(config: dict[str, Any], model: str, api: Api | None) -> dict[str, str]:
             target["topP"] = target.pop("top_p")
         if "random_seed" in target:
             del target["seed"]
-    if _family(model) == "ignores":
+    if family == "ignores":
         unpinned |= dict.fromkeys(("temperature", "top_p"), "the model ignores it")
     return unpinned
 

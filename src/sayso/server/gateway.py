@@ -167,7 +167,10 @@ class Gateway:
             try:
                 with own_requests():
                     response = await self._session.post(
-                        target.url, data=body, headers=target.headers(scope), allow_redirects=False
+                        target.url,
+                        data=aiohttp.BytesPayload(body),
+                        headers=target.headers(scope),
+                        allow_redirects=False,
                     )
                 async with response:
                     answer = _Answer(response, send)
