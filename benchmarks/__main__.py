@@ -4,6 +4,7 @@ A benchmark is a module `bench_NAME` with a function `run()` that yields rows. T
 docstring is its title and the rest is its method. `--write` replaces its section of docs/benchmarks.md.
 """
 
+import compileall
 import os
 import re
 import subprocess
@@ -50,6 +51,7 @@ def main(arguments):
     )
     if unknown := set(names) - set(every):
         sys.exit(f"no benchmark is called {min(unknown)}; there are {', '.join(every)}")
+    compileall.compile_dir(PROJECT / "src", quiet=1)  # as an install does, whatever this shell says
     if names[1:]:  # a process each, so that none inherits another's imports, hooks or memory
         return max(subprocess.call([sys.executable, "-m", "benchmarks", *flags, name]) for name in names)
     try:

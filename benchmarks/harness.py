@@ -38,12 +38,12 @@ def wall_time(work, count, rounds=5):
     return cpu_time(work, count, rounds, clock=time.perf_counter)
 
 
-def process_time(*command, rounds=9, **options):
+def process_time(*command, rounds=9, check=False, **options):
     """Wall-clock seconds for a whole process: the median of `rounds`."""
     times = []
     for _ in range(rounds):
         start = time.perf_counter()
-        subprocess.run(list(map(str, command)), capture_output=True, check=False, **options)
+        subprocess.run(list(map(str, command)), capture_output=True, check=check, **options)
         times.append(time.perf_counter() - start)
     return sorted(times)[rounds // 2]
 
