@@ -1,12 +1,13 @@
 """`sayso why`"""
 
 import json
+from collections.abc import Iterator
 
 import click
 
 from sayso.cli.inputs import existing_guard
 from sayso.cli.output import coloured, json_option, print_json
-from sayso.guard.story import COLUMNS, call_text, explain, headline
+from sayso.guard.story import COLUMNS, Told, call_text, explain, headline
 from sayso.wire import printable
 
 
@@ -19,38 +20,32 @@ def command(entry: int, as_json: bool) -> None:
     if as_json:
         return print_json(told)
     click.echo(f"Entry {entry}: {printable(told['kind'])} {coloured(told['decision'] or '')}".rstrip())
-    lines = [
-        ("when", told["time"]),
-        ("call", call_text(told)),
-        ("task", told["task"]),
-        ("agent said", told["stated"]),
-        (
-            "because",
-            told["reason"]
-            or ("every limit of the chain held" if told["decision"] == "allowed" and told["links"] else None),
-        ),
-        ("code", told["code"]),
-        ("cost", ", ".join(f"{amount} {unit}" for unit, amount in (told["cost"] or {}).items())),
-        ("body", "erased" if told["erased"] else None),
-        ("answers", None if told["of"] is None else f"entry {told['of']}"),
-    ]
-    for link in told["links"]:
-        mark = "  <- this link decided" if link["decided"] else ""
-        lines.append(("link", f"{link['id'][:12]}  {link['issuer']} > {link['holder']}{mark}"))
-    lines += [
-        ("authority", None if told["links"] else told["authority"]),
-        ("run", told["run"]),
-        ("trace", told["trace"]),
-    ]
-    for name in sorted(told.keys() - {*COLUMNS, "links", "answers"}):
-        lines.append((name, told[name] if isinstance(told[name], str) else json.dumps(told[name])))
-    for answer in told["answers"]:
-        lines.append(
-            (answer["kind"], f"entry {answer['entry']}: {answer['decision'] or ''} {headline(answer)}")
-        )
-    if told["outcome"] and not any(answer["kind"] == "outcome" for answer in told["answers"]):
-        lines.append(("outcome", "unverified: none was recorded, so it is still running or its process died"))
-    for label, value in lines:
+    for label, value in _lines(told):
         if value:
             click.echo(f"  {printable(label):<11} {printable(value)}")
     return None
+
+
+def _lines(told: Told) -> Iterator[tuple[str, object]]:
+    is_granted = told["decision"] == "allowed" and told["links"]
+    yield "when", told["time"]
+    yield "call", call_text(told)
+    yield "task", told["task"]
+    yield "agent said", told["stated"]
+    yield "because", told["reason"] or (is_granted and "every limit of the chain held")
+    yield "code", told["code"]
+    yield "cost", ", ".join(f"{amount} {unit}" for unit, amount in (told["cost"] or {}).items())
+    yield "body", told["erased"] and "erased"
+    yield "answers", told["of"] is not None and f"entry {told['of']}"
+    for link in told["links"]:
+        mark = "  <- this link decided" if link["decided"] else ""
+        yield "link", f"{link['id'][:12]}  {link['issuer']} > {link['holder']}{mark}"
+    yield "authority", None if told["links"] else told["authority"]
+    yield "run", told["run"]
+    yield "trace", told["trace"]
+    for name in sorted(told.keys() - {*COLUMNS, "links", "answers"}):
+        yield name, told[name] if isinstance(told[name], str) else json.dumps(told[name])
+    for answer in told["answers"]:
+        yield answer["kind"], f"entry {answer['entry']}: {answer['decision'] or ''} {headline(answer)}"
+    if told["outcome"] and not any(answer["kind"] == "outcome" for answer in told["answers"]):
+        yield "outcome", "unverified: none was recorded, so it is still running or its process died"

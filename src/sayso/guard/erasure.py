@@ -90,7 +90,8 @@ def erase(
         raise ConfigError("say what to erase: entries, a run, a time or a subject")
     if run == "" or not (isinstance(reason, str) and reason.strip()):
         raise ConfigError(f"{'run' if run == '' else 'reason'}: expected some text")
-    if run is not None and not next(ledger.entries(run=run), None):  # a slip must not pass for an erasure
+    first = min(listed, default=0) if run is None else next((e.index for e in ledger.entries(run=run)), None)
+    if first is None:  # a slip must not pass for an erasure
         raise ConfigError(f"no run has the id {run!r}: `sayso log --json` shows each entry's")
     if isinstance(before, timedelta):
         before = now - seconds(before, "before")
@@ -109,7 +110,7 @@ def erase(
             and (not leaf.erased or bool(listed or names))  # who erased what, and why, does not age
         )
 
-    chosen = _choose(ledger, wanted, min(listed, default=0))
+    chosen = _choose(ledger, wanted, first)
     records = []
     if not dry_run:
         fields = {"by": by.name, "reason": _literal(subject).sub("[subject]", reason) if subject else reason}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from sayso.authority.amounts import EXACT, spell
@@ -19,6 +19,7 @@ COLUMNS = (
     "entry", "time", "kind", "decision", "outcome", "human", "agent", "tool", "arguments", "cost", "code",
     "reason", "stated", "task", "run", "trace", "chain", "grant", "rule", "authority", "of", "erased",
 )  # fmt: skip
+_BLANK = dict.fromkeys(COLUMNS)
 
 
 class Story:
@@ -27,12 +28,22 @@ class Story:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self._entry = lru_cache(maxsize=512)(ledger.__getitem__)
-        self._run = lru_cache(maxsize=512)(lambda run: next(ledger.entries(run=run, kind="run"), None))
+        self._tasks: dict[str, str | None] = {}
         self._outcomes = lru_cache(maxsize=4)(self._outcomes_near)
 
     def _outcomes_near(self, block: int) -> dict[int | None, Entry]:
         near = self.ledger.entries(block * WIDTH, (block + 1) * WIDTH, kind="outcome")
         return {entry.leaf.of: entry for entry in near}
+
+    def _task(self, entry: Entry) -> str | None:
+        if (run := entry.leaf.run) not in self._tasks:
+            if len(self._tasks) > 512:
+                self._tasks.clear()
+            find = partial(self.ledger.entries, stop=entry.index + 1, run=run, kind="run")
+            # Most runs began close by, and a search of the whole log takes longer as the log grows.
+            start = next(find(max(0, entry.index - WIDTH)), None) or next(find(0), None)
+            self._tasks[run] = start.get("task") if start else None
+        return self._tasks[run]
 
     def outcome(self, decision: Entry) -> Entry | None:
         found = self._outcomes(decision.index // WIDTH).get(decision.index)
@@ -42,12 +53,12 @@ class Story:
         """Every one of `COLUMNS`, then whatever else the entry's body holds."""
         leaf, body = entry.leaf, entry.body or {}
         answered = self._entry(leaf.of) if leaf.of is not None and entry.body else entry
-        run = self._run(leaf.run) if leaf.run and entry.body else None
         chain = body.get("chain") or answered.get("chain") or []
-        told: Told = (
-            dict.fromkeys(COLUMNS) | {"tool": answered.get("tool"), "task": run and run.get("task")} | body
-        )
-        told |= {
+        return {
+            **_BLANK,
+            "tool": answered.get("tool"),
+            "task": self._task(entry) if leaf.run and entry.body else None,
+            **body,
             "entry": entry.index,
             "time": spell_time(entry.time, "microseconds"),
             "kind": leaf.kind,
@@ -61,23 +72,21 @@ class Story:
             "authority": leaf.authority,
             "of": leaf.of,
             "erased": entry.body is None,
+            **(self._ending(entry) if leaf.decision in ADMITTED else {}),
         }
-        if leaf.decision in ADMITTED:
-            outcome = self.outcome(entry)
-            told["outcome"] = outcome.leaf.decision if outcome else "unverified"
-            if outcome and outcome.leaf.charges:  # what it came to, not what was reserved
-                halves = (leaf.charges or {}, outcome.leaf.charges)
-                told["cost"] = {
-                    unit: spell(EXACT.add(*(Decimal(half.get(unit, 0)) for half in halves)))
-                    for unit in halves[0] | halves[1]
-                }
-        return told
+
+    def _ending(self, decision: Entry) -> Told:
+        if not (outcome := self.outcome(decision)):
+            return {"outcome": "unverified"}
+        cost = dict(decision.leaf.charges or {})
+        for unit, change in (outcome.leaf.charges or {}).items():  # what it came to, not what was reserved
+            cost[unit] = spell(EXACT.add(Decimal(cost.get(unit, 0)), Decimal(change)))
+        return {"outcome": outcome.leaf.decision, "cost": cost or None}
 
     def matching(self, entries: Iterable[Entry], **wanted: str | None) -> Iterator[Told]:
         """The entries whose columns have the wanted values, in any letter case."""
         given = {column: value.casefold() for column, value in wanted.items() if value is not None}
-        for entry in entries:
-            told = self.tell(entry)
+        for told in map(self.tell, entries):
             if all(str(told[column]).casefold() == value for column, value in given.items()):
                 yield told
 
@@ -89,13 +98,8 @@ def explain(guard: "Guard", index: int) -> Told:
     told = story.tell(entry)
     links = ledger.grant(entry.leaf.link).links if entry.leaf.link else ()
     told["links"] = [
-        {
-            "id": link.id,
-            "issuer": link.issuer.name,
-            "holder": link.holder.name,
-            "decided": link.id == told["rule"],
-        }
-        for link in links
+        {"id": k.id, "issuer": k.issuer.name, "holder": k.holder.name, "decided": k.id == told["rule"]}
+        for k in links
     ]
     told["answers"] = [story.tell(answer) for answer in ledger.entries(entry.index, of=entry.index)]
     return told
@@ -118,17 +122,14 @@ def headline(told: Told) -> str:
         return f"{told['human']} is trusted to sign grants"
     if told["kind"] == "run" and not told["decision"]:
         return f"{told['agent']} for {told['human']}" + (f": {told['task']}" if told["task"] else "")
-    screened = [
-        f"{'withheld' if f['withheld'] else 'flagged'} {f['class']}" for f in told.get("screened", ())
-    ]
     revoked = f"the grant to {told['agent']}" if told["grant"] else f"every grant to {told.get('holder')}"
     parts = [
-        f"{told['agent']}: {call_text(told)}"
-        if told["kind"] == "decision" and told["agent"]
-        else call_text(told),
+        f"{told['agent']}:" if told["kind"] == "decision" and told["agent"] else None,
+        call_text(told),
         f"of entry {told['of']}" if told["of"] is not None else None,
         revoked if told.get("target") else None,
         f"by {told['by']}" if "by" in told else None,
     ]
-    details = [*screened, *filter(None, (told.get(name) for name in ("reason", "error", "comment")))]
+    details = [f"{'withheld' if f['withheld'] else 'flagged'} {f['class']}" for f in told.get("screened", ())]
+    details += filter(None, map(told.get, ("reason", "error", "comment")))
     return " - ".join(filter(None, [" ".join(filter(None, parts)), *details]))

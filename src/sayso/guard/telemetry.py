@@ -1,7 +1,7 @@
 """OpenTelemetry spans, by the gen_ai conventions. Nothing is done until the program has set a provider."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -33,37 +33,25 @@ def start(attempt: "Attempt") -> Any:
     is_tool = operation == "execute_tool"
     name = text(attempt.tool.name if is_tool else attempt.tool.name.removeprefix(MODEL))
     # Samplers see only what a span starts with.
-    known = {
-        "gen_ai.operation.name": operation,
-        "gen_ai.tool.name" if is_tool else "gen_ai.request.model": name,
-    }
+    called = "gen_ai.tool.name" if is_tool else "gen_ai.request.model"
+    known = {"gen_ai.operation.name": operation, called: name}
     kind = api.SpanKind.INTERNAL if is_tool else api.SpanKind.CLIENT
     span = tracer.start_span(f"{operation} {name}", kind=kind, attributes=known)
     if run and span.is_recording():
         chain = run._mandate.chain
-        span.set_attributes(
-            {
-                "gen_ai.agent.id": chain.holder.id,
-                "gen_ai.agent.name": text(chain.holder.name),
-                "sayso.human": text(chain.human.name),
-                "sayso.human.id": chain.human.id,
-                "sayso.grant": chain.id,
-                "sayso.run": run.id,
-                "sayso.trace_id": text(run.trace_id),
-            }
-        )
+        agent = {"gen_ai.agent.id": chain.holder.id, "gen_ai.agent.name": text(chain.holder.name)}
+        human = {"sayso.human.id": chain.human.id, "sayso.human": text(chain.human.name)}
+        ids = {"sayso.grant": chain.id, "sayso.run": run.id, "sayso.trace_id": text(run.trace_id)}
+        span.set_attributes(agent | human | ids)
     return span  # even if it was not sampled, so that what the tool traces is left out with it
 
 
-def inside(attempt: "Attempt") -> AbstractContextManager[object]:
+def inside(attempt: "Attempt") -> Any:
     """Make the call's span the parent of whatever the tool traces."""
     if attempt.span is None:
         return nullcontext()
     # An exception's text is not redacted, so the span gets only the status that the ledger gets.
-    current: AbstractContextManager[object] = _tracing()[0].use_span(
-        attempt.span, record_exception=False, set_status_on_exception=False
-    )
-    return current
+    return _tracing()[0].use_span(attempt.span, record_exception=False, set_status_on_exception=False)
 
 
 def end(attempt: "Attempt", status: str, error: TrustError | None = None) -> None:
@@ -74,9 +62,8 @@ def end(attempt: "Attempt", status: str, error: TrustError | None = None) -> Non
     entry = error.entry if error and refused else attempt.entry
     for name, value in attempt.attributes.items():
         if value is not None:  # redacted just as in the ledger, which keeps digests and signatures whole
-            span.set_attribute(
-                name, value if value in attempt.exact.values() else scribe.redactor.payload(value)
-            )
+            is_exact = value in attempt.exact.values()
+            span.set_attribute(name, value if is_exact else scribe.redactor.payload(value))
     span.set_attributes({"sayso.decision": status if refused else attempt.decision, "sayso.verdict": status})
     if entry is not None:
         span.set_attribute("sayso.entry", entry)
