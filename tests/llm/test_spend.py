@@ -229,6 +229,13 @@ def test_a_malformed_request_is_refused(world, provider, body):
     assert (refusal.value.code, provider.received) == ("malformed", [])
 
 
+@pytest.mark.parametrize(("tool", "taints"), [("web_search", True), ("mcp", True), ("function", False)])
+def test_what_a_providers_own_tool_brings_in_taints_the_run(world, provider, tool, taints):
+    with world.acting() as run:
+        ask(provider, "responses", tools=[{"type": tool}])
+        assert run.tainted is taints
+
+
 def test_a_model_call_neither_taints_nor_is_held_nor_leaves_its_text(world, provider):
     with world.acting() as run:
         ask(provider, "chat", text="A confidential matter")

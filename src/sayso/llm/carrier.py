@@ -2,10 +2,13 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterator
-from functools import cache
+from contextlib import aclosing, closing
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 from sayso.errors import TrustError
+from sayso.guard.waiting import patiently
 from sayso.llm.egress import route
 from sayso.llm.endpoints import METERED
 from sayso.llm.exchange import Exchange
@@ -40,7 +43,7 @@ class _Passage:
     def __init__(self, exchange: Exchange, request: Any) -> None:
         self.exchange, self._request = exchange, request
         self.library: Any = sys.modules[type(request).__module__.partition(".")[0]]
-        self.replayed: Any = None  # the response, where it comes from a recording
+        self._replayed: Any = None  # the response, where it comes from a recording
         self._tape, self._seen = playing.get(), bytearray()
         request.extensions[_ENDPOINT] = exchange.endpoint  # a redirect takes these along
         if self._tape:
@@ -49,11 +52,11 @@ class _Passage:
             exchange.replayed = True
             if answer := self._tape.take(self._key):
                 headers, stream = {"content-type": answer.content_type}, self.library.ByteStream(answer.body)
-                self.replayed = self.library.Response(answer.status, headers=headers, stream=stream)
+                self._replayed = self.library.Response(answer.status, headers=headers, stream=stream)
             else:
                 exchange.barred = "not_recorded", "the recording has no answer to it"
 
-    def request(self, body: bytes) -> Any:
+    def _copy(self, body: bytes) -> Any:
         """A copy with the body to send. A redirect starts again from the original."""
         given, library = self._request, self.library
         if body == self.exchange.given:
@@ -69,11 +72,7 @@ class _Passage:
             del copy.headers["transfer-encoding"]
         return copy
 
-    def was_sent(self, error: BaseException) -> bool:
-        library = self.library
-        return not isinstance(error, library.ConnectError | library.ConnectTimeout | library.PoolTimeout)
-
-    def attach(self, response: Any) -> Any:
+    def _attach(self, response: Any) -> Any:
         headers, self._source, self._packed = response.headers, response.stream, None
         named = {name.lower(): value for name, value in headers.raw}
         self._type = named.get(b"content-type", b"").decode("latin-1")
@@ -86,57 +85,66 @@ class _Passage:
         response.stream = self
         return response
 
-    def _passed(self, data: bytes) -> bytes:
+    def _passed(self, chunk: bytes | None) -> bytes:
+        """What the client may have of a chunk, or, after the last, of the rest."""
+        passed = self.exchange.end() if chunk is None else self.exchange.feed(chunk)
         if self._tape:
-            self._seen += data
-        return data
+            self._seen += passed
+        return passed
 
-    def _keep(self) -> None:
-        tape, self._tape = self._tape, None
-        if isinstance(tape, Recorder):
+    def _end(self, error: BaseException | None = None) -> None:
+        """Settle, and keep a sound answer on tape. It may be started again after `WouldBlock`."""
+        tape, self._tape, library = self._tape, None, self.library
+        if isinstance(tape, Recorder) and not error:
             tape.keep(self._key, self.exchange.status, self._type, bytes(self._seen))
+        unsent = error and isinstance(
+            error, library.ConnectError | library.ConnectTimeout | library.PoolTimeout
+        )
+        try:
+            self.exchange.settle(error, sent=not unsent)
+        except TrustError as trouble:  # a retry would pay for the answer again
+            raise _unretried(trouble, self._request) from None
+
+    def send(self, send: Any, transport: Any, body: bytes) -> Any:
+        try:
+            return self._attach(self._replayed or send(transport, self._copy(body)))
+        except BaseException as error:
+            self._end(error)
+            raise
+
+    async def asend(self, send: Any, transport: Any, body: bytes) -> Any:
+        try:
+            return self._attach(self._replayed or await send(transport, self._copy(body)))
+        except BaseException as error:
+            await patiently(partial(self._end, error))
+            raise
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            for chunk in self._source if self._packed is None else self._packed.iter_bytes():
-                if passed := self.exchange.feed(chunk):
-                    yield self._passed(passed)
-            if rest := self.exchange.end():
-                yield self._passed(rest)
+            chunks = self._source if self._packed is None else self._packed.iter_bytes()
+            yield from filter(None, map(self._passed, chain(chunks, [None])))
         except Exception as error:
-            self._tape = None
-            self.exchange.settle(error)
+            self._end(error)
             raise
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             async for chunk in self._source if self._packed is None else self._packed.aiter_bytes():
-                if passed := self.exchange.feed(chunk):
-                    yield self._passed(passed)
-            if rest := self.exchange.end():
-                yield self._passed(rest)
+                if passed := self._passed(chunk):
+                    yield passed
+            if rest := self._passed(None):
+                yield rest
         except Exception as error:
-            self._tape = None
-            await self.exchange.settle_async(error)
+            await patiently(partial(self._end, error))
             raise
 
     def close(self) -> None:
-        try:
-            self._keep()
-            self.exchange.settle()
-        except TrustError as error:  # a retry would pay for the answer again
-            raise _unretried(error, self._request) from None
-        finally:
-            self._source.close()
+        with closing(self._source):
+            self._end()
 
     async def aclose(self) -> None:
-        try:
-            self._keep()
-            await self.exchange.settle_async()
-        except TrustError as error:
-            raise _unretried(error, self._request) from None
-        finally:
-            await self._source.aclose()
+        async with aclosing(self._source):
+            await patiently(self._end)
 
 
 @cache
@@ -158,37 +166,23 @@ def _is_unread(exchange: Exchange) -> bool:
 
 def carry(send: Any, transport: Any, request: Any) -> Any:
     try:
-        if exchange := _route(request):
-            if _is_unread(exchange):
-                exchange.given = request.read()
-            passage = _passage_type(request.__class__)(exchange, request)
-            body = exchange.admit()
+        if (exchange := _route(request)) is None:
+            return send(transport, request)
+        if _is_unread(exchange):
+            exchange.given = request.read()
+        passage, body = _passage_type(request.__class__)(exchange, request), exchange.admit()
     except TrustError as error:
         raise _unretried(error, request) from None
-    if exchange is None:
-        return send(transport, request)
-    try:
-        response = passage.replayed or send(transport, passage.request(body))
-    except BaseException as error:
-        exchange.settle(error, sent=passage.was_sent(error))
-        raise
-    return passage.attach(response)
+    return passage.send(send, transport, body)
 
 
 async def carry_async(send: Any, transport: Any, request: Any) -> Any:
     try:
-        if exchange := _route(request):
-            if _is_unread(exchange):
-                exchange.given = await request.aread()
-            passage = _passage_type(request.__class__)(exchange, request)
-            body = await exchange.admit_async()
+        if (exchange := _route(request)) is None:
+            return await send(transport, request)
+        if _is_unread(exchange):
+            exchange.given = await request.aread()
+        passage, body = _passage_type(request.__class__)(exchange, request), await exchange.admit_async()
     except TrustError as error:
         raise _unretried(error, request) from None
-    if exchange is None:
-        return await send(transport, request)
-    try:
-        response = passage.replayed or await send(transport, passage.request(body))
-    except BaseException as error:
-        await exchange.settle_async(error, sent=passage.was_sent(error))
-        raise
-    return passage.attach(response)
+    return await passage.asend(send, transport, body)

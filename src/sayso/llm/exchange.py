@@ -26,7 +26,7 @@ from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import must_wait, patiently
-from sayso.llm import meter
+from sayso.llm import hosted, meter
 from sayso.llm.anchor import Anchor
 from sayso.llm.endpoints import METERED, Endpoint
 from sayso.llm.masking import Mask
@@ -88,6 +88,7 @@ class Exchange:
     _mask: Mask | None = None
     _reply: Whole | None = None
     _obstacle: tuple[str, str] | None = None  # the code and reason of a rule that the request cannot meet
+    _hosted: Set[str] = frozenset()  # the kinds of tool that the provider is to run
     _hides_usage = _ended = False
 
     def __init__(
@@ -104,11 +105,15 @@ class Exchange:
 
     def admit(self) -> bytes:
         """Reserve the worst case, and return the body to send."""
-        self.running = pipeline.admit(self._attempt())
-        return self._sent
+        return self._admitted(pipeline.admit(self._attempt()))
 
     async def admit_async(self) -> bytes:
-        self.running = await pipeline.admit_async(await patiently(self._attempt))
+        return self._admitted(await pipeline.admit_async(await patiently(self._attempt)))
+
+    def _admitted(self, running: Running) -> bytes:
+        self.running = running
+        if self.run and (outward := self._hosted - hosted.INWARD):  # whose results will be in the answer
+            self.run.saw("", f"the provider's tool {min(outward)}")
         return self._sent
 
     def _read(self) -> tuple[dict[str, Any], str | None]:
@@ -138,6 +143,8 @@ class Exchange:
         terms = _terms(run and run._rules, self.model, api, origin)
         exact: dict[str, Any] = {"api": api, "host": origin}
         try:
+            if api in METERED:
+                self._hosted = {kind for kind, _ in hosted.hosted_tools(request)}
             if self.replayed:
                 exact["replayed"] = True
             elif not malformed:
@@ -184,7 +191,9 @@ class Exchange:
             self._cannot_be("pinned")
         elif terms.units and api != "free" and not (rewritable and api in METERED):
             self._cannot_be("metered")
-        elif (terms.units or terms.lists_models) and meter.names_other_models(request):
+        elif (terms.units or terms.lists_models) and (
+            request.get("models") or request.get("fallbacks") or "advisor" in self._hosted
+        ):
             self._obstacle = "unsupported", "the other models that it names cannot be checked or priced"
         if not rewritable:
             return
@@ -222,7 +231,7 @@ class Exchange:
                 price = price_of(self.model, self.endpoint.origin, variant, own, self.guard.clock())
             except ConfigError as error:
                 unknown = error.reason
-        gauge = meter.Meter(self.endpoint, request, own, price)
+        gauge = meter.Meter(self.endpoint, request, self._hosted, own, price)
         if in_dollars and not self._obstacle and (not price or (gauge.unlisted and own.tool_fee is None)):
             missing = "`input` and `output`, in dollars a million tokens,"
             if price:

@@ -1,7 +1,7 @@
 """The most that a request can cost, and what its answer says that it did cost."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from decimal import Decimal
 from functools import lru_cache
 from operator import add
@@ -73,26 +73,24 @@ def ambiguity(request: Mapping[str, Any]) -> str | None:
     return None
 
 
-def names_other_models(request: dict[str, Any]) -> bool:
-    """Fallbacks, or a model that the provider may ask for advice."""
-    advised = "tools" in request and any(kind == "advisor" for kind, _ in hosted.hosted_tools(request))
-    return bool(advised or request.get("models") or request.get("fallbacks"))
-
-
 class Meter:
     """One request. `worst` is the most that it can use, once `bound` has counted its answer and its tools."""
 
     _marks: Sequence[bytes] = ()  # the types of its parts that are not plain text
 
     def __init__(
-        self, endpoint: Endpoint, request: dict[str, Any], own: ModelSettings, price: Price | None
+        self,
+        endpoint: Endpoint,
+        request: dict[str, Any],
+        kinds: Set[str],
+        own: ModelSettings,
+        price: Price | None,
     ) -> None:
-        self._endpoint, self._api, self._request = endpoint, endpoint.api, request
+        """`kinds` are those of the tools that the provider runs."""
+        self._endpoint, self._api, self._request, self._kinds = endpoint, endpoint.api, request, kinds
         self._own, self._price = own, price
         self._context = own.context or (price and price.context) or UNKNOWN_CONTEXT
-        self._tools = hosted.hosted_tools(request)
-        self.kinds = {kind for kind, _ in self._tools}
-        self.unlisted = self.kinds.difference(hosted.FREE, price.tiers[0].each) if price else set()
+        self.unlisted = kinds - hosted.FREE - price.tiers[0].each.keys() if price and kinds else set()
 
     def bound(self, model: str, encoded: bytes, left: Callable[[], Mapping[str, Decimal]]) -> dict[str, int]:
         """Find the worst case. Where only a limit keeps it within what is `left`, put one in the request.
@@ -105,8 +103,8 @@ class Meter:
         if self._api == "embeddings":
             return {}
         self._add_unseen(encoded)
-        if self._tools:
-            places, fixed = hosted.limits_on_uses(self._api, request, self._tools)
+        if self._kinds:
+            places, fixed = hosted.limits_on_uses(self._api, request)
             self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))
             if unset := [(holder, name) for holder, name in places if not _count(holder.get(name))]:
                 rest = left()
@@ -140,7 +138,7 @@ class Meter:
     def _add_unseen(self, encoded: bytes) -> None:
         """Count what the model will read but the request does not spell out."""
         request, worst, context = self._request, self.worst, self._context
-        unseen = TOOL_FRAMING if self._tools or request.get("tools") or request.get("functions") else 0
+        unseen = TOOL_FRAMING if self._kinds or request.get("tools") or request.get("functions") else 0
         self._marks = marks = _KINDS.findall(encoded)
         if marks:
             images, files = sum(map(marks.count, _IMAGES)), any(map(marks.count, _FILES))
@@ -155,8 +153,8 @@ class Meter:
 
     def _add_uses(self, uses: int) -> None:
         self.worst.input += uses * self._context
-        self.worst.web_search += uses * ("web_search" in self.kinds)
-        self.worst.file_search += uses * ("file_search" in self.kinds)
+        self.worst.web_search += uses * ("web_search" in self._kinds)
+        self.worst.file_search += uses * ("file_search" in self._kinds)
 
     def _add_answer(self, tokens: int) -> None:
         request = self._request
@@ -201,7 +199,7 @@ class Meter:
         if (usage := _usage(self._api, reply.report)) is None:
             return None
         if not is_whole:  # the model may have carried on after the client left
-            if self._tools:
+            if self._kinds:
                 return None
             usage.output = max(usage.output, self.worst.output)
         elif self._api == "responses":
