@@ -3,9 +3,11 @@
 The first rows time an adapter's own hook, inside a live run of the real framework: the hook with a tool that
 does nothing, less the same call through `@guard.tool`, less what the framework spends on invoking the tool.
 The two are timed in alternating rounds, and the median difference is shown. The tool takes a path under a
-folder and a bounded number, which vary. The last rows time a whole run of ten tool calls and eleven scripted
-model calls, all admitted and recorded, beside the same agent with no governance. All times are CPU time, with
-the ledger on SQLite. No peer is shown: the frameworks' own time is the floor.
+folder and a bounded number, which vary. The other rows time a whole run, with a scripted model call before
+each tool call and after the last, all admitted and recorded. No peer is shown: the floor is the same agent
+with no governance. LangChain wraps any middleware in tracing code of its own, so it is also shown with one
+that does nothing. Times are CPU time with the ledger on SQLite, and wall-clock time on PostgreSQL, which
+flushes every commit.
 """
 
 import asyncio
@@ -19,13 +21,14 @@ import agents
 import pydantic_ai
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from pydantic_ai.models.function import FunctionModel
 
-from benchmarks.harness import Row, duration
+from benchmarks.harness import Row, duration, on_postgres
 from sayso import Grant, Guard, Identity
 from sayso.integrations import langchain as for_langchain
 from sayso.integrations import pydantic_ai as for_pydantic
@@ -44,19 +47,16 @@ def arguments(i):
     return {"path": f"/data/report-{i}.txt", "max_bytes": 1 + i % 4096}
 
 
-STEPS = [("read_file", arguments(i)) for i in range(10)]
-
-
-async def rounds(works, count, turns=15):
-    """For each round, the CPU time of one call of each work."""
+async def rounds(works, count, turns=15, clock=time.process_time):
+    """For each round, the time of one call of each work."""
     found = []
     for turn in range(turns):
         found.append([])
         for work in works:
-            start = time.process_time()
+            start = clock()
             for i in range(turn * count, (turn + 1) * count):
                 await work(i)
-            found[-1].append((time.process_time() - start) / count)
+            found[-1].append((clock() - start) / count)
     return found
 
 
@@ -69,7 +69,7 @@ def pydantic_agent(steps, tools, authority):
 
     capabilities = [for_pydantic.Governed(*authority, tools=READS)] if authority else []
     agent = pydantic_ai.Agent(FunctionModel(respond), tools=tools, capabilities=capabilities)
-    return lambda _: agent.run("Read the reports")
+    return lambda _: agent.run("Read the reports", usage_limits=pydantic_ai.UsageLimits(request_limit=None))
 
 
 def openai_agent(steps, tools, authority):
@@ -79,7 +79,7 @@ def openai_agent(steps, tools, authority):
     def run(_):
         agent.model.extend([[function_call(*step, call_id=f"call-{i}")] for i, step in enumerate(steps)])
         agent.model.enqueue([assistant_message(".")])
-        options = {"max_turns": 20}
+        options = {"max_turns": 200}
         return (
             runner.run("Read the reports", **options)
             if runner
@@ -94,9 +94,16 @@ class Scripted(GenericFakeChatModel):
         return self
 
 
-def langchain_agent(steps, tools, authority, history=()):
+class Idle(AgentMiddleware):
+    async def awrap_tool_call(self, request, handler):
+        return await handler(request)
+
+    awrap_model_call = awrap_tool_call
+
+
+def langchain_agent(steps, tools, authority, history=(), otherwise=()):
     model = Scripted(messages=iter(()))
-    middleware = [for_langchain.Governed(*authority, tools=READS)] if authority else []
+    middleware = [for_langchain.Governed(*authority, tools=READS)] if authority else otherwise
     agent = create_agent(model, tools, middleware=middleware)
 
     def run(_):
@@ -160,7 +167,8 @@ async def in_langchain(authority, compare, history=()):
     await run(0)
 
 
-async def measure_all(guard, authority):
+async def hooks(authority):
+    guard = authority[0]
     direct, rows = guard.tool(read_file, name="read_direct", effect="read"), []
     history = [message for i in range(100) for message in (("user", f"Question {i}"), ("ai", "Answer."))]
     for name, inside in [
@@ -180,20 +188,23 @@ async def measure_all(guard, authority):
             return 1
 
         await inside(authority, compare)
+    return rows
+
+
+async def whole_runs(authority, size, where="", clock=time.process_time):
+    steps, rows = [("read_file", arguments(i)) for i in range(size)], []
     for name, build in [
         ("Pydantic AI", pydantic_agent),
         ("OpenAI Agents SDK", openai_agent),
         ("LangChain", langchain_agent),
     ]:
-        found = await rounds([build(STEPS, [read_file], each) for each in (authority, None)], 3, 9)
-        governed, alone = map(median, zip(*found, strict=True))
-        rows.append(
-            Row(
-                f"a whole run: {name}",
-                duration(governed),
-                f"ungoverned: {duration(alone)} ({governed / alone:.2f}×)",
-            )
-        )
+        works = [build(steps, [read_file], each) for each in (authority, None)]
+        works += [build(steps, [read_file], None, otherwise=[Idle()])] if build is langchain_agent else []
+        found = await rounds(works, *((3, 9) if size == 10 else (1, 3)), clock)
+        ours, *floors = map(median, zip(*found, strict=True))
+        named = zip(("ungoverned", "idle middleware"), floors, strict=False)
+        beside = "; ".join(f"{what}: {duration(floor)} ({ours / floor:.2f}×)" for what, floor in named)
+        rows.append(Row(f"a run of {size} tool calls{where}: {name}", duration(ours), beside))
     return rows
 
 
@@ -204,4 +215,8 @@ def run():
     limits = {"path": {"under": "/data"}, "max_bytes": {"max": 4096}}
     grant = Grant.issue(alice, to=bot.public, ttl="1h", tools={"read_*": limits, "measure": {}})
     with tempfile.TemporaryDirectory() as home, Guard(home, roots=[alice.public]) as guard:
-        yield from asyncio.run(measure_all(guard, (guard, bot, grant)))
+        yield from asyncio.run(hooks((guard, bot, grant)))
+        for size in (10, 100):
+            yield from asyncio.run(whole_runs((guard, bot, grant), size))
+    with on_postgres(), tempfile.TemporaryDirectory() as home, Guard(home, roots=[alice.public]) as guard:
+        yield from asyncio.run(whole_runs((guard, bot, grant), 10, " on PostgreSQL", time.perf_counter))

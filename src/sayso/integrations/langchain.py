@@ -173,7 +173,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
                     session.read(message.tool_call_id, message.name or "", message.content)
                 elif message.type == "human" and not _is_from_user(message):
                     session.read(message.id or str(id(message)), "a message", message.content)
-            read[start:] = messages[start:]
+            read[:] = messages  # the same objects, which compare at once
         return session
 
     def _describe(self, name: str, tool: BaseTool | None) -> tuple[Tool, type[BaseModel] | None]:
