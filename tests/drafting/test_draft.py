@@ -51,6 +51,7 @@ def test_the_first_five_minutes():
     ("name", "values", "rule"),
     [
         ("amount", [0.001, 0.004], {"min": 0, "max": 0.008}),
+        ("bags", [0, 0], {"min": 0, "max": 5}),
         ("shift", [-30, 7], {"min": -60, "max": 20}),
         ("total_cents", [125_000], {"min": 0, "max": 300_000}),
         ("cabin", ["economy", "business"] * 5, {"one_of": ["business", "economy"]}),
@@ -187,3 +188,20 @@ def test_a_running_server_is_asked_for_its_tools(tmp_path):
 def test_bad_input_is_an_error(value, message):
     with pytest.raises(ConfigError, match=message):
         drafted(value)
+
+
+def test_writes_that_share_a_word_under_one_name_share_their_lists():
+    seen = {"book": "a b", "move": "b c", "paint": "x y", "find": "a z"}
+    found = tables(*((tool, {"tier": word}) for tool, words in seen.items() for word in words.split() * 5))
+    listed = {tool: "".join(table["args"]["tier"]["one_of"]) for tool, table in found.items()}
+    assert (listed["book"], listed["move"], listed["paint"]) == ("abc", "abc", "xy")
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "is_proposed"),
+    [("open_ticket", {}, True), ("open_it", {"url": "https://a.test/"}, False), ("run_shell", {}, False)],
+)
+def test_a_writes_result_is_proposed_as_trusted_unless_it_may_be_anyones(tool, arguments, is_proposed):
+    text = drafted(run_of((tool, arguments, {"id": "t-1"}), ("close", {"ticket": "t-1"})))
+    assert ('# trusted = ["id"]' in text) is is_proposed
+    assert "trusted" not in tomllib.loads(text)["tools"][tool]

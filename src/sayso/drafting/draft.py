@@ -17,6 +17,7 @@ from sayso.errors import ConfigError
 from sayso.guard.tool import MAX_NAME
 from sayso.sanitize import find_sensitive
 
+Lists = dict[str, set[frozenset[str]]]  # the enumerations that writes take, by argument
 _HEADROOM = Context(prec=1, rounding=ROUND_UP)
 _CALLS_PER_CHOICE = 5  # an id is new in most calls; a choice comes up again and again
 _LEDGER = """\
@@ -63,15 +64,27 @@ def _folder(common: str) -> str:
     return "/".join(parts[:kept]).rstrip("/")
 
 
-def _observed(name: str, values: Values) -> Line | None:
+def _enumeration(path: str, values: Values) -> set[str]:
+    """The words that were passed, if they look like choices and not like ids, people or secrets."""
+    choices, is_setting = values.choices, names.ends_in(path, names.SETTING)
+    if not is_setting and (
+        names.is_particular(path) or len(choices) == 1 or names.ends_in(path, names.PROSE)
+    ):
+        return set()
+    word = r"[A-Za-z_-]{1,24}" if is_setting else r"[a-z_-]{1,24}"
+    is_few = len(choices) <= min(MAX_CHOICES, choices.total() // _CALLS_PER_CHOICE)
+    recur = is_few and all(count > 1 and _fit_to_copy(choice, word) for choice, count in choices.items())
+    return set(choices) if recur and values.kinds.keys() <= {"word", "NoneType"} else set()
+
+
+def _observed(path: str, values: Values, lists: Lists) -> Line | None:
     """A constraint that passes what was seen."""
     kinds, choices = values.kinds.keys() - {"NoneType"}, values.choices
-    particular = not names.PARTICULAR.isdisjoint(names.words(name))
     if "number" in kinds:
-        if not names.ends_in(name, names.QUANTITY) and (particular or values.low >= 1000):
+        if not names.ends_in(path, names.QUANTITY) and (names.is_particular(path) or values.low >= 1000):
             return None
-        # A count of 1 or 2 says little about the next, so it gets more room.
-        most = Decimal("2.5") if values.high in (1, 2) else max(values.high, ZERO) or 1
+        # A count of up to 2 says little about the next, so it gets more room.
+        most = Decimal("2.5") if values.high <= 0 or values.high in (1, 2) else values.high
         low, high = _roomy(min(values.low, ZERO)), _roomy(most)
         return Line(f"{{ min = {low}, max = {high} }}", "a few times the largest seen")
     if kinds == {"bool"}:
@@ -79,20 +92,17 @@ def _observed(name: str, values: Values) -> Line | None:
     if kinds == {"url"} and len(choices) <= MAX_CHOICES:
         hosts = {host.lower() for host in choices if _fit_to_copy(host, r"(?a)[\w-]+(\.[\w-]+)*(:\d{1,5})?")}
         return Line(f"{{ hosts = {_toml(sorted(hosts))} }}", "the hosts seen, less IP addresses")
-    if not kinds <= {"word", "prose"}:
-        return None
-    is_path = names.ends_in(name, names.PATH)
-    is_path |= kinds == {"word"} and not particular and (values.folder or "").startswith(("/", "~/"))
+    is_path = names.ends_in(path, names.PATH) and kinds <= {"word", "prose"}
+    is_path |= (
+        kinds == {"word"} and not names.is_particular(path) and (values.folder or "").startswith(("/", "~/"))
+    )
     if is_path and (folder := _folder(values.folder or "")):
         return Line(f"{{ under = {_toml(folder)} }}", "the folder that holds every path seen")
-    is_setting = names.ends_in(name, names.SETTING)
-    word = r"[A-Za-z_-]{1,24}" if is_setting else r"[a-z_-]{1,24}"
-    if (
-        (is_setting or not (particular or len(choices) == 1 or names.ends_in(name, names.PROSE)))
-        and 0 < len(choices) <= min(MAX_CHOICES, choices.total() // _CALLS_PER_CHOICE)
-        and all(count > 1 and _fit_to_copy(choice, word) for choice, count in choices.items())
-    ):
-        return Line(f"{{ one_of = {_toml(sorted(choices))} }}", "the values seen")
+    if own := _enumeration(path, values):
+        # Writes that take some of the same words under one name most likely take the same list.
+        pooled = own.union(*(other for other in lists.get(path, ()) if other & own))
+        doubt = "the values seen" if pooled == own else "the values seen, here and in other writes"
+        return Line(f"{{ one_of = {_toml(sorted(pooled))} }}", doubt)
     return None
 
 
@@ -105,7 +115,7 @@ def _declared(name: str, schema: dict[str, Any]) -> Line | None:
     return Line(f"{{ one_of = {_toml(listed)} }}", "the server's own list") if is_fit else None
 
 
-def _arguments(usage: Usage) -> Iterator[Line]:
+def _arguments(usage: Usage, lists: Lists) -> Iterator[Line]:
     required = usage.listed.input_schema.required if usage.listed else []
     rules = {
         name: (_declared(name, schema), name in required or schema.get("default") is not None)
@@ -116,7 +126,7 @@ def _arguments(usage: Usage) -> Iterator[Line]:
         # In one or two calls, a nested key cannot be told from a person's name.
         if "." not in path.removesuffix(".*") or usage.calls > 2 or names.ends_in(path, names.QUANTITY):
             is_uniform = len(values.kinds) == 1 or values.kinds.keys() == {"word", "prose"}
-            rules[path] = _observed(path.rstrip(".*").rpartition(".")[2], values), always and is_uniform
+            rules[path] = _observed(path, values, lists), always and is_uniform
     for path, (rule, always) in rules.items():
         is_list = usage.properties.get(path, {}).get("type") == "array"
         key = f"args.{_key(path + '.*' * is_list)}"
@@ -134,11 +144,16 @@ def _arguments(usage: Usage) -> Iterator[Line]:
             yield Line(f'# {key} = {{ hosts = ["example.com"] }}', "any host passes until you name one")
 
 
+def _is_open_world(usage: Usage) -> bool:
+    """Whether it takes a URL, or its server says that it reaches outside."""
+    takes_url = any(names.ends_in(name, names.URL) for name in (*usage.properties, *usage.arguments.members))
+    takes_url |= any("url" in values.kinds for _, values, _ in usage.arguments.places())
+    return takes_url or bool(usage.hints.get("openWorldHint"))
+
+
 def _why_a_read(tool: str, usage: Usage) -> str:
-    hints = (usage.listed and usage.listed.annotations) or {}
-    sends = any("url" in values.kinds for _, values, _ in usage.arguments.places())
-    sends |= any(names.ends_in(name, names.URL) for name in (*usage.properties, *usage.arguments.members))
-    if sends or hints.get("openWorldHint") or hints.get("destructiveHint"):
+    hints = usage.hints
+    if _is_open_world(usage) or hints.get("destructiveHint"):
         return ""
     if "readOnlyHint" in hints:
         return "only the server says so" if hints["readOnlyHint"] is True else ""
@@ -160,14 +175,14 @@ def _write_traits(tool: str, usage: Usage) -> Iterator[Line]:
         yield Line("approval = true", "a write that was never seen in use")
 
 
-def _table(tool: str, usage: Usage) -> Iterator[Line]:
+def _table(tool: str, usage: Usage, lists: Lists) -> Iterator[Line]:
     why, used = _why_a_read(tool, usage), f"{usage.calls:,} call{'s' * (usage.calls != 1)}"
     yield Line(f"[tools.{_key(tool)}]", "" if why or not usage.calls else f"a write, seen in {used}")
-    yield from _arguments(usage)
+    yield from _arguments(usage, lists)
     yield from [Line('effect = "read"', why)] if why else _write_traits(tool, usage)
     # Logs cannot show who wrote a field, so only a human turns this on.
     fields = sorted(path for path in usage.passed_on if usage.is_token[path] and path[-1:] not in "*")
-    if why and fields:
+    if fields and (why or not (_is_open_world(usage) or names.reaches_outside(tool))):
         yield Line(f"# trusted = {_toml(fields)}", "writes used these; turn on if no outsider sets them")
 
 
@@ -177,7 +192,11 @@ def draft(survey: Survey) -> str:
     used = {name: usage for name, usage in sorted(survey.tools.items()) if usage.calls or not calls}
     fit = {name: usage for name, usage in used.items() if _fit_to_copy(name)}
     models = [name.removeprefix(MODEL) for name in fit if name.startswith(MODEL) and name != MODEL]
-    tables = [[*_table(name, usage)] for name, usage in fit.items() if not name.startswith(MODEL)]
+    lists: Lists = {}
+    for usage in (usage for name, usage in fit.items() if not _why_a_read(name, usage)):
+        for path, values, _ in usage.arguments.places():
+            lists.setdefault(path, set()).add(frozenset(_enumeration(path, values)))
+    tables = [[*_table(name, usage, lists)] for name, usage in fit.items() if not name.startswith(MODEL)]
     if not tables:
         raise ConfigError("found no tool call that ran, and no tool list, to draft from")
     source = f"{calls:,} calls in {survey.runs:,} runs" if calls else "a tool list"

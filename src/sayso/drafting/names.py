@@ -9,8 +9,8 @@ def _any_of(text: str) -> frozenset[str]:
 
 
 _READS = _any_of("get list read search find lookup describe show view count calculate think")
-# A second verb, or something that leaves the system.
-_ACTS = _any_of("and or then replace update delete send create reset mark lock web url page http internet")
+_ACTS = _any_of("and or then replace update delete send create reset mark lock")  # a second verb
+_OUTSIDE = _any_of("web url page http internet")
 RUNS_TEXT = _any_of("exec execute eval run shell sql query script type")
 PROSE = _any_of("body text message content summary note comment description subject title thought reason")
 MONEY = _any_of("amount price usd")
@@ -37,9 +37,19 @@ def ends_in(name: str, vocabulary: frozenset[str]) -> bool:
     return not vocabulary.isdisjoint(words(name)[-1:])
 
 
+def is_particular(path: str) -> bool:
+    return not PARTICULAR.isdisjoint(words(path.rstrip(".*").rpartition(".")[2]))
+
+
+def reaches_outside(tool: str) -> bool:
+    """Whether what it returns may be anyone's: a page, say, or a command's output."""
+    return not (_OUTSIDE | RUNS_TEXT).isdisjoint(words(tool))
+
+
+@lru_cache(maxsize=4096)
 def sounds_like_a_read(tool: str) -> bool:
     verb = words(re.split(r"__|[./]", tool)[-1])[:1]  # after any server's prefix
-    return not _READS.isdisjoint(verb) and _ACTS.isdisjoint(words(tool))
+    return not _READS.isdisjoint(verb) and (_ACTS | _OUTSIDE).isdisjoint(words(tool))
 
 
 def is_field(key: str) -> bool:

@@ -97,6 +97,10 @@ class Usage:
         self.passed_on: set[str] = set()  # the result fields whose value a write then took
 
     @property
+    def hints(self) -> dict[str, Any]:
+        return (self.listed and self.listed.annotations) or {}
+
+    @property
     def properties(self) -> dict[str, dict[str, Any]]:
         given = self.listed.input_schema.properties if self.listed else {}
         return {name: each if isinstance(each, dict) else {} for name, each in given.items()}
