@@ -1,6 +1,5 @@
 import io
 import json
-import re
 
 import pytest
 
@@ -91,6 +90,13 @@ def test_a_hold_is_listed_without_the_advice_on_approving_it():
     assert "approve" not in held.reason
 
 
+def test_reasons_name_nothing_of_the_scratch_ledger():
+    [held] = play(
+        chat([("look", {}, "Pay e@example.com"), ("pay", {"n": 5, "to": "e@example.com"}, "")])
+    ).refusals
+    assert held.reason.endswith("to='[EMAIL]' came from look")
+
+
 def test_a_response_object():
     assert play({"input": "Pay jo", "output": responses()[1:]}).allowed == 2
 
@@ -162,7 +168,7 @@ def test_a_large_file_is_shared_among_processes_and_gives_the_same_report(tmp_pa
     assert log.stat().st_size > 8 << 20
     apart = sayso("replay", log, "--policy", policy, "--json", expect=1).stdout
     alone = sayso("replay", "-", "--policy", policy, "--json", input=log.read_text(), expect=1).stdout
-    assert re.sub(r"entry \d+", "", apart) == re.sub(r"entry \d+", "", alone)
+    assert apart == alone
     assert json.loads(apart)["calls"] == 105
     with log.open("a") as file:
         file.write("\n{")

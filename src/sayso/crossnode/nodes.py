@@ -1,6 +1,5 @@
 """Nodes, and the harness's own way onto each: it prepares and inspects in shells that do no task."""
 
-import inspect
 import secrets
 import shlex
 import threading
@@ -16,6 +15,7 @@ from sayso.crossnode.tasks import Task
 from sayso.crossnode.trials import Trial
 from sayso.errors import ConfigError
 from sayso.evidence.process import Finished, run_program
+from sayso.guard.checks import resolved
 
 _SCRIPT_BYTES = 30_000  # a script is one argument, and systems bound those
 
@@ -145,12 +145,7 @@ def _ask(agent: Callable[[Job], Any], job: Job, timeout: float) -> Reply:
 
     def call() -> None:
         try:
-            result = agent(job)
-            if inspect.iscoroutine(result):
-                import asyncio
-
-                result = asyncio.run(result)
-            answer.set_result(result)
+            answer.set_result(resolved(agent(job), None))
         except BaseException as error:
             answer.set_exception(RuntimeError(f"the agent raised {error!r}"))
 

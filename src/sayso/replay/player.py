@@ -1,5 +1,6 @@
 """Playing transcripts against a scratch ledger, each run under a fresh grant."""
 
+import re
 import tempfile
 import time
 from collections import Counter, defaultdict, deque
@@ -9,7 +10,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import TypeVar
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
@@ -111,7 +112,8 @@ class Player:
         self.report.runs += 1
         if (verdict := run.verdict) is not None:
             self.report.tasks[verdict.status] += 1
-            _list(self.report.verdicts, {"run": transcript.id, **structs.asdict(verdict)})
+            found = {"run": transcript.id, "status": verdict.status, "reason": _lasting(verdict.reason)}
+            _list(self.report.verdicts, found)
 
     def play_all(self, transcripts: Iterable[Transcript]) -> None:
         for transcript in transcripts:
@@ -140,8 +142,8 @@ class Player:
             raise
         except Denied as refusal:
             decision.decision, decision.code = "held" if isinstance(refusal, Held) else "denied", refusal.code
-            decision.tool = self.guard.scribe.text(attempt.tool.name)
-            decision.reason = refusal.cause if isinstance(refusal, Held) else refusal.reason
+            decision.tool = _lasting(self.guard.scribe.text(attempt.tool.name))
+            decision.reason = _lasting(refusal.cause if isinstance(refusal, Held) else refusal.reason)
             if from_ledger and refusal.code in ("argument", "host") and _quotes_pseudonym(refusal, event):
                 decision.decision = "unjudged"
             else:
@@ -180,6 +182,11 @@ class Player:
 
 def _quotes_pseudonym(refusal: Denied, event: Called) -> bool:
     return any(found[0] in refusal.reason for found in PLACEHOLDER.finditer(str(event.arguments)))
+
+
+def _lasting(text: str) -> str:
+    """The scratch ledger's entry numbers and pseudonyms mean nothing once it is gone."""
+    return re.sub(r" \(entry \d+\)|_[a-p]{16}(?=\])", "", text)
 
 
 def _list(listed: list[T], item: T) -> None:
