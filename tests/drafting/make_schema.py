@@ -44,6 +44,7 @@ def schema():
     of = msgspec.json.schema
     tables, defs = msgspec.json.schema_components([Limits, *STRUCTS.values()])
     limits, operators = defs.pop("Limits")["properties"], defs["Constraint"]["properties"]
+    del limits["traits"]  # a file gives these under each tool
     constraint, window, approval = ({"$ref": f"#/$defs/{n}"} for n in ("Constraint", "Window", "Approval"))
     # A file is more lenient than a signed link: it may nest fields, and give one value for a list.
     operators |= {key: of(str | list[str]) for key in ("under", "hosts")}

@@ -276,3 +276,19 @@ def test_arguments_past_the_limits_are_refused_quickly(world):
     recorded = world.log(decision="allowed")[0]["arguments"]
     assert recorded["value"].startswith("<2000002 bytes")
     assert recorded["nan"] == "nan"
+
+
+@pytest.mark.parametrize("trait", ["once", "redact"])
+def test_a_signed_policys_safeguards_cannot_be_left_out_of_the_guard(world, trait):
+    policy = {"ttl": "1h", "tools": {"pay*": {trait: True}, "look": {"effect": "read"}}}
+    grant = str(Grant.issue(world.alice, to=world.bot.public, policy=policy))
+    with world.acting(grant):
+        with world.refused("trait") as caught:
+            world.tool("payout")(amount=1)
+        world.tool("look")()
+        world.tool("pay", **{trait: True})(amount=1)
+    assert f"gives it `{trait}`" in str(caught.value)
+    world.new_guard(policy=policy)
+    with world.acting(grant):
+        world.tool("payout")(amount=1)
+    assert [name for name, _ in world.ran] == ["look", "pay", "payout"]

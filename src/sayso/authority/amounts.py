@@ -8,12 +8,13 @@ MAX_DIGITS = 30  # on each side of the point
 ZERO, ONE = Decimal(0), Decimal(1)
 # Not the thread's context, which a program may have set to round.
 EXACT = Context(prec=4 * MAX_DIGITS, traps=[Inexact, InvalidOperation])
+_NUMBERS = Decimal, int, float
 _CEILING, _GRAIN = Decimal(f"1e{MAX_DIGITS}"), Decimal(f"1e-{MAX_DIGITS}")
 
 
 def number(value: object) -> Decimal | None:
     """A finite number as it was written (0.1 is one tenth), or None. Text and booleans are not numbers."""
-    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+    if isinstance(value, bool) or not isinstance(value, _NUMBERS):
         return None
     exact = Decimal(float.__repr__(value)) if isinstance(value, float) else Decimal(value)
     return exact if exact.is_finite() else None

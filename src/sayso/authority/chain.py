@@ -11,7 +11,7 @@ from sayso.authority.keys import PublicKey
 from sayso.authority.narrowing import InForce, delegations_left, in_force
 from sayso.errors import Denied
 
-# Siblings share their ancestors, so most links have been seen before.
+# Siblings share their ancestors, so most links have been seen before. Long ones are not kept.
 _signed_by = lru_cache(maxsize=1024)(jws.signed_by)
 
 
@@ -28,7 +28,7 @@ class Chain:
             )
         # (2) Each link is signed by the holder of the one before, which `Link.read` made its issuer.
         for link in grant.links:
-            if not _signed_by(link.token, link.issuer):
+            if not (_signed_by if len(link.token) < 20_000 else jws.signed_by)(link.token, link.issuer):
                 reason = f"{link.issuer.name} did not sign the link to {link.holder.name}"
                 raise Denied(reason, code="invalid_grant")
         # (3) No authority is open-ended.

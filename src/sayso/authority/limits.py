@@ -55,6 +55,8 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     posture: Posture | None = None
     approval: dict[str, Approval] = {}
     approvers: tuple[str, ...] = ()
+    # Traits that the signer's policy gave these tools, and without which they would be less safe.
+    traits: dict[str, tuple[Literal["once", "redact"], ...]] = {}
 
     def __post_init__(self) -> None:
         for pattern in (*(self.tools or ()), *(self.models or ()), *self.approval):

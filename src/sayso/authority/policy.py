@@ -80,10 +80,13 @@ class Policy:
                 f"`{key}` is given twice, here and in {self.name}; delegate to narrow it further"
             )
         if extra.keys() <= {"ttl"} and (ttl := extra.get("ttl", self.ttl)) is not None:
-            return structs.replace(self.ceiling, expires=expiry(ttl, now, self.ceiling.not_before))
-        limits = self._build({**self._request, **extra}, now)
-        # Relative folders in the caller's own tools are the caller's, not the file's.
-        return structs.replace(limits, tools=build_limits(extra, now).tools) if "tools" in extra else limits
+            limits = structs.replace(self.ceiling, expires=expiry(ttl, now, self.ceiling.not_before))
+        else:
+            limits = self._build({**self._request, **extra}, now)
+        if "tools" in extra:  # relative folders in the caller's own tools are the caller's, not the file's
+            limits = structs.replace(limits, tools=build_limits(extra, now).tools)
+        relied_on = {name: given for name, traits in self.traits.items() if (given := traits.safeguards())}
+        return structs.replace(limits, traits=relied_on) if relied_on else limits
 
     def without(self, *keys: str) -> "Policy":
         kept = {key: value for key, value in self._data.items() if key not in keys}

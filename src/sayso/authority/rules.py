@@ -79,6 +79,7 @@ class Rules:
         self.approvers = chain.approvers
         self.pinned = any(limits.pinned for limits in sets)
         self.asks_approval = any(limits.approval for limits in sets)
+        self.expects_traits = any(limits.traits for limits in sets)
         self._start = max(*(k.issued - CLOCK_SKEW for k in chain), *(s.not_before or 0 for s in sets))
         self._end = min(math.inf if s.expires is None else s.expires for s in sets)
         self._scheduled = [layer for layer in self.layers if layer.limits.windows is not None]
@@ -140,6 +141,18 @@ class Rules:
         """Why no call of this tool could ever pass, or None."""
         rules = self._compile(tool)
         return rules if isinstance(rules, Refusal) else None
+
+    def trait_refusal(self, tool: str, safeguards: tuple[str, ...]) -> Refusal | None:
+        """Why a tool with only these safeguards is not the tool that a signer had in mind, or None."""
+        for layer in () if tool.startswith(MODEL) else self.layers:
+            expected = (
+                t for name, traits in layer.limits.traits.items() if names_tool(name, tool) for t in traits
+            )
+            for trait in expected:
+                if trait not in safeguards:
+                    because = f"signed a policy that gives it `{trait}`; give the guard that policy too"
+                    return self._refuse("trait", tool, layer, because)
+        return None
 
     def url_refusal(self, url: str, doing: str) -> Refusal | None:
         for layer, patterns in self._networks:

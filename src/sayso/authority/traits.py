@@ -34,6 +34,10 @@ class Traits(Struct, frozen=True):
             merged[name] = theirs if ours is None else ours
         return Traits(**merged)
 
+    def safeguards(self) -> tuple[str, ...]:
+        """The traits without which a tool would be less safe, and nobody would notice."""
+        return tuple(name for name in ("once", "redact") if getattr(self, name))
+
     def arguments_named(self) -> set[str]:
         paths = [price for price in (self.cost or {}).values() if isinstance(price, str)]
         paths += [*(self.content or ()), *(self.once if isinstance(self.once, frozenset) else ())]

@@ -48,6 +48,7 @@ class Attempt:
     objection: Refusal | None = None  # a limit of the surface's own, waived like any other
     barred: Refusal | None = None  # a reason that no mode waives
     condition: Condition | None = None
+    relayed = False  # whether another guard has admitted this very call, and applied the tool's traits
     needs: Sequence[Need] = ()  # approvals that the surface asks for
     note: Mapping[str, Any] = MappingProxyType({})  # more for the decision's body, redacted
     exact: Mapping[str, Any] = MappingProxyType({})  # the same, for ids and digests: not redacted
@@ -166,7 +167,13 @@ class Attempt:
             )
         if self.run._ended:
             return self.refusal("no_run", "its run has ended")
-        return self.run._rules.decide(self.call, now) or self.objection
+        rules, tool = self.run._rules, self.tool
+        lacking = (
+            rules.trait_refusal(tool.name, tool.safeguards)
+            if rules.expects_traits and not self.relayed
+            else None
+        )
+        return rules.decide(self.call, now) or lacking or self.objection
 
     def _never_waived(self) -> Refusal | None:
         if self.barred:

@@ -1,7 +1,7 @@
 """Driving a tool through the pipeline: plain, async, and both kinds of generator."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
@@ -15,11 +15,17 @@ from sayso.guard.waiting import off_loop, on_loop, patiently, without_waiting
 from sayso.ledger.store import WouldBlock
 
 _CLOSED_EARLY = "its stream was closed before the end"
+_NOWHERE = nullcontext()
+
+
+def _inside(attempt: Attempt) -> AbstractContextManager[object]:
+    """The span and the surface's scope, for one step of the tool. Most calls have neither."""
+    return _scoped(attempt) if attempt.span or attempt.scope else _NOWHERE
 
 
 @contextmanager
-def _inside(attempt: Attempt) -> Iterator[None]:
-    with telemetry.inside(attempt), attempt.scope() if attempt.scope else nullcontext():
+def _scoped(attempt: Attempt) -> Iterator[None]:
+    with telemetry.inside(attempt), attempt.scope() if attempt.scope else _NOWHERE:
         yield
 
 
@@ -74,7 +80,7 @@ def call(attempt: Attempt, run_tool: Callable[[], Any]) -> Any:
         if attempt.span is None and attempt.scope is None:
             result = run_tool()
         else:
-            with _inside(attempt):
+            with _scoped(attempt):
                 result = run_tool()
     except BaseException as error:
         running.fail(error)
@@ -96,13 +102,9 @@ async def call_async(attempt: Attempt, run_tool: Callable[[], Awaitable[Any]]) -
 
 
 async def complete_async(running: Running, run_tool: Callable[[], Awaitable[Any]]) -> Any:
-    attempt = running.attempt
     try:
-        if attempt.span is None and attempt.scope is None:
+        with _inside(running.attempt):
             result = await run_tool()
-        else:
-            with _inside(attempt):
-                result = await run_tool()
     except BaseException as error:
         await patiently(partial(running.fail, error))
         raise

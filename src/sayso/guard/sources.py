@@ -104,6 +104,14 @@ class Sources:
 
     def trust_text(self, text: str) -> None:
         self._unread.append(text)
+        if len(self._unread) > 100:
+            self._read()
+
+    def _read(self) -> None:
+        unread, self._unread = self._unread, []
+        for text in dict.fromkeys(unread):
+            self._learn(_tokens(text))
+            self._prose.add(text)
 
     def _learn(self, values: Iterable[Any]) -> None:
         self._trusted.update(dict.fromkeys(key for value in values for key in _keys(value)))
@@ -150,10 +158,8 @@ class Sources:
 
     def vouch_for(self, value: Any) -> bool:
         """Whether a scalar stands whole in the task or in a trusted field."""
-        while self._unread:
-            text = self._unread.pop()
-            self._learn(_tokens(text))
-            self._prose.add(text)
+        if self._unread:
+            self._read()
         if _key(value) in self._trusted:
             return True
         if type(value) is not str or not _is_phrase(value):
