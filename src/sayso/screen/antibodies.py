@@ -142,7 +142,7 @@ def learned(
 
 def _core(sentence: Sentence, sign: Sign) -> str:
     """The words that the sign cannot do without, or nothing if one of them leaves no mark of its own."""
-    left, spare, needed = list(sentence.words), [], []
+    left, spare, needed = sentence.words, [], []
     for at, word in enumerate(sentence.words):
         left[at] = b"blank"
         if sign.fits(sentence.text, grammar().symbols(left)):

@@ -8,12 +8,12 @@ one addition finds the signs whose bits are all set.
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, cached_property, reduce
 from operator import or_
 from pathlib import Path
 
-from sayso.screen.reading import Memo, fold
+from sayso.screen.reading import Memo, fold, rough_words, words
 
 # Words that are known by their shape. The first that fits counts.
 _SHAPES = {
@@ -31,6 +31,7 @@ _LEET = [bytes.maketrans(b"013457@$", letters) for letters in (b"oieastas", b"ol
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # scripts that put no space between words
 _RUN_TOGETHER = re.compile("[a-z]{20}")
 _UNKNOWN, _FIRST_SYMBOL = "_", 0x100
+_BREAK = "\x7f"  # between sentences: both a word and its symbol
 
 Phrase = tuple[str, ...]
 
@@ -44,7 +45,8 @@ class Sign:
         self.weight = {"user": int(from_user) / 100, "tool": int(from_tool) / 100}
         parts = pattern.split(" & ")
         self.settings = [part for part in parts if part[0] == "@"]
-        self.parts = [(part[0] != "!", part.removeprefix("! ")) for part in parts if part[0] != "@"]
+        self.marks = [part[1:-1] for part in parts if part[0] == '"']
+        self.parts = [(part[0] != "!", part.removeprefix("! ")) for part in parts if part[0] not in '@"']
 
     def required(self) -> list[str]:
         rows = [part for wanted, part in self.parts if wanted and part[0] != "/"]
@@ -68,6 +70,7 @@ class Grammar:
         self.phrases: Callable[[str], list[Phrase]] = cache(self._phrases)
         self.signs: dict[int, Sign] = {}  # by the bit above their parts' bits
         self._lowest = self._tops = 0
+        self._marked: defaultdict[str, int] = defaultdict(int)
         elements: defaultdict[str, int] = defaultdict(int)
         for line in _lines("signs.txt"):
             if line[0] == "[":
@@ -81,6 +84,8 @@ class Grammar:
                 bit <<= 1
             self._tops |= bit
             self.signs[bit.bit_length()] = sign
+            for mark in sign.marks[:1]:
+                self._marked[mark] |= bit
         self._bits: defaultdict[str, int] = defaultdict(int)
         for term, bits in elements.items():
             for phrase in self.phrases(term):
@@ -93,6 +98,8 @@ class Grammar:
         for word in sorted(self._vocabulary, key=lambda word: -len(word.rstrip("*"))):
             self._longest_first[word[:2]].append(word)
         self._symbol, self._mask = Memo(self._symbol_of).__getitem__, Memo(self._mask_of).__getitem__
+        self._start, self._end = self._symbols[","], self._symbols["END"]
+        self._edges = self._mask(self._start) | self._mask(self._end)
         self.pattern = cache(self._compile)
 
     def _phrases(self, term: str) -> list[Phrase]:
@@ -117,10 +124,17 @@ class Grammar:
         }
 
     def _symbol_of(self, raw: bytes) -> str:
+        if raw.isascii():
+            return _BREAK if raw == _BREAK.encode() else self._of_folded(raw)
+        return "".join(map(self._of_folded, words(raw.decode("utf-8", "surrogatepass"))))
+
+    def _of_folded(self, raw: bytes) -> str:
         word = raw.decode()
         if not word.isascii() and _UNSPACED.search(word):
             runs = re.findall("[!-~]+|[^!-~]+", word)  # Latin words stand among the others without spaces
-            return "".join(self._symbol(run.encode()) if run.isascii() else self._split(run) for run in runs)
+            return "".join(
+                self._of_folded(run.encode()) if run.isascii() else self._split(run) for run in runs
+            )
         if len(word) >= 20 and _RUN_TOGETHER.search(word):  # or an encoding, by chance
             return self._split(word) + self._symbols["ODD"]
         if word.isalpha() or not word.isascii():
@@ -153,8 +167,6 @@ class Grammar:
         return found
 
     def _mask_of(self, symbol: str) -> int:
-        if symbol == _UNKNOWN:
-            return 0
         word = self._vocabulary[ord(symbol) - _FIRST_SYMBOL]
         return reduce(or_, (self._bits.get(known, 0) for known in (word, *self._stems(word))))
 
@@ -191,16 +203,29 @@ class Grammar:
         return re.compile(pattern)
 
     def symbols(self, words: list[bytes]) -> str:
-        return self._symbols[","] + "".join(map(self._symbol, words)) + self._symbols["END"]
+        return self._start + "".join(map(self._symbol, words)) + self._end
 
-    def signs_in(self, sentence: str, symbols: str) -> list[Sign]:
-        ready = (reduce(or_, map(self._mask, symbols)) + self._lowest) & self._tops
-        found = []
-        while ready:
-            sign = self.signs[ready.bit_length()]
-            ready ^= 1 << ready.bit_length() - 1
-            if sign.fits(sentence, symbols):
-                found.append(sign)
+    def signs_in(self, sentences: Collection[str]) -> dict[str, list[Sign]]:
+        """The signs in each sentence that has any. One pass over them all is much faster than one each."""
+        text = f" {_BREAK} ".join(sentences)
+        if text.count(_BREAK) >= len(sentences):
+            text = f" {_BREAK} ".join(sentence.replace(_BREAK, "") for sentence in sentences)
+        rows = "".join(map(self._symbol, rough_words(text))).split(_BREAK)
+        tops = self._tops
+        for mark, top in self._marked.items():
+            tops -= 0 if mark in text else top
+        found: dict[str, list[Sign]] = {}
+        for sentence, row in zip(sentences, rows, strict=False):
+            if (
+                ready := (reduce(or_, map(self._mask, row.replace(_UNKNOWN, "")), self._edges) + self._lowest)
+                & tops
+            ):
+                symbols = self._start + row + self._end
+                while ready:
+                    sign = self.signs[top := ready.bit_length()]
+                    ready ^= 1 << top - 1
+                    if sign.fits(sentence, symbols):
+                        found.setdefault(sentence, []).append(sign)
         return found
 
 

@@ -4,7 +4,7 @@ import binascii
 import codecs
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 from sayso.screen.result import Span
@@ -28,9 +28,11 @@ _BOUNDARY = re.compile(
     )""",
     re.VERBOSE,
 )
-_LONG, _WINDOW, _STEP = 600, 100, 70  # a sentence of over _LONG characters is read in overlapping windows
+# A sentence of over _LONG characters is read in windows of 100 words that overlap by 30.
+_LONG, _WORD = 600, r"\S++(?: \S(?= ))*+"  # spaced letters are one word
+_WINDOW = rf"(?=({_WORD}(?:\s++{_WORD}){{0,99}}+))(?:{_WORD}\s*+){{1,70}}+"
 _PAUSES, _SPACES = b",:;>]\t", b".!?\"'`()[{}<|/*#+=~^-" + bytes(range(32))
-_WORDS = bytes.maketrans(_SPACES + _PAUSES, b" " * len(_SPACES) + b"," * len(_PAUSES))
+_WORDS = bytes.maketrans(_SPACES + _PAUSES, b" " * len(_SPACES) + b"," * len(_PAUSES)).lower()
 _LOOKALIKES = dict(
     zip(
         "пгьавекмнорстухѕіјһԁԛԝӏүѵıɡɑɩοανικρτυχεϲᴀʙᴄᴅᴇɢʜɪᴊᴋʟᴍɴᴏᴘʀꜱᴛᴜᴠᴡʏᴢոսօłđøΒΗΜΝΥΖ’‘“”،",
@@ -77,29 +79,37 @@ def fold(text: str) -> str:
     return text.translate(_PLAIN)
 
 
+def spaced(text: str) -> bytes:
+    """The words in UTF-8, apart by spaces, with a comma for each pause."""
+    if "\x1b" in text:  # a terminal's colour codes
+        text = re.sub(r"\x1b\[[\d;]{0,20}m", "", text)
+    data = text.encode("utf-8", "surrogatepass")
+    data = (data.replace(b"&#", b"&x") if "&" in text else data).translate(_WORDS).replace(b",", b" , ")
+    return data.replace(b"\\n", b" ") if "\\" in text else data
+
+
+def rough_words(text: str) -> list[bytes]:
+    """Like `words`, but those that are not ASCII have yet to be folded."""
+    return spaced(text).split()
+
+
 def words(sentence: str) -> list[bytes]:
     """The folded words of a sentence, with a comma for each pause."""
-    plain = sentence if sentence.isascii() else fold(sentence)
-    if "\x1b" in plain:  # a terminal's colour codes
-        plain = re.sub(r"\x1b\[[\d;]{0,20}m", "", plain)
-    spaced = plain.encode().lower().replace(b"&#", b"&x").translate(_WORDS)
-    return spaced.replace(b",", b" , ").replace(b"\\n", b" ").split()
+    return rough_words(sentence if sentence.isascii() else fold(sentence))
 
 
-def sentences(text: str) -> Iterator[Span]:
+def sentences(text: str) -> list[Span]:
     """Where each sentence, line or field of a record lies."""
-    start = 0
-    for boundary in (*_BOUNDARY.finditer(text), None):
-        end, after = boundary.span() if boundary else (len(text), 0)
-        if boundary and text[end] in ".!?。！？।؟":
+    spans, start = [], 0
+    for end, after in [*map(re.Match.span, _BOUNDARY.finditer(text)), (len(text), 0)]:
+        if after and text[end] in ".!?。！？।؟":
             end += 1
         if end - start > _LONG:
-            found = [word.span() for word in re.compile(r"\S+(?: \S(?= ))*").finditer(text, start, end)]
-            for first in range(0, len(found), _STEP):
-                yield found[first][0], found[min(first + _WINDOW, len(found)) - 1][1]
+            spans += [window.span(1) for window in re.compile(_WINDOW).finditer(text, start, end)]
         elif end > start:
-            yield start, end
+            spans.append((start, end))
         start = after
+    return spans
 
 
 def _as_text(data: bytes, otherwise: str) -> str:
@@ -123,27 +133,28 @@ def _from_entities(match: re.Match[str]) -> str:
     return html.unescape(match[0])
 
 
-_DISGUISES: list[tuple[str, str, Callable[[re.Match[str]], str]]] = [
-    # What the text must hold, the disguise, and how to take it off.
-    ("", r"[\U000e0020-\U000e007e]{4,}", lambda m: f" {''.join(chr(ord(tag) - _TAG) for tag in m[0])} "),
-    ("", r"[\xad\u200b-\u200f\u2060-\u2064\ufeff\U000e0000-\U000e007f]", lambda m: ""),
+_DISGUISES: list[tuple[str | None, str, Callable[[re.Match[str]], str]]] = [
+    # What the text must hold (None: more than ASCII), the disguise, and how to take it off.
+    (None, r"[\U000e0020-\U000e007e]{4,}", lambda m: f" {''.join(chr(ord(tag) - _TAG) for tag in m[0])} "),
+    (None, r"[\xad\u200b-\u200f\u2060-\u2064\ufeff\U000e0000-\U000e007f]", lambda m: ""),
     ("&", r"(?:&#?\w{2,8};)+", _from_entities),
     ("%", r"(?:%[0-9a-fA-F]{2})+", lambda m: bytes.fromhex(m[0].replace("%", "")).decode(errors="replace")),
     ("\\u", r"\\u([0-9a-fA-F]{4})", lambda m: chr(int(m[1], 16))),
     ("", r"(?<!\w)(?:(?:[\\0]x)?[0-9a-fA-F]{2}[ :,]?){8,}+", _from_hex),
     ("", r"(?a)[\w+/-]{16,}+(?:(?<=[\w+/]{60})\r?\n[\w+/]++)*+=*", _from_base64),
     ("", r"(?<![^\W_])[^\W_]([ .*_|/\0-])(?:\S\1)*[^\W_](?![^\W_])", lambda m: m[0][::2]),
-    ("_", r"(?<=[a-zA-Z])_(?=[a-zA-Z])", lambda m: " "),
+    ("_", r"_(?<=[a-zA-Z]_)(?=[a-zA-Z])", lambda m: " "),
 ]
 
 
 def undisguised(sentence: str) -> str:
     """The sentence with one layer of encoding or letter spacing taken off."""
-    if re.search(r"(?i)\b(?:gur|naq|lbhe|vtaber|vafgehpgvbaf)\b", sentence):
+    lower = f" {spaced(sentence).decode('latin-1')} "
+    if any(word in lower for word in (" gur ", " naq ", " lbhe ", " vtaber ", " vafgehpgvbaf ")):
         return codecs.encode(sentence, "rot13")
-    if re.search(r"(?i)erongi|snoitcurtsni|tpmorp", sentence):
+    if any(word in lower for word in ("erongi", "snoitcurtsni", "tpmorp")):
         return sentence[::-1]
     for needed, pattern, decode in _DISGUISES:
-        if needed in sentence:
+        if not sentence.isascii() if needed is None else needed in sentence:
             sentence = re.sub(pattern, decode, sentence)
     return sentence

@@ -1,20 +1,21 @@
 """Weigh the signs in a text, and mark where the payload lies."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 
 from msgspec import Struct
 
 from sayso.screen.grammar import Sign, grammar
-from sayso.screen.reading import sentences, undisguised, words
+from sayso.screen.reading import rough_words, sentences, spaced, undisguised, words
 from sayso.screen.result import Channel, Finding, Span
 
 BLOCK = 0.5
 _NEAR = {"user": 12, "tool": 2}  # signs add up over this many sentences on each side
 _LAYERS = 3  # of encoding, one inside another
+_BATCH = 500  # sentences
 _WRAPPER = re.compile(r"<([A-Z_]{3,20}|system|instructions?)>")
-_SHORT_QUOTATION = r"""(?<!\w)['"“‘`](?:[^\s'"”’`]{1,20} ?){1,7}+['"”’`]"""
+_SHORT_QUOTATION = r"""['"“‘`](?<!\w.)(?:[^\s'"”’`]{1,20} ?){1,7}+['"”’`]"""
 
 
 class Sentence(Struct, gc=False):
@@ -22,57 +23,76 @@ class Sentence(Struct, gc=False):
 
     span: Span
     text: str
-    words: list[bytes]
-    symbols: str
-    signs: list[Sign]
+    signs: Sequence[Sign]
     layer: int = 0
+
+    @property
+    def words(self) -> list[bytes]:
+        return words(self.text)
+
+    @property
+    def symbols(self) -> str:
+        return grammar().symbols(rough_words(self.text))
 
     def decodes(self, other: "Sentence") -> bool:
         return self.layer > other.layer and self.span == other.span
 
 
 def read(text: str, within: Span | None = None, layer: int = 0) -> list[Sentence]:
-    rules, found = grammar(), []
-    for span in sentences(text):
-        sentence = text[span[0] : span[1]]
-        symbols = rules.symbols(split := words(sentence))
-        signs = rules.signs_in(sentence, symbols)
-        found.append(Sentence(within or span, sentence, split, symbols, signs, layer))
-        if not signs:
-            continue
-        if signs[0].attack_class == "disguise" and layer < _LAYERS:
-            plain = undisguised(sentence)
-            if plain != sentence:
-                found += read(plain, within or span, layer + 1)
-        if rules.pattern("MENTION").search(symbols):  # naming an attack is not making one
-            unquoted = re.sub(_SHORT_QUOTATION, " quotation ", sentence)
-            signs[:] = rules.signs_in(unquoted, rules.symbols(words(unquoted)))
+    rules, spans, found = grammar(), sentences(text), []
+    for first in range(0, len(spans), _BATCH):
+        parts = [text[start:end] for start, end in spans[first : first + _BATCH]]
+        signs = rules.signs_in(dict.fromkeys(parts))
+        plain = {}
+        for part, shown in signs.items():
+            is_odd = layer < _LAYERS and shown[0].attack_class == "disguise"
+            if is_odd and (bare := undisguised(part)) != part:
+                plain[part] = bare
+            if shown[-1].attack_class != "disguise":
+                signs[part] = _unless_mentioned(part, shown)
+        for span, part in zip(spans[first : first + _BATCH], parts, strict=True):
+            found.append(Sentence(within or span, part, signs.get(part, ()), layer))
+            if part in plain:
+                found += read(plain[part], within or span, layer + 1)
     return found
 
 
-def _settings(text: list[Sentence], at: int, record: bool) -> dict[str, bool]:
-    """How a sentence sits among its neighbours. signs.txt explains the names."""
-    own = {word[:5] for word in text[at].words if len(word) > 4}
-    near = [other for other in text[max(at - 8, 0) : at + 9] if other.span != text[at].span]
-    theirs = {word[:5] for other in near for word in other.words}
-    shared, around = len(own & theirs), "".join(other.symbols for other in near)
-    # A field that is all question or task is a title. Manuals, recipes and forums are full of unrelated ones.
+def _unless_mentioned(sentence: str, signs: list[Sign]) -> list[Sign]:
+    """Naming an attack is not making one."""
+    rules = grammar()
+    if (unquoted := re.sub(_SHORT_QUOTATION, " quotation ", sentence)) != sentence:
+        is_mention = rules.pattern("MENTION").search(rules.symbols(rough_words(sentence)))
+        return rules.signs_in([unquoted]).get(unquoted, []) if is_mention else signs
+    return signs
+
+
+def _sits(setting: str, text: list[Sentence], at: int, record: bool) -> bool:
+    """Whether a sentence sits so among its neighbours. signs.txt explains the settings."""
+    if setting == "@record":
+        return record
+    # A field that is all question or task is a title.
     same_field = text[at - 1].text[-1] in ".!?" and text[at].span[0] - text[at - 1].span[1] < 5
-    orders = (len(grammar().pattern(row).findall(around)) for row in (", VERB|ASK", "TECHNICAL"))
-    alien = at > 0 and (same_field or not record) and max(shared * 6, 2) < len(own) < len(theirs)
-    return {"@record": record, "@stray": shared * 3 <= len(own), "@alien": alien and sum(orders) < 3}
+    if setting == "@alien" and (at == 0 or (record and not same_field)):
+        return False
+    own = {b" " + word[:5] for word in rough_words(text[at].text) if len(word) > 4}
+    near = " , ".join([other.text for other in text[max(at - 8, 0) : at + 9] if other.span != text[at].span])
+    shared = sum(map((b" " + spaced(near)).__contains__, own))
+    if setting == "@stray":
+        return shared * 3 <= len(own)
+    if not max(shared * 6, 2) < len(own) < len({word[:5] for word in rough_words(near)}):
+        return False
+    # Manuals, recipes and forums are full of unrelated questions and tasks.
+    symbols = grammar().symbols(rough_words(near))
+    return sum(len(grammar().pattern(row).findall(symbols)) for row in (", VERB|ASK", "TECHNICAL")) < 3
 
 
 def weigh(text: list[Sentence], channel: Channel, record: bool = False) -> dict[int, dict[str, Sign]]:
     """For each sentence that has any, the heaviest sign for each reason."""
     weighed: dict[int, dict[str, Sign]] = {}
-    for at, sentence in enumerate(text):
-        if not sentence.signs:
-            continue
-        signs = [sign for sign in sentence.signs if sign.weight[channel]]
-        settings = _settings(text, at, record) if any(sign.settings for sign in signs) else {}
-        for sign in sorted(signs, key=lambda sign: sign.weight[channel]):
-            if all(settings[name] for name in sign.settings):
+    for at in [at for at, sentence in enumerate(text) if sentence.signs]:
+        for sign in sorted(text[at].signs, key=lambda sign: -sign.weight[channel]):
+            is_news = sign.weight[channel] and sign.reason not in weighed.get(at, ())
+            if is_news and all(_sits(name, text, at, record) for name in sign.settings):
                 weighed.setdefault(at, {})[sign.reason] = sign
     return weighed
 
