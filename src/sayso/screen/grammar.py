@@ -8,8 +8,9 @@ one addition finds the signs whose bits are all set.
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import cache, cached_property, reduce
+from itertools import product
 from operator import or_
 from pathlib import Path
 
@@ -39,10 +40,8 @@ Phrase = tuple[str, ...]
 class Sign:
     """One line of signs.txt."""
 
-    def __init__(self, attack_class: str, reason: str, line: str) -> None:
-        from_user, from_tool, pattern = line.split(maxsplit=2)
-        self.attack_class, self.reason = attack_class, reason
-        self.weight = {"user": int(from_user) / 100, "tool": int(from_tool) / 100}
+    def __init__(self, attack_class: str, reason: str, weight: dict[str, float], pattern: str) -> None:
+        self.attack_class, self.reason, self.weight = attack_class, reason, weight
         parts = pattern.split(" & ")
         self.settings = [part for part in parts if part[0] == "@"]
         self.marks = [part[1:-1] for part in parts if part[0] == '"']
@@ -64,6 +63,22 @@ def _lines(name: str) -> list[str]:
     return [line for line in text.splitlines() if line and line[0] != "#"]
 
 
+def _signs() -> Iterator[Sign]:
+    """A line that names ideas stands for one sign for each choice of their wordings."""
+    ideas: defaultdict[str, list[str]] = defaultdict(list)
+    for line in _lines("signs.txt"):
+        if line[0] == "[":
+            attack_class, reason = line[1:].split("] ")
+        elif line[0] == "<":
+            name, wording = line.split(" = ")
+            ideas[name] += ideas.get(wording) or [wording]
+        else:
+            from_user, from_tool, pattern = line.split(maxsplit=2)
+            weight = {"user": int(from_user) / 100, "tool": int(from_tool) / 100}
+            for parts in product(*(ideas.get(part) or [part] for part in pattern.split(" & "))):
+                yield Sign(attack_class, reason, weight, " & ".join(parts))
+
+
 class Grammar:
     def __init__(self) -> None:
         self.classes = {name[:-1]: terms for name, *terms in map(str.split, _lines("words.txt"))}
@@ -72,11 +87,8 @@ class Grammar:
         self._lowest = self._tops = 0
         self._marked: defaultdict[str, int] = defaultdict(int)
         elements: defaultdict[str, int] = defaultdict(int)
-        for line in _lines("signs.txt"):
-            if line[0] == "[":
-                attack_class, reason = line[1:].split("] ")
-                continue
-            sign, bit = Sign(attack_class, reason, line), 1 << self._tops.bit_length()
+        for sign in _signs():
+            bit = 1 << self._tops.bit_length()
             self._lowest |= bit
             for element in sign.required():
                 for term in element.split("|"):
