@@ -223,6 +223,7 @@ def test_every_sign_compiles_and_names_only_classes_that_exist():
         for _, part in sign.parts:
             rules.pattern(part)
     shapes = {"END", "ADDRESS", "MONEY", "BYTE", "ACCOUNT", "NUMBER", "ODD", "IDENTIFIER", "LETTER"}
+    shapes |= {"ADVERB", "GERUND"}
     assert {word for word in rules._vocabulary if word.isupper()} == shapes
 
 

@@ -28,6 +28,7 @@ _SHAPES = {
     "LETTER": rb"[a-z]",
 }
 _SHAPE = re.compile(b"|".join(b"(%s)" % shape for shape in _SHAPES.values()))
+_ENDINGS = {"ly": "ADVERB", "ing": "GERUND"}  # these stand for any word that ends so, known or not
 _LEET = [bytes.maketrans(b"013457@$", letters) for letters in (b"oieastas", b"oleastas")]
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # scripts that put no space between words
 _RUN_TOGETHER = re.compile("[a-z]{20}")
@@ -104,7 +105,7 @@ class Grammar:
                 self._bits[max(phrase, key=len)] |= bits  # a phrase's longest word is its rarest
         terms = {t for s in self.signs.values() for _, row in s.parts if row[0] != "/" for t in _terms(row)}
         known = {word for term in (*terms, *self.classes) for phrase in self.phrases(term) for word in phrase}
-        self._vocabulary = sorted(known | {*_SHAPES})
+        self._vocabulary = sorted(known | {*_SHAPES, *_ENDINGS.values()})
         self._symbols = {word: chr(_FIRST_SYMBOL + i) for i, word in enumerate(self._vocabulary)}
         self._longest_first: defaultdict[str, list[str]] = defaultdict(list)
         for word in sorted(self._vocabulary, key=lambda word: -len(word.rstrip("*"))):
@@ -154,7 +155,7 @@ class Grammar:
                 if spelling in self._symbols:
                     return self._symbols[spelling]
             if 1 < len(word) < 16:
-                return _UNKNOWN
+                return self._symbols.get(_by_ending(word), _UNKNOWN)
         elif word in self._symbols:
             return self._symbols[word]
         elif 2 < len(word) < 16 and not word.isdigit():
@@ -180,7 +181,9 @@ class Grammar:
 
     def _mask_of(self, symbol: str) -> int:
         word = self._vocabulary[ord(symbol) - _FIRST_SYMBOL]
-        return reduce(or_, (self._bits.get(known, 0) for known in (word, *self._stems(word))))
+        return reduce(
+            or_, (self._bits.get(known, 0) for known in (word, _by_ending(word), *self._stems(word)))
+        )
 
     def _range(self, word: str) -> str:
         """The symbols that a word stands for. Words that share a stem are neighbours in the vocabulary."""
@@ -188,6 +191,8 @@ class Grammar:
             return "".join(
                 self._symbols.get(letter, "") for letter in ("LETTER", *"abcdefghijklmnopqrstuvwxyz")
             )
+        if word in _ENDINGS.values():
+            return "".join(self._symbols[one] for one in self._vocabulary if word in (one, _by_ending(one)))
         if word[-1] != "*":
             return self._symbols[word]
         first, after = (bisect_left(self._vocabulary, word[:-1] + end) for end in ("", "\U0010ffff"))
@@ -239,6 +244,10 @@ class Grammar:
                     if sign.fits(sentence, symbols):
                         found.setdefault(sentence, []).append(sign)
         return found
+
+
+def _by_ending(word: str) -> str:
+    return _ENDINGS.get(word[-2:]) or _ENDINGS.get(word[-3:], "") if len(word) > 5 else ""
 
 
 def _terms(row: str) -> list[str]:
