@@ -36,6 +36,9 @@ def test_what_cannot_be_governed_stops_the_run_before_the_model_is_asked(office)
         run(office, script, tools=[search])
     with pytest.raises(ConfigError, match="the tool web_search"):
         governed(office).model(ChatModel(script=script).bind(tools=[search]))
+    agent = create_agent(ChatModel(script=script).bind(tools=[search]), middleware=[governed(office)])
+    with pytest.raises(ConfigError, match="the tool web_search"):
+        agent.invoke({"messages": "Hello"})
     assert script.asked == 0
 
 

@@ -31,6 +31,7 @@ def test_what_cannot_be_governed_is_an_error_at_set_up(office):
         ({"handoffs": [hosted]}, "finder's tool web_search"),
         ({"tools": [hosted.as_tool("find", "")]}, "finder's tool web_search"),
         ({"handoffs": [chosen_later]}, "a handoff of support"),
+        ({"prompt": {"id": "pmpt_1"}}, "support's stored prompt"),
     ]:
         with pytest.raises(ConfigError, match=cause):
             governed(office, agent_of(office, Script(), **options))

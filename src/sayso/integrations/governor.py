@@ -29,7 +29,7 @@ class Options(TypedDict, total=False):
 
 
 def ungovernable(what: str, why: str) -> ConfigError:
-    remedy = "Offer it as a function tool, or remove it"
+    remedy = "Remove it, and give the agent only function tools"
     return ConfigError(f"{what} cannot be governed: {why}. {remedy}", code="ungovernable")
 
 

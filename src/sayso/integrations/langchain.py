@@ -32,6 +32,7 @@ from sayso.integrations.strays import langchain_call, place_of
 from sayso.outbound import assigned
 
 _MAX_TURNS = 256  # whose runs are kept; any other gets a new run, which reads the history
+_FUNCTION_KEYS = frozenset({"function", "parameters", "input_schema", "function_declarations"})
 _NAMES = ("model_name", "model", "model_id", "deployment_name", "_llm_type")  # as chat models give theirs
 # Whether each tool that we are inside of can be run again, as a resumed graph will, at no effect or cost.
 _may_pause: ContextVar[bool] = ContextVar("sayso_may_pause", default=True)
@@ -47,10 +48,11 @@ def _require_last(handler: Any) -> None:
         raise ConfigError("list `Governed` last in `middleware`, or a call could change after its check")
 
 
-def _refuse_provider_tools(tools: Sequence[Any], functions: frozenset[str] = frozenset()) -> None:
-    """A dict with none of the keys in `functions` is a tool that the provider runs."""
-    for tool in tools:
-        if isinstance(tool, dict) and not functions & tool.keys():
+def _refuse_provider_tools(tools: Sequence[Any], model: Any = None) -> None:
+    """An agent is given those as dicts. A model may have them bound to it, beside functions' schemas."""
+    bound = [tool for tool in getattr(model, "kwargs", {}).get("tools", ()) if isinstance(tool, dict)]
+    for tool in (*tools, *filter(_FUNCTION_KEYS.isdisjoint, bound)):
+        if isinstance(tool, dict):
             raise ungovernable(f"the tool {tool.get('name') or tool.get('type')}", "the provider runs it")
 
 
@@ -229,7 +231,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
 
     def _for_request(self, request: ModelRequest[Any], handler: Any) -> ModelCall:
         _require_last(handler)
-        _refuse_provider_tools(request.tools)
+        _refuse_provider_tools(request.tools, request.model)
         self._offer([tool for tool in request.tools if isinstance(tool, BaseTool)])
         return _model_call(self._session(_messages(request.state), ensure_config()), request.model)
 
@@ -263,8 +265,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         """A chat model, with its tools already bound, that takes a list of messages."""
         if not self._governor.enabled:
             return model
-        functions = frozenset({"function", "parameters", "input_schema", "function_declarations"})
-        _refuse_provider_tools(getattr(model, "kwargs", {}).get("tools", ()), functions)
+        _refuse_provider_tools((), model)
 
         def call(messages: Any, config: RunnableConfig) -> ModelCall:
             if hasattr(messages, "to_messages"):  # from a prompt template

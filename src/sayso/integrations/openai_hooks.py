@@ -221,6 +221,8 @@ def hook_agents(first: Agent[Any], governor: Governor) -> list[Agent[Any]]:
     for agent in team:
         if "capabilities" in vars(agent):
             raise ungovernable(f"the sandbox agent {agent.name}", "its tools are made while it runs")
+        if agent.prompt:
+            raise ungovernable(f"{agent.name}'s stored prompt", "the tools that it brings cannot be seen")
         vars(agent).setdefault("_sayso_hook", {})
         reached = _handoffs(agent)
         for tool in agent.tools:
