@@ -115,3 +115,9 @@ def test_bad_input_gets_one_line(set_up, arguments, cause):
 def test_a_mistyped_home_or_wiped_database_does_not_pass_as_an_empty_ledger(home, store):
     assert "has no ledger" in sayso("ledger", "verify", expect=2).stderr
     assert not home.exists()
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(monkeypatch):
+    sayso("init", "--name", "Zoë")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Zo\\xeb" in sayso("key", "list").stdout

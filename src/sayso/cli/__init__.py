@@ -1,5 +1,6 @@
 """The `sayso` command. Each subcommand is imported only when it runs, so that all of them start fast."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -69,3 +70,5 @@ def main() -> None:
     The home is $SAYSO_HOME, or ~/.sayso. Exit status: 0 passed; 1 refused, refuted, unverified or
     tampered; 2 bad usage or input.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not be able to show every name
+        sys.stdout.reconfigure(errors="backslashreplace")
