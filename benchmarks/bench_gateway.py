@@ -12,7 +12,10 @@ off. The floor relays bytes with sayso's libraries and does nothing else.
 
 A proof is the check of one signed request under a chain that has been seen before, in process. tenuo's
 `check_chain` also checks the call's arguments, so the second row adds that to sayso's. Neither stores a
-nonce there. The sidecar's row is whole: two signed requests over HTTP, and four ledger entries.
+nonce there. sayso's check of the path follows symbolic links, which takes most of the difference between the
+two rows. The sidecar's first row is whole: two signed requests over HTTP, and four ledger entries. Its second
+is the mean of claims, screening, redaction and the two questions for the policy. On PostgreSQL the server
+also waits for each commit, so those rows give the rate as well.
 """
 
 import asyncio
@@ -29,7 +32,7 @@ from statistics import median
 
 import aiohttp
 
-from benchmarks.harness import PROJECT, Row, cpu_time, duration, peer_python, run_peer
+from benchmarks.harness import PROJECT, Row, cpu_time, duration, on_postgres, peer_python, run_peer
 from sayso import Call, Grant, Guard, Identity
 from sayso.authority.request import GRANT_HEADER, SIGNATURE_HEADER, Message, mint_key, sign_request
 from sayso.guard.remote import Callers
@@ -42,6 +45,9 @@ redact = true
 models."gpt-4o" = {{ input = 2.5, output = 10 }}
 [[gateway.upstreams]]
 url = "{upstream}/v1"
+[[access.rules]]
+agents = ["*"]
+groups = ["staff"]
 """
 QUIET_LITELLM = {
     "LITELLM_TELEMETRY_DISABLED": "True",
@@ -87,8 +93,8 @@ class Server:
     def megabytes(self):
         return int((self.proc / "status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
-    def load(self, work, seconds=1.5):
-        """The CPU time for one `work(post, i)`, with 32 under way for a while."""
+    def load(self, work, seconds=1.0):
+        """The CPU time for one `work(post, i)`, with 32 under way for a while. It leaves their `rate`."""
         done = 0
 
         async def connection(session, until):
@@ -108,8 +114,9 @@ class Server:
             async with aiohttp.ClientSession(self.url, headers=headers) as session:
                 await asyncio.gather(*(connection(session, time.monotonic() + seconds) for _ in range(32)))
 
-        before = self.cpu()
+        before, began = self.cpu(), time.monotonic()
         asyncio.run(everyone())
+        self.rate = done / (time.monotonic() - began)
         return (self.cpu() - before) / done
 
 
@@ -131,19 +138,23 @@ def started(command, key, **env):
             process.terminate()
 
 
+def start_ours(home, policy, grant, **env):
+    Home(home).trust(human.public)
+    (path := home.with_suffix(".toml")).write_text(policy)
+    command = [sys.executable, "-m", "sayso", "serve", "--port", "PORT", "--policy", path]
+    return started(command, mint_key(leaf, grant), SAYSO_HOME=str(home), **env)
+
+
 def start_all(stack, folder, upstream, grant):
-    Home(folder / "home").trust(human.public)
-    (folder / "policy.toml").write_text(POLICY.format(upstream=upstream))
     master = f"sk-{os.urandom(16).hex()}"
     model = {"model": "openai/gpt-4o", "api_base": f"{upstream}/v1", "api_key": "unused"}
     settings = {"model_list": [{"model_name": "gpt-4o", "litellm_params": model}]}
     (folder / "litellm.yaml").write_text(json.dumps(settings | {"general_settings": {"master_key": master}}))
-    ours = [sys.executable, "-m", "sayso", "serve", "--port", "PORT", "--policy", folder / "policy.toml"]
     litellm = peer_python("litellm", "litellm[proxy]==1.108.22").with_name("litellm")
     theirs = [litellm, "--host", "127.0.0.1", "--port", "PORT", "--config", folder / "litellm.yaml"]
     floor = [sys.executable, "-m", "benchmarks.peers.bare_relay", "PORT", upstream]
     return [
-        stack.enter_context(started(ours, mint_key(leaf, grant), SAYSO_HOME=str(folder / "home"))),
+        stack.enter_context(start_ours(folder / "home", POLICY.format(upstream=upstream), grant)),
         stack.enter_context(started(theirs, master, **QUIET_LITELLM)),
         stack.enter_context(started(floor, "")),
     ]
@@ -167,7 +178,11 @@ def compared(what, servers, work, rounds, target=None):
     )
 
 
-def sidecar(server, grant):
+def alone(server, work):
+    return duration(median(server.load(work) for _ in range(3)))
+
+
+def tool_call(server, grant, size=0):
     async def signed(post, path, data):
         body = json.dumps(data).encode()
         return await post(
@@ -176,9 +191,28 @@ def sidecar(server, grant):
 
     async def work(post, i):
         admitted = await signed(post, "/v1/authorise", {"tool": "read_file", "arguments": arguments(i)})
-        await signed(post, "/v1/outcome", {"entry": json.loads(admitted)["entry"], "result": i})
+        result = f"{i}. {PROSE * (size // len(PROSE))}" if size else i
+        await signed(post, "/v1/outcome", {"entry": json.loads(admitted)["entry"], "result": result})
 
-    return Row("sidecar: authorise and report", duration(median(server.load(work) for _ in range(3))))
+    return work
+
+
+def questions(size):
+    async def work(post, i):
+        text = f"Ticket {i}, from user{i}@example.com. {PROSE * (size // len(PROSE))}"
+        user = {"user_id": f"u{i}", "email": f"user{i}@example.com", "groups": ["staff"]}
+        artifact = {"id": str(i), "content": text, "source_urn": f"urn:job:{i}", "enrichment_level": "TAGGED"}
+        claim = {"text": "it is there", "observed": text, "expected": "depot", "predicate": "contains"}
+        path, data = [
+            ("/v1/claims", {"claims": [claim]}),
+            ("/v1/screen", {"text": text}),
+            ("/v1/redact", {"value": text}),
+            ("/audit/artifact", {"artifact": artifact, "context": user}),
+            ("/verify/access", {"user_context": user, "agent_id": "bot"}),
+        ][i % 5]
+        await post(path, json.dumps(data), {})
+
+    return work
 
 
 def proofs(folder, grant):
@@ -198,9 +232,11 @@ def proofs(folder, grant):
     times = [
         (cpu_time(verify, 500), cpu_time(decide, 500), run_peer(python, "tenuo_proof")) for _ in range(3)
     ]
-    alone, decided, tenuo = map(median, zip(*times, strict=True))
+    proved, decided, tenuo = map(median, zip(*times, strict=True))
     beside = f"tenuo {duration(tenuo)}"
-    yield Row("a proof", duration(alone), f"{beside} ({alone / tenuo:.2f}x)", "0.55x", alone <= 0.55 * tenuo)
+    yield Row(
+        "a proof", duration(proved), f"{beside} ({proved / tenuo:.2f}x)", "0.55x", proved <= 0.55 * tenuo
+    )
     yield Row("a proof, and the call's arguments", duration(decided), f"{beside} ({decided / tenuo:.2f}x)")
 
 
@@ -213,9 +249,26 @@ def run():
         ours, litellm, floor = servers = start_all(stack, folder, provider.url, grant)
         for server in servers:
             server.load(chat(1000))
-        yield compared("a request of 1 KB", servers, chat(1000), 3, target=20)
+        yield compared("a request of 1 KB", servers, chat(1000), 5, target=20)
         beside = f"LiteLLM {litellm.megabytes():.0f} MB; floor {floor.megabytes():.0f} MB"
         yield Row("memory", f"{ours.megabytes():.0f} MB", beside, "100 MB", ours.megabytes() < 100)
         yield compared("a stream of 50 chunks", servers, chat(1000, stream=True), 2)
         yield compared("a request of 100 KB", servers, chat(100_000), 2)
-        yield sidecar(ours, grant)
+        times = (alone(ours, tool_call(ours, grant, size)) for size in (0, 10_000))
+        yield Row("sidecar: authorise, and report a number or 10 KB", ", ".join(times))
+        times = (alone(ours, questions(size)) for size in (1000, 10_000))
+        yield Row("sidecar: any other endpoint, 1 KB or 10 KB", ", ".join(times))
+
+        policy = POLICY.format(upstream=provider.url)
+        with (
+            on_postgres(),
+            start_ours(folder / "fleet", policy, grant, SAYSO_LEDGER=os.environ["SAYSO_LEDGER"]) as ours,
+        ):
+            for what, work in (
+                ("a request of 1 KB", chat(1000)),
+                ("authorise and report", tool_call(ours, grant)),
+            ):
+                yield Row(f"on PostgreSQL: {what}", alone(ours, work), f"{ours.rate:,.0f} a second")
+        provider.tool_call = "read_file", json.dumps(arguments(1))
+        with start_ours(folder / "checks", f"[gateway]\ncheck_tool_calls = true{policy}", grant) as ours:
+            yield Row("a request of 1 KB, and the tool call in its answer", alone(ours, chat(1000)))
