@@ -33,9 +33,7 @@ class Listener:
 
     def __init__(self, gate: Gate, url: str, headers: Mapping[str, str], token: str) -> None:
         if (headers or "@" in url or "?" in url) and len(token) < 16:
-            raise ConfigError(
-                "--listen would lend credentials to any local user: set SAYSO_TOKEN (16+ characters)"
-            )
+            raise ConfigError("--listen would lend credentials to anyone: set SAYSO_TOKEN (16+ characters)")
         self._gate, self._url, self._given, self._token = gate, url, headers, token
         self._replaced = [*headers, "Authorization"] if token else [*headers]
         self._sessions: dict[str, Relay] = {}
