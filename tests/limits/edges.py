@@ -517,15 +517,6 @@ def server_headers(n):
     post(b'{"value": 1}', n)
 
 
-@edge(8, "8 deep")
-def english_depth(n):
-    from sayso.peers.english import EnglishPolicy
-
-    bullets = ["any of these:"] * (n - 1) + ["respond within 2 seconds"]
-    lines = [f"{'  ' * depth}- {bullet}" for depth, bullet in enumerate(bullets)]
-    EnglishPolicy("\n".join(["I trust agents that:", *lines]), "trust.md")
-
-
 def translator(guard, tools=1, tests=0):
     from sayso import Agent
 

@@ -171,28 +171,24 @@ def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
         takes = inspect.signature(function, eval_str=True).parameters.values()
     except NameError:  # an annotation that only a type checker can resolve
         return {}
-    return {
-        taken.name: TypeAdapter(taken.annotation) for taken in takes if taken.annotation is not taken.empty
-    }
+    return {each.name: TypeAdapter(each.annotation) for each in takes if each.annotation is not each.empty}
 
 
 def application(provider: Provider, url: str) -> Router:
     handler: Any = _Handler(provider, url)
-    dispatcher = JsonRpcDispatcher(handler)
+    dispatcher, (scheme, _, host) = JsonRpcDispatcher(handler), handler.origin.partition("://")
+    is_tls = scheme == "https"  # which we do not serve ourselves, so there is a proxy
 
     async def call(request: Request) -> Any:
         try:
             # A web page can point a name of its own at a private address.
-            if request.headers.get("host", "").lower() != handler.origin.partition("://")[2]:
+            if request.headers.get("host", "").lower() != host:
                 raise Denied("this agent does not go by that Host; name it with url=", code="wrong_host")
             request._body = await read_body(request.scope, request.receive, MAX_MESSAGE)
         except Denied as error:
             refusal = error
             return lambda scope, receive, send: send_error(refusal, send)
-        # We serve no TLS ourselves, so whatever is dialled by https comes through a proxy.
-        relayed = handler.origin.startswith("https:") or any(
-            name in request.headers for name in _PROXY_HEADERS
-        )
+        relayed = is_tls or any(name in request.headers for name in _PROXY_HEADERS)
         _connection.set(Seen(address=request.client.host if request.client else "unknown", relayed=relayed))
         return await dispatcher.handle_requests(request)
 

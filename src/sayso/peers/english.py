@@ -3,64 +3,61 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from sayso.errors import ConfigError
-from sayso.peers.cards import Test
 from sayso.peers.phrases import PASSES, QUOTED, Check, is_denied, read_phrase
 from sayso.peers.vetting import Candidate
 from sayso.verdict import Verdict
 
-MAX_POLICY, MAX_SENTENCE, MAX_DEPTH = 50_000, 1000, 8
-_GROUP = r"(?:(?:meets?|satisfy|match) )?(?P<needs>all|any|at least one)(?: one)? of (?:these|the following)"
-_GROUP += r"(?: (?:criteria|conditions|requirements|rules))?"
+Needs = Callable[[Iterable[bool]], bool]  # `all` or `any`
+MAX_POLICY, MAX_SENTENCE = 50_000, 1000
 _LEAD_IN = (
     r"(?i)(?P<we>i |we )?(?:(?:will|also|(?P<only>only)|immediately|always) )*"
     r"(?:(?P<trusts>trust|accept|allow)|reject|refuse|block|deny|(?:never|do not|don't) (?:trust|accept)) "
     r"(?:(?P<only_those>only) |any |all )?(?:agent|peer|caller)(?(we)s?|s)(?: that| who| which| if they)?"
-    rf"(?: {_GROUP})?\b:? ?(?P<rest>.*)"
+    r"(?: (?:(?:meets?|satisfy|match) )?(?P<needs>all|any|at least one)(?: one)? of (?:these|the following)"
+    r"(?: (?:criteria|conditions|requirements|rules))?)?\b:? ?(?P<rest>.*)"
 )
 _RULE_WORD = r"(?i)(?:i|we|trust|accept|allow|reject|refuse|block|deny|never|no|only|do|don't|except|but) "
 
 
-@dataclass
-class Line:
-    """A lead-in or a bullet. It holds when all, or any, of its checks and of the lines under it do."""
+class Condition(NamedTuple):
+    number: int  # of its line
+    text: str
+    needs: Needs
+    checks: list[Check]
+
+    def holds(self, peer: Candidate) -> bool:
+        return self.needs(check.holds(peer) for check in self.checks)
+
+    def words(self, peer: Candidate) -> str:
+        return self.text + (" (no tests were given)" if PASSES in self.checks and not peer.tests else "")
+
+
+class Section(NamedTuple):
+    """A lead-in, with the conditions under it."""
 
     number: int
     text: str
-    needs: Callable[[Iterable[bool]], bool]
-    checks: list[Check] = field(default_factory=list)
-    lines: list["Line"] = field(default_factory=list)
-    trusts: bool = False  # of a lead-in: whether a peer that meets it is trusted, or rejected
+    trusts: bool
+    needs: Needs
+    conditions: list[Condition]
 
     def weigh(self, peer: Candidate) -> tuple[bool, str]:
         """Whether it holds, and the words that settled that."""
-        if self.checks:
-            note = " (no tests were given)" if PASSES in self.checks and not peer.tests else ""
-            return self.needs(check.holds(peer) for check in self.checks), self.text + note
-        reasons = []
-        for holds, because in (line.weigh(peer) for line in self.lines):
-            if holds == (self.needs is any):  # one that fails settles ALL, and one that holds settles ANY
-                return holds, because
-            reasons.append(because)
-        return self.needs is all, "; ".join(reasons)
-
-    def walk(self, depth: int = 0) -> Iterator[tuple[int, "Line"]]:
-        yield depth, self
-        for line in self.lines:
-            yield from line.walk(depth + 1)
-
-
-def _masked(text: str) -> str:
-    return re.sub(QUOTED, lambda quoted: "_" * len(quoted[0]), text)
+        settling = self.needs is any  # one that holds settles ANY, and one that fails settles ALL
+        for condition in self.conditions:
+            if condition.holds(peer) == settling:
+                return settling, condition.words(peer)
+        return not settling, "; ".join(condition.words(peer) for condition in self.conditions)
 
 
 def _split(text: str, separator: str) -> tuple[list[str], list[re.Match[str]]]:
     """Split outside quotation marks."""
-    cuts = list(re.finditer(separator, _masked(text), re.IGNORECASE))
+    masked = re.sub(QUOTED, lambda quoted: "_" * len(quoted[0]), text)
+    cuts = list(re.finditer(separator, masked, re.IGNORECASE))
     edges = [0, *(edge for cut in cuts for edge in cut.span()), len(text)]
     return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)], cuts
 
@@ -96,85 +93,75 @@ def _may_carry_over(part: str, following: str) -> bool:
 
 class EnglishPolicy:
     def __init__(self, text: str, where: str, model: Any = None) -> None:
-        self.sections: list[Line] = []
-        self._model, self._exclusive = model or os.environ.get("SAYSO_MODEL"), False
-        self._above: list[tuple[int, Line]] = []  # the open lead-in and bullets, by indent
         if len(text) > MAX_POLICY:
             raise ConfigError(f"{where}: a policy has at most {MAX_POLICY} characters")
+        self.sections: list[Section] = []
+        self._model, self._exclusive = model or os.environ.get("SAYSO_MODEL"), False
+        self._indents = range(0)  # those at which a bullet belongs to the last section
         for number, indent, marker, words in _statements(text):
             try:
-                if len(words) > MAX_SENTENCE:
-                    raise ConfigError(f"a sentence has at most {MAX_SENTENCE} characters")
                 self._read(number, indent, marker, words)
             except ConfigError as error:
                 raise ConfigError(f"{where}:{number}: {error}") from None
-        self.tests: list[Test] = []
-        for section in self.sections:
-            for _, line in section.walk():
-                if not (line.checks or line.lines):
-                    raise ConfigError(f"{where}:{line.number}: no condition follows this lead-in")
-                if any(check.unshown is section.trusts for check in line.checks):
-                    raise ConfigError(
-                        f"{where}:{line.number}: a peer can hide whom it acts for; block its key"
-                    )
-                self.tests += [check.test for check in line.checks if check.test]
+        for empty in (section for section in self.sections if not section.conditions):
+            raise ConfigError(f"{where}:{empty.number}: no condition follows this lead-in")
         if not any(section.trusts for section in self.sections):
             raise ConfigError(f'{where}: it trusts nobody; add conditions under "I trust agents that:"')
+        checks = (check for section in self.sections for each in section.conditions for check in each.checks)
+        self.tests = [check.test for check in checks if check.test]
 
     def _read(self, number: int, indent: int, marker: str, text: str) -> None:
+        if len(text) > MAX_SENTENCE:
+            raise ConfigError(f"a sentence has at most {MAX_SENTENCE} characters")
         heading, lead_in = "#" in marker, re.fullmatch(_LEAD_IN, text)
-        while self._above and (heading or not marker or indent < self._above[-1][0] + 2):
-            self._above.pop()
-        parent = self._above[-1][1] if self._above else None
-        if len(self._above) > MAX_DEPTH:
-            raise ConfigError(f"bullets nest at most {MAX_DEPTH} deep")
-        if parent and (parent.checks or lead_in):
-            raise ConfigError(f'only conditions nest, under "any of these:" or "all of these:": {text!r}')
+        if marker and not heading and indent in self._indents:
+            if lead_in:
+                raise ConfigError(f"only conditions go under a lead-in, not {text!r}")
+            self._indents = range(self._indents.start, indent + 2)  # so that none is nested in it
+            self._add(number, text)
+            return
+        self._indents = range(0)
         if lead_in and (not heading or lead_in["we"] or text.endswith(":")):
-            self._above = [(-2 if heading or not marker else indent, self._section(number, lead_in))]
+            self._open(number, lead_in)
+            self._indents = range(indent + 2 if marker and not heading else 0, MAX_POLICY)
         elif heading:
             endings = (text[space.end() :] for space in re.finditer(" ", text))
             if re.match(_RULE_WORD, text) and any(map(read_phrase, endings)):
                 raise ConfigError(f"a heading decides nothing, so put this under a lead-in: {text!r}")
-        elif parent:
-            parent.lines.append(line := self._bullet(number, text, parent))
-            self._above.append((indent, line))
         elif self._model and not (marker or text.endswith(":")):  # prose can rule a peer out, but never in
             check = self._judged(f"Answer true only if this statement rules the peer out: {text}")
-            self.sections.append(Line(number, text, any, [check]))
+            self.sections.append(Section(number, text, False, any, [Condition(number, text, all, [check])]))
         else:
             raise ConfigError(
-                'expected a lead-in such as "I trust agents that:", a bullet under one, a heading or '
+                'expected a lead-in such as "I trust agents that:", a bullet right under one, a heading or '
                 f"<!-- a note -->, not {text!r}"
             )
 
-    def _section(self, number: int, lead_in: re.Match[str]) -> Line:
-        trusts, needs = bool(lead_in["trusts"]), lead_in["needs"] or ("all" if lead_in["trusts"] else "any")
-        section = Line(number, lead_in[0], all if needs.lower() == "all" else any, trusts=trusts)
-        self.sections.append(section)
+    def _open(self, number: int, lead_in: re.Match[str]) -> None:
+        trusts = bool(lead_in["trusts"])
+        needs_all = lead_in["needs"].lower() == "all" if lead_in["needs"] else trusts
+        self.sections.append(Section(number, lead_in[0], trusts, all if needs_all else any, []))
         self._exclusive |= trusts and bool(lead_in["only"] or lead_in["only_those"])
-        if self._exclusive and sum(each.trusts for each in self.sections) > 1:
+        if self._exclusive and sum(section.trusts for section in self.sections) > 1:
             raise ConfigError('"only" can be read in two ways where several sections trust: merge them')
         if lead_in["rest"]:
-            section.lines.append(self._bullet(number, lead_in["rest"], section))
-        return section
+            self._add(number, lead_in["rest"])
 
-    def _bullet(self, number: int, text: str, parent: Line) -> Line:
-        if group := re.fullmatch(f"(?i){_GROUP}:?", text):
-            return Line(number, text, all if group["needs"].lower() == "all" else any)
-        parts, cuts = _split(text, r",? (and|(?:and/)?or) |, ")
+    def _add(self, number: int, text: str) -> None:
+        section, (parts, cuts) = self.sections[-1], _split(text, r",? (and|(?:and/)?or) |, ")
         checks = list(filter(None, map(read_phrase, parts)))
+        joins = {any if cut[1].lower().endswith("or") else all for cut in cuts if cut[1]}
+        bare_commas = cuts and not joins and section.needs is any
         if len(checks) < len(parts):
             if text.endswith(":") or not self._model:  # a model must not decide how other lines combine
                 unjudged = "" if self._model else ", and no model is configured to judge it"
                 raise ConfigError(f"{text!r} is not understood{unjudged}")
-            question = f"Answer true only if the facts show that the peer meets this: {text}"
-            return Line(number, text, all, [self._judged(question)])
-        joins = {any if cut[1].lower().endswith("or") else all for cut in cuts if cut[1]}
-        unclear = any(_may_carry_over(*pair) for pair in pairwise(parts))
-        if unclear or len(joins) > 1 or (cuts and not joins and parent.needs is any):
+            checks = [self._judged(f"Answer true only if the facts show that the peer meets this: {text}")]
+        elif bare_commas or len(joins) > 1 or any(_may_carry_over(*pair) for pair in pairwise(parts)):
             raise ConfigError(f"{text!r} can be read in two ways: give each part a bullet of its own")
-        return Line(number, text, any if any in joins else all, checks)
+        if any(check.unshown is section.trusts for check in checks):
+            raise ConfigError("a peer can hide whom it acts for, so refuse it by its key on the block list")
+        section.conditions.append(Condition(number, text, any if any in joins else all, checks))
 
     def _judged(self, question: str) -> Check:
         def holds(peer: Candidate) -> bool:
@@ -185,12 +172,11 @@ class EnglishPolicy:
         return Check("judged by a model, from measured facts", holds)
 
     def explained(self) -> Iterator[tuple[int, str, str]]:
-        for section in self.sections:
-            verb = "trust if " if section.trusts else "reject if "
-            for depth, line in section.walk():
-                meaning = (" OR " if line.needs is any else " AND ").join(c.meaning for c in line.checks)
-                meaning = meaning or f"{line.needs.__name__} of these hold"
-                yield line.number, "- " * depth + line.text, meaning if depth else verb + meaning
+        for number, text, trusts, needs, conditions in self.sections:
+            yield number, text, f"{'trust' if trusts else 'reject'} if {needs.__name__} of these hold"
+            for each in conditions:
+                joint = " OR " if each.needs is any else " AND "
+                yield each.number, f"- {each.text}", joint.join(check.meaning for check in each.checks)
 
     def judge(self, peer: Candidate) -> Verdict:
         """Rejection wins. After that, one section that trusts is enough."""

@@ -152,9 +152,7 @@ class PeerTool:
         guard, link, described = connection.guard, connection.link, connection.described(skill)
         if proof := described.pop("proof", None):
             proof = by_name(proof, {*skill.parameters, "result"}, f"the proof of {skill.name}")
-        provider = (
-            link if isinstance(link, Provider) and link.guard is guard and not link.agent.grant else None
-        )
+        provider = link if isinstance(link, Provider) and link.runs_under(guard) else None
         if provider and not described:
             tool = copy(provider.agent.tools[skill.name][0])
         elif provider and provider.agent.offers[skill.name].tool:
@@ -184,20 +182,20 @@ class PeerTool:
             attempt, work = self._under_one_guard(self._provider, run, grant, arguments)
         else:
             attempt, work = self._sent(run, grant, arguments)
-        attempt.backing, attempt.loop = "home", callers_loop.get()
-        attempt.exact = {"peer": supplier.seen.fingerprint or card.url} | (
-            {"sent": grant.id} if grant else {}
-        )
-        as_caller, own_proof = attempt.outcome_marks or (lambda status: {}), bool(self._proof)
-        attempt.outcome_marks = lambda status: {
-            **as_caller(status),
-            **supplier.marks(status, own_proof=own_proof),
-        }
+        theirs, sent = attempt.outcome_marks, {"sent": grant.id} if grant else {}
+
+        def marks(status: str) -> dict[str, str]:
+            ours = supplier.marks(status, own_proof=bool(self._proof))
+            return {**ours, **theirs(status)} if theirs else ours
+
+        attempt.backing, attempt.loop, attempt.outcome_marks = "home", callers_loop.get(), marks
+        attempt.exact = {"peer": supplier.seen.fingerprint or card.url, **sent}
         return pipeline.call(attempt, _proving(attempt, work, self._proof) if self._proof else work)
 
     def _under_one_guard(
         self, provider: Provider, run: Run | None, grant: Grant | None, arguments: dict[str, Any]
     ) -> tuple[Attempt, Callable[[], Any]]:
+        """One attempt stands for both sides, on the sent grant if there is one."""
         connection, name, agent = self._connection, self._skill.name, provider.agent
         caller = connection.once_entered(partial(provider.accepted, Seen(connection.caller().public)))
         theirs = provider.guard.start(agent.identity, grant) if grant else None
@@ -208,16 +206,15 @@ class PeerTool:
     def _sent(
         self, run: Run | None, grant: Grant | None, arguments: dict[str, Any]
     ) -> tuple[Attempt, Callable[[], Any]]:
+        """Our attempt only. The provider makes one of its own."""
         connection = self._connection
         attempt = Attempt(connection.guard, run, self._tool, arguments)
         attempt.objection = host_refusal(connection.link.card.url)
         if grant:  # the provider charges the price to it; on another ledger, we pay all of it in advance
             budget = grant.links[-1].limits.budget
             attempt.call.cost = {} if connection.shares_ledger else {**budget, "calls": budget["calls"] + 1}
-        send = partial(
-            connection.ask, "call", tool=self._skill.name, arguments=arguments, grant=str(grant or "")
-        )
-        return attempt, partial(connection.once_entered, send)
+        details = {"tool": self._skill.name, "arguments": arguments, "grant": str(grant or "")}
+        return attempt, partial(connection.once_entered, partial(connection.ask, "call", **details))
 
     def _narrowed(self, run: Run | None, asked: Request) -> Grant:
         if not (run and (key := self._connection.link.seen.key)):

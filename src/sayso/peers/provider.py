@@ -104,6 +104,9 @@ class Provider:
     def questions(self) -> list[Any]:
         return [test.input for test in (*self.agent.challenge, *self.trust.tests)]
 
+    def runs_under(self, guard: Guard) -> bool:
+        return self.guard is guard and not self.agent.grant
+
     def ask(self, caller: Identity, ask: Ask, timeout: float) -> Any:
         """Within one process, holding the private key is the proof of it."""
         return within(timeout, partial(self.answer, Seen(caller.public), ask))
