@@ -15,8 +15,10 @@ from sayso.sanitize.treatments import RestoringStream
 
 MAX_HELD = 256 << 20  # bytes of an answer that may wait here
 _EVENT_END = re.compile(rb"(\r\n\r\n|\n\n|\r\r)")
-_USAGE = re.compile(rb'"usage"\s*:\s*\{')
-_TOKEN_START = re.compile(rb'\[[A-Z"]|\\u005[bB]')  # in JSON text, where a string may end just after it
+_USAGE = re.compile(rb'usage"\s*:\s*\{')
+# In JSON text, where a string may end just after the bracket. Each is found much faster alone.
+_TOKEN_STARTS = re.compile(rb'\[[A-Z"]'), re.compile(rb"\\u005[bB]")
+_ANYTHING = re.compile(b"")
 _FINAL = ("message_delta", "response.completed", "response.incomplete", "response.failed")
 _CALLS = ("tool_use", "function_call", "custom_tool_call")
 _MISSHAPEN = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
@@ -76,6 +78,7 @@ class Whole:
         self.id, self.output = "", b""  # JSON in which the uses of tools can be counted
         self._calls: dict[Any, list[Any]] = {}
         self._buffer = bytearray()
+        self._signs = [_ANYTHING] if holds_calls else [*_TOKEN_STARTS] if mask else []  # of what must be read
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -90,8 +93,13 @@ class Whole:
         if len(self._buffer) + besides > MAX_HELD:
             raise Unproven(f"the model's answer is larger than {MAX_HELD >> 20} MiB", code="too_large")
 
-    def _must_read(self, data: bytes) -> bool:
-        return self._holds_calls or bool(self._mask and _TOKEN_START.search(data))
+    def _plain(self, data: bytes) -> int:
+        """How many bytes come before the first that has to be read."""
+        end = len(data)
+        for sign in self._signs:
+            if found := sign.search(data, 0, end):
+                end = found.start()
+        return end
 
     def end(self) -> bytes:
         data = bytes(self._buffer)
@@ -99,7 +107,7 @@ class Whole:
             summary = _summary(data)
             self.report, self.final, self.id = summary.usage or {}, True, str(summary.id)
             self.output = bytes(summary.output)
-        if self.api == "embeddings" or not self._must_read(data):
+        if self.api == "embeddings" or self._plain(data) == len(data):
             return data
         try:
             answer = msgspec.json.decode(data)
@@ -137,16 +145,19 @@ class Events(Whole):
 
     def __init__(self, api: Api, mask: Mask | None, holds_calls: bool) -> None:
         super().__init__(api, mask, holds_calls)
+        self._signs.append(_USAGE)
         self._channels: dict[tuple[Any, ...], _Channel] = {}
         self._waiting: list[tuple[bytes, Any]] = []  # each event, with its data if that has to be rewritten
         self._waiting_size = 0
 
-    def _must_read(self, data: bytes) -> bool:
-        return bool(self._waiting or _USAGE.search(data) or super()._must_read(data))
-
     def feed(self, chunk: bytes) -> bytes:
-        if not self._buffer and chunk.endswith(b"\n\n") and not self._must_read(chunk):
-            return chunk
+        if self._buffer or self._waiting:
+            return self._split(chunk)
+        head, end, _ = chunk[: self._plain(chunk)].rpartition(b"\n\n")
+        passed = len(head) + len(end)
+        return chunk if passed == len(chunk) else chunk[:passed] + self._split(chunk[passed:])
+
+    def _split(self, chunk: bytes) -> bytes:
         searched = max(0, len(self._buffer) - 3)
         self._keep(chunk, self._waiting_size)
         if not _EVENT_END.search(self._buffer, searched):
@@ -164,7 +175,7 @@ class Events(Whole):
         return passed + self._release()
 
     def _pass(self, raw: bytes) -> bytes:
-        if not self._must_read(raw):
+        if not self._waiting and self._plain(raw) == len(raw):
             return raw
         lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
         data, event = b"\n".join(line[5:] for line in lines if line.startswith(b"data:")), None
