@@ -1,30 +1,25 @@
 """Auditing.
 
-The ledger is the large one of the ledger's own benchmark: a million entries from real guarded calls under a
-three-link grant. Exporting, verifying and erasing are whole commands, timed by their CPU time with the files
-in the system's cache; memory is the command's peak. Receipts are for entries picked at random, in one
-process. Each tracing figure comes from a process of its own. With a provider, spans are recorded and dropped,
-so no exporter's cost is included.
+The ledgers hold real guarded calls under a three-link grant. Each figure is for 100,000 entries and then for
+a million on SQLite, and beside it for 100,000 on a local PostgreSQL server. Commands are whole processes,
+timed by the wall clock with the files in the system's cache; memory is the command's peak on the larger
+ledger. Receipts are for entries picked at random, in one process. Each tracing figure is CPU time from a
+process of its own. With a provider, spans are recorded and dropped, so no exporter's cost is included.
 """
 
+import os
 import random
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.bench_ledger import MILLION, caller, human
-from benchmarks.harness import Row, cpu_time, duration, process_time
+from benchmarks.bench_ledger import caller, human
+from benchmarks.harness import Row, duration, on_postgres, process_time, wall_time
+from benchmarks.usage import measure
+from sayso import Guard
 from sayso.ledger.receipts import prove, verify_receipt
 
-SAYSO = [sys.executable, "-m", "sayso", "ledger"]
-# A small process starts the command, since a child's peak memory begins at its parent's.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
-"""
 TRACING = """
 import tempfile
 from benchmarks.bench_ledger import agent, caller, grant
@@ -51,46 +46,63 @@ SETUPS = {
 }
 
 
-def measured(home, *arguments):
-    command = [sys.executable, "-c", MEASURE, *SAYSO, *map(str, arguments)]
-    return map(float, subprocess.check_output(command, env={"SAYSO_HOME": str(home)}).split())
-
-
-def run(entries=MILLION):
-    with tempfile.TemporaryDirectory() as scratch:
-        home, out, receipt = (Path(scratch, name) for name in ("home", "out", "receipt"))
-        guard, call = caller(home)
+def filled(home, entries):
+    guard, call = caller(home)
+    with guard:
         guard.home.add_key(human)
         guard.home.trust(human.public)
         call(entries // 2)
+    return home
+
+
+def audited(home, out):
+    """The usage of each command, and the seconds that it takes to write and to verify a receipt."""
+    with Guard(home) as guard:
         ledger, size = guard.ledger, len(guard.ledger)
-
-        seconds, memory = measured(home, "export", out)
-        yield Row("export", f"{size / seconds:,.0f} entries/s in {memory:.0f} MB")
-        live, _ = measured(home, "verify")
-        seconds, memory = measured(home, "verify", out, "--key", ledger.key, "--root", human.public)
-        yield Row(
-            "verify an export",
-            f"{size / seconds:,.0f} entries/s in {memory:.0f} MB",
-            f"the live ledger: {size / live:,.0f} entries/s",
-            "100,000/s in 100 MB",
-            size / seconds >= 100_000 and memory < 100,
-        )
-
         picks, receipts = random.Random(1).sample(range(size), 1000), []
-        seconds = cpu_time(lambda i: receipts.append(prove(ledger, picks[i])), 200)
-        yield Row("write a receipt", duration(seconds), "", "1 ms", seconds <= 1e-3)
-        seconds = cpu_time(lambda i: verify_receipt(receipts[i], ledger.key), 200)
-        yield Row("verify a receipt, with its chain", duration(seconds), "", "1 ms", seconds <= 1e-3)
-        receipt.write_text(receipts[0], encoding="utf-8")
-        seconds = process_time(*SAYSO, "verify", receipt, "--key", ledger.key)
-        yield Row("the same, as a whole command", duration(seconds), "", "150 ms", seconds <= 0.15)
+        writing = wall_time(lambda i: receipts.append(prove(ledger, picks[i])), 200)
+        verifying = wall_time(lambda i: verify_receipt(receipts[i], ledger.key), 200)
+        out.with_suffix(".receipt").write_text(receipts[0], encoding="utf-8")
+        out.with_suffix(".key").write_text(str(ledger.key))
+        commands = {
+            "export": ["export", out],
+            "verify the live ledger": ["verify"],
+            "verify an export": ["verify", out, "--key", ledger.key, "--root", human.public],
+            "erase by run": ["erase", "--reason", "asked", "--run", ledger[size // 2].leaf.run],
+            "erase by subject": ["erase", "--reason", "asked", "--subject", "jo@example.com"],
+        }
+    used = {what: measure("ledger", *arguments, home=home) for what, arguments in commands.items()}
+    return used, {"write a receipt": writing, "verify a receipt, with its chain": verifying}
 
-        for what in (["--run", ledger[size // 2].leaf.run], ["--subject", "jo@example.com"]):
-            seconds, memory = measured(home, "erase", "--reason", "asked", *what)
-            yield Row(f"erase by {what[0][2:]}", f"{duration(seconds)} in {memory:.0f} MB")
-        guard.close()
 
+def logged(home):
+    return ", ".join(duration(measure("log", form, home=home).wall) for form in ("--json", "--csv"))
+
+
+def ledgers(folder, entries):
+    small, large = filled(folder / "small", entries // 10), filled(folder / "large", entries)
+    log, usual, most = logged(small), audited(small, folder / "a"), audited(large, folder / "b")
+    with on_postgres():
+        copy = measure("ledger", "copy", os.environ["SAYSO_LEDGER"], home=small)
+        remote_log, remote = logged(small), audited(small, folder / "c")
+    for what, used in most[0].items():
+        figures = f"{duration(usual[0][what].wall)} and {duration(used.wall)}, in {used.megabytes:.0f} MB"
+        met = entries / used.wall >= 100_000 and used.megabytes < 100
+        target = ("100,000/s in 100 MB", met) if what.startswith("verify") else ()
+        yield Row(what, figures, f"PostgreSQL: {duration(remote[0][what].wall)}", *target)
+    for what, seconds in most[1].items():
+        figures = f"{duration(usual[1][what])} and {duration(seconds)}"
+        yield Row(what, figures, f"PostgreSQL: {duration(remote[1][what])}", "1 ms", seconds <= 1e-3)
+    command = sys.executable, "-m", "sayso", "ledger", "verify"
+    seconds = process_time(*command, folder / "b.receipt", "--key", folder / "b.key", check=True)
+    yield Row("the same, as a whole command", duration(seconds), "", "150 ms", seconds <= 0.15)
+    yield Row("`sayso log` of 100,000 entries as JSON, as CSV", log, f"PostgreSQL: {remote_log}")
+    yield Row("copy 100,000 entries to PostgreSQL, verifying both", duration(copy.wall))
+
+
+def run(entries=1_000_000):
+    with tempfile.TemporaryDirectory() as folder:
+        yield from ledgers(Path(folder), entries)
     for name, setup in SETUPS.items():
         seconds = float(subprocess.check_output([sys.executable, "-c", TRACING.format(setup=setup)]))
         yield Row(f"a call's span: {name}", duration(seconds))

@@ -1,16 +1,18 @@
 """Claims and crossnode.
 
 Handed-in claims are an even mix of six predicates, one claim in ten false, with values that differ from
-claim to claim. In-process figures are CPU time and include the report and its hash; commands are timed as
-whole processes. No peer that we measure checks outcomes, so the floor is the standard library writing and
-hashing the same claims without judging them.
+claim to claim. In-process figures are CPU time and include the report and its hash; commands, requests and
+probes are timed by the wall clock. No peer that we measure checks outcomes, so the floor is the standard
+library writing and hashing the same claims without judging them.
 
 Crossnode runs its 16 built-in tasks on 8 local nodes, timed by the wall clock: six shells and two callables
 that skip a random tenth of their jobs, say that they are done, and count how often they lied. Each honest
 trial starts a shell. Memory is the peak of a whole `sayso crossnode --local 8` process.
 
 The airline runs are tau-bench's (Sierra, MIT). The check is given each task's expected writes, never its
-grade. Its rules for extra fields and for hand-over notes were chosen with these runs in view.
+grade. Its rules for extra fields and for hand-over notes were chosen with these runs in view. The four failed
+runs that it confirms made just the expected writes: two only answered a question, and two were cut off in
+mid-conversation. Each unverified run hands over to a person, which no task's expected writes mention.
 """
 
 import hashlib
@@ -24,12 +26,15 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.harness import SHARED, Row, cpu_time, duration, process_time
+from benchmarks.harness import SHARED, Row, cpu_time, duration, on_postgres, process_time, wall_time
+from benchmarks.usage import measure
 from sayso import crossnode
-from sayso.claims import verify_claims
-from sayso.evidence import verify_report
+from sayso.claims import Claim, Write, check_writes, evaluate, verify_claims
+from sayso.evidence import Command, File, Http, JUnit, Sql, verify_report
 from tests.claims.airline import verdicts_by_grade
+from tests.server.support import serving
 
+JSON = {"Content-Type": "application/json"}
 SAYSO = (sys.executable, "-m", "sayso")
 
 
@@ -59,6 +64,58 @@ def handed_in(folder):
         took = process_time(*SAYSO, "verify", folder / "claims.json", rounds=rounds)
         target = ("150 ms", took <= 0.15) if count == 6 else ()
         yield Row(f"`sayso verify`, {count:,} claims", duration(took), "", *target)
+
+
+def over_http(folder):
+    with serving(folder / "served") as served:
+
+        def post(count):
+            body = json.dumps({"claims": list(map(claim, range(count)))})
+            return wall_time(
+                lambda _: served.http.post("/v1/claims", content=body, headers=JSON).raise_for_status(), 10
+            )
+
+        yield Row(
+            "`POST /v1/claims`, 100 and 1,000 claims", f"{duration(post(100))} and {duration(post(1000))}"
+        )
+        yield probed("an HTTP probe", [Claim("up", Http(f"{served.url}/health", "status"), 200, "eq")])
+
+
+def probed(what, claims):
+    assert verify_claims(claims, since=0)["ok"]
+    times = (wall_time(lambda _, claim=claim: evaluate(claim, since=0), 1) for claim in claims)
+    return Row(what, " and ".join(map(duration, times)))
+
+
+def probes(folder):
+    def written(name, text):
+        (folder / name).write_text(text)
+        return folder / name
+
+    def rows(database, count):
+        query = f"WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c WHERE n < {count})"
+        return Claim("", Sql(database, f"{query} SELECT n FROM c", read="rows"), {"n": count}, "contains")
+
+    sizes, case = (1000, 10_000), '<testcase classname="shop.orders" name="test_refund" time="0.01"/>'
+    logs = [written(f"{n}.log", "step went ok, and no retry was needed\n" * n) for n in sizes]
+    reports = [written(f"{n}.xml", f"<testsuite>{case * n}</testsuite>") for n in sizes]
+    matches = "`contains` on 1,000 and 10,000 matching lines"
+    yield probed(f"a file probe, {matches}", [Claim("", File(log), "ok", "contains") for log in logs])
+    commands = [Claim("", Command(["cat", str(log)], "output"), "ok", "contains") for log in logs]
+    yield probed("a command probe, the same", commands)
+    tests = [Claim("", JUnit(report), True, "tests_pass") for report in reports]
+    yield probed("a JUnit probe, 1,000 and 10,000 tests", tests)
+    with on_postgres():
+        for name, database in (
+            ("SQLite", written("empty.db", "")),
+            ("PostgreSQL", os.environ["SAYSO_LEDGER"]),
+        ):
+            yield probed(f"a query of {name}, 1,000 and 10,000 rows", [rows(database, n) for n in sizes])
+
+
+def writes(count):
+    expected = [Write("refund", {"order": f"A-{n}", "amount": n % 50}) for n in range(count)]
+    return duration(cpu_time(lambda _: check_writes(expected, expected[::-1]), 1, 3))
 
 
 def airline():
@@ -102,16 +159,15 @@ def many_trials(folder):
 
 
 def peak_memory(rounds):
-    """From a small parent, since a child's peak starts at that of the process that forked it."""
-    script = "import os,sys; print(os.wait4(os.spawnv(os.P_NOWAIT,sys.argv[1],sys.argv[1:]),0)[2].ru_maxrss)"
-    command = [sys.executable, "-c", script, *SAYSO, "crossnode", "--local", "8", "--rounds", str(rounds)]
-    peak = int(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
-    return peak / (1e6 if os.uname().sysname == "Darwin" else 1e3)
+    return measure("crossnode", "--local", 8, "--rounds", rounds).megabytes
 
 
 def run():
     with tempfile.TemporaryDirectory() as folder:
         yield from handed_in(Path(folder))
+        yield from over_http(Path(folder))
+        yield from probes(Path(folder))
+        yield Row("1,000 and 10,000 expected writes", f"{writes(1000)} and {writes(10_000)}")
         if SHARED.is_dir():
             yield from airline()
         yield from many_trials(Path(folder))
