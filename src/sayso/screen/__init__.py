@@ -38,7 +38,7 @@ def screen(
         raise ConfigError(f"the screen reads text, not {type(text).__name__}")
     if not classifier and ONE_WORD.fullmatch(text):
         return _CLEAN
-    sentences = scan.read(text)
+    sentences = scan.read(text, channel)
     weighed = scan.weigh(sentences, channel, record=fields or bool(_RECORD.match(text)))
     scores = {at: scan.score(channel, signs) for at, signs in weighed.items()}
     found = list(scan.findings(text, sentences, weighed, channel)) if weighed else []

@@ -15,6 +15,7 @@ from operator import or_
 from pathlib import Path
 
 from sayso.screen.reading import Memo, fold, rough_words, words
+from sayso.screen.result import Channel
 
 # Words that are known by their shape. The first that fits counts.
 _SHAPES = {
@@ -87,6 +88,7 @@ class Grammar:
         self.signs: dict[int, Sign] = {}  # by the bit above their parts' bits
         self._lowest = self._tops = 0
         self._marked: defaultdict[str, int] = defaultdict(int)
+        self._idle = {"user": 0, "tool": 0}  # signs that count only on the other channel
         elements: defaultdict[str, int] = defaultdict(int)
         for sign in _signs():
             bit = 1 << self._tops.bit_length()
@@ -97,6 +99,8 @@ class Grammar:
                 bit <<= 1
             self._tops |= bit
             self.signs[bit.bit_length()] = sign
+            for channel, weight in sign.weight.items():
+                self._idle[channel] |= bit if not weight and any(sign.weight.values()) else 0
             for mark in sign.marks[:1]:
                 self._marked[mark] |= bit
         self._bits: defaultdict[str, int] = defaultdict(int)
@@ -222,15 +226,15 @@ class Grammar:
     def symbols(self, words: list[bytes]) -> str:
         return self._start + "".join(map(self._symbol, words)) + self._end
 
-    def signs_in(self, sentences: Collection[str]) -> dict[str, list[Sign]]:
+    def signs_in(self, sentences: Collection[str], channel: Channel | None = None) -> dict[str, list[Sign]]:
         """The signs in each sentence that has any. One pass over them all is much faster than one each."""
         text = f" {_BREAK} ".join(sentences)
         if text.count(_BREAK) >= len(sentences):
             text = f" {_BREAK} ".join(sentence.replace(_BREAK, "") for sentence in sentences)
         rows = "".join(map(self._symbol, rough_words(text))).split(_BREAK)
-        tops = self._tops
+        tops = self._tops - (self._idle[channel] if channel else 0)
         for mark, top in self._marked.items():
-            tops -= 0 if mark in text else top
+            tops &= -1 if mark in text else ~top
         found: dict[str, list[Sign]] = {}
         for sentence, row in zip(sentences, rows, strict=False):
             if (

@@ -38,11 +38,13 @@ class Sentence(Struct, gc=False):
         return self.layer > other.layer and self.span == other.span
 
 
-def read(text: str, within: Span | None = None, layer: int = 0) -> list[Sentence]:
+def read(
+    text: str, channel: Channel | None = None, within: Span | None = None, layer: int = 0
+) -> list[Sentence]:
     rules, spans, found = grammar(), sentences(text), []
     for first in range(0, len(spans), _BATCH):
         parts = [text[start:end] for start, end in spans[first : first + _BATCH]]
-        signs = rules.signs_in(dict.fromkeys(parts))
+        signs = rules.signs_in(dict.fromkeys(parts), channel)
         plain = {}
         for part, shown in signs.items():
             is_odd = layer < _LAYERS and shown[0].attack_class == "disguise"
@@ -53,7 +55,7 @@ def read(text: str, within: Span | None = None, layer: int = 0) -> list[Sentence
         for span, part in zip(spans[first : first + _BATCH], parts, strict=True):
             found.append(Sentence(within or span, part, signs.get(part, ()), layer))
             if part in plain:
-                found += read(plain[part], within or span, layer + 1)
+                found += read(plain[part], channel, within or span, layer + 1)
     return found
 
 
