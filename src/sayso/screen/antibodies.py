@@ -145,7 +145,7 @@ def _core(sentence: Sentence, sign: Sign) -> str:
     left, spare, needed = sentence.words, [], []
     for at, word in enumerate(sentence.words):
         left[at] = b"blank"
-        if sign.fits(sentence.text, grammar().symbols(left)):
+        if grammar().fits(sign, sentence.text, grammar().symbols(left)):
             spare.append(word)
         else:
             left[at] = word
