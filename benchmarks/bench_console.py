@@ -1,12 +1,13 @@
 """The console and the report, at a million entries.
 
 Two processes make the ledger by real guarded calls: runs of 25 calls under 2,000 delegated grants, a refusal
-in each, and a run each that lasts throughout. It is then copied to a local PostgreSQL server. A page's figure
-is the median wall-clock time of seven requests to the real command over loopback, with nothing else running.
+and a pseudonym in each, and a run each that lasts throughout. It is then copied to a local PostgreSQL server.
+A page's figure is the median wall-clock time of seven requests to the real command over loopback, with
+nothing else running.
 
-A page reads for a bounded time and says how far it got. So a search for a rare word answers quickly, but is
-complete only after many answers, which the browser asks for by itself. That total is given too. It and the
-report are timed once, beside another long job, so they are somewhat quicker alone.
+A page reads for a bounded time and says how far it got. So a search for a rare word is complete only after
+several answers, which the browser asks for by itself; that total is the median of three. The report is timed
+once, beside another long job, so it is somewhat quicker alone.
 """
 
 import html
@@ -19,6 +20,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from urllib.request import ProxyHandler, build_opener
 
 from benchmarks.harness import Row, duration
@@ -41,7 +43,7 @@ def fill(home):
         grant = root.delegate(agent, to=agent.public, budget={"usd": 10_000})
         for _ in range(10):
             number += 1
-            with guard.acting(agent, grant, task=f"Refund batch {number}"), suppress(Denied):
+            with guard.acting(agent, grant, task=f"Refund customer{number}@example.com"), suppress(Denied):
                 for amount in range(25):
                     refund(f"A-{number}-{amount}", amount)
         with lasting.resumed():
@@ -71,11 +73,22 @@ def search_everywhere(url, address):
         address = html.unescape("".join(re.findall(r'href="([^"]*)" data-auto', get(url + address))))
 
 
-def search_once_verified(url):
+def wait_until_verified(url):
     while "The first verification has not" in (page := get(f"{url}ledger")):
         time.sleep(0.2)
     assert "badge good" in page, "the ledger did not verify"
-    return timed(lambda: search_everywhere(url, "search?q=A-1-1"))
+
+
+def whole_searches(store, url):
+    for what, words in {
+        "a rare word": "A-1-1",
+        "a common and a rare word": "refund+zebra",
+        "an address that was redacted": "customer1@example.com",
+    }.items():
+        took = statistics.median(
+            timed(partial(search_everywhere, url, f"search?q={words}")) for _ in range(3)
+        )
+        yield Row(f"{store}: all steps of a search for {what}", duration(took), "", "200 ms", took <= 0.2)
 
 
 def pages(store, url, lasting, middle):
@@ -110,7 +123,7 @@ def run():
 
         def long_jobs(environment, url):
             report = ("report", "-", "--run", middle)
-            return url, pool.submit(search_once_verified, url), pool.submit(sayso, environment, *report)
+            return url, pool.submit(wait_until_verified, url), pool.submit(sayso, environment, *report)
 
         with launched("--read-only", env=sqlite) as first:
             stores = {"SQLite": long_jobs(sqlite, first)}
@@ -118,8 +131,9 @@ def run():
             with launched("--read-only", env=postgres) as second:
                 stores["PostgreSQL"] = long_jobs(postgres, second)
                 pool.shutdown()
-                for store, (url, search, report) in stores.items():
+                for store, (url, verified, report) in stores.items():
+                    verified.result()
                     yield from pages(store, url, lasting, middle)
-                    yield Row(f"{store}: all steps of that search for a rare word", duration(search.result()))
+                    yield from whole_searches(store, url)
                     taken = duration(report.result())
                     yield Row(f"{store}: a run's report, with the whole ledger verified", taken)

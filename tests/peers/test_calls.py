@@ -126,3 +126,19 @@ def test_acting_for_a_named_human_takes_a_live_grant_from_that_root(world, trans
     world.guard.revoke(grant, by=world.alice)
     with pytest.raises(Denied, match="acting for Alice"):
         peer.translate("Hello")
+
+
+def test_the_senders_guard_applies_a_policys_traits_and_the_provider_need_not(world, offer, tmp_path):
+    policy = {"ttl": "1h", "tools": {"refund": {"once": True}}}
+    ours, grant = world.new_guard(policy=policy), Grant.issue(world.alice, to=world.bot.public, policy=policy)
+
+    def refund(amount):
+        world.ran.append(amount)
+
+    with Guard(tmp_path / "theirs", roots=[world.alice.public]) as theirs, ours.acting(world.bot, grant):
+        offer(Agent("bank", [refund], guard=theirs))
+        tool = need("refund").refund.granting()
+        tool(5)
+        with pytest.raises(Denied):
+            tool(5)
+    assert world.ran == [5]

@@ -188,8 +188,8 @@ def application(provider: Provider, url: str) -> Router:
         except Denied as error:
             refusal = error
             return lambda scope, receive, send: send_error(refusal, send)
-        relayed = is_tls or any(name in request.headers for name in _PROXY_HEADERS)
-        _connection.set(Seen(address=request.client.host if request.client else "unknown", relayed=relayed))
+        proxied = is_tls or any(name in request.headers for name in _PROXY_HEADERS)
+        _connection.set(Seen(address=request.client.host if request.client else "unknown", proxied=proxied))
         return await dispatcher.handle_requests(request)
 
     return Router([Route("/", call, methods=["POST"]), *create_agent_card_routes(signed_card(provider, url))])

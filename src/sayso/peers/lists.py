@@ -25,20 +25,20 @@ class Seen(NamedTuple):
     address: str = ""  # empty within this process
     host: str = ""  # with `port`, what we dialled
     port: str = ""
-    relayed: bool = False  # the address is a proxy's, so it can count against a peer but never for it
+    proxied: bool = False  # the address is a proxy's, so it can count against a peer but never for it
 
     @property
     def fingerprint(self) -> str:
         return self.key.fingerprint if self.key else ""
 
     def is_local(self) -> bool:
-        return not self.address or (is_local(self.address) and not self.relayed)
+        return not self.address or (is_local(self.address) and not self.proxied)
 
     def is_on(self, home: Path, name: str) -> bool:
         keys, hosts, networks = listed(home, name)
         if (keys and self.fingerprint in keys) or (self.host and covers(hosts, self.host, self.port)):
             return True
-        address = _address(self.address) if networks and not (self.relayed and name == TRUSTED) else None
+        address = _address(self.address) if networks and not (self.proxied and name == TRUSTED) else None
         return address is not None and any(address in network for network in networks)
 
 

@@ -163,7 +163,7 @@ class Provider:
         attempt = Attempt(guard, run, tool, bind((), ask.arguments))
         attempt.backing, attempt.loop = "home", callers_loop.get()
         attempt.exact = {"caller": caller.seen.fingerprint, "op": ask.op}
-        attempt.objection = self.objection(attempt)
+        attempt.objection, attempt.relayed = self.objection(attempt), bool(ask.grant)
         attempt.outcome_marks = caller.marks if ask.op == "call" else None
         try:
             return pipeline.call(attempt, partial(self.work, ask.tool, ask.arguments, run))

@@ -96,7 +96,7 @@ def check_reputation(agent_id: str) -> bool:
 
 
 def measure(tool: Callable[..., Any], peer: Candidate, **chosen: Any) -> Any:
-    address = "relayed" if peer.seen.relayed else peer.seen.address or "in-process"
+    address = "proxied" if peer.seen.proxied else peer.seen.address or "in-process"
     known = {"agent": peer, "agent_id": peer.seen.fingerprint, "agent_ip": address}
     answer = awaited(by_name(tool, None, "")(chosen | known))
     return answer.ok if isinstance(answer, Verdict) else answer
