@@ -68,6 +68,7 @@ T: «PHONE|+44 20 7946 0958» | M: «PHONE|07700900123»
 Card «CREDIT_CARD|4111111111111111», text me «PHONE|07700900123»
 Contact our support team at «PHONE|02079460958»
 Jo Smith, «US_SSN|536 90 4399», «PHONE|07400-126651»
+For help, contact Maria Lopez at «PHONE|8123 4567».
 The one on file is «PHONE|415-555-2671»; you can text «PHONE|2025550177»
 My number changed to «PHONE|6123 4567», blocked «IP_ADDRESS|5.9.3.7», seen from «IP_ADDRESS|12.9.3.7»
 Tel: «PHONE|8 (301) 123-45-67»
@@ -187,6 +188,7 @@ git@github.com:org/repo.git logo@2x.png user@localhost react@18.2.0 getty@tty1.s
 @app.route and x = a@b.T and w@np.linalg.inv(m)
 a[1::2], x[::100], std::abs, dead::beef, 12:30:45, ab:cd:ef:01:23:45:67:89
 PostgreSQL 12.9.3.7 is supported; libfoo (1:3.0.1.2-5), run time 01.02.03.04
+"phone_verified_at": 1773461894, message id 4995068099764165, claim #734-80-2305, meet@5.pm
 11.3.2.8 Test the cursor
 File no. 333-63-8186, permit #415-555-2671, drawing 405-72-8574, 注文番号：090-1234-5678
 net change +76 497 939,10 after a rise by +6911935364 and 3.68e+8685889636

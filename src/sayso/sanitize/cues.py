@@ -38,13 +38,14 @@ _WORDS = {
         asset apn nsn pmid orcid iccid vin wo ledger gl experiment sample specimen reading routes? resolution
         dimensions coordinates winning lottery scores? dump latency duration elapsed [mn]s counter balance
         amount revenue population span offsets checksums? auftrag\w* ordine encomenda rastre\w* seguimiento
-        suivi colis r_f_rence kunden(?:nummer|nr) ordernummer""",
+        suivi colis r_f_rence kunden(?:nummer|nr) ordernummer tag points claim policy""",
     # Things, if "number" follows: "file no. N", but not "the phone on file is N".
     "numbered": """file permit registration certificate contract document form record report project quote
         application member(?:ship)? loyalty customer vendor supplier employee student badge flight train
-        meter unit stock inventory purchase sales delivery incident issue entry run test check cheque""",
+        meter unit stock inventory purchase sales delivery incident issue entry run test check cheque
+        message event tweet post""",
     "id": """ids? uid identity ref reference code confirmation booking reservation transaction txn
-        request session receipt policy claim account acct error range""",
+        request session receipt account acct error range""",
 }
 _KINDS = [(kind, regex("|".join(words.split()))) for kind, words in _WORDS.items()]
 _IN_OTHER_SCRIPTS = regex(
@@ -56,7 +57,7 @@ _OWN_NUMBER = regex(
     rb"(?:(?:my|her|his|our) (?:new )?number(?: is(?: now)?|'s|:|(?: has)? changed to)?"
     rb"|text (?:me|us)(?: at| on)?|(?:a|can|please|or) text(?: to)?|[\n|] ?[tmpf]:) $"
 )
-_OWN_ENDINGS = b": ", b"s ", b"er ", b"me ", b"at ", b"on ", b"to ", b"xt ", b"ow "
+_OWN_WORDS = frozenset(b"number text t m p f".split())
 NOT_PERSONAL = ("thing", "id", "version")
 
 
@@ -77,16 +78,18 @@ def cue_before(views: Views, offset: int) -> tuple[str | None, bool]:
             before = views.lower[max(start, placeholder.end()) : offset]
     if 63 in before[-8:] and (word := _IN_OTHER_SCRIPTS.search(views.raw, start, offset)):  # "?"
         return word.lastgroup, True
-    if before.endswith(_OWN_ENDINGS) and _OWN_NUMBER.search(before[-28:]):
+    words = before.translate(_AS_WORDS).split()[:-11:-1]
+    if not _OWN_WORDS.isdisjoint(words[:4]) and _OWN_NUMBER.search(before[-28:]):
         return "call", True
-    direct, linked, is_id, is_numbered = True, False, False, b"#" in before[-4:]
-    for kind in map(_kind, before.translate(_AS_WORDS).split()[:-11:-1]):
+    direct, linked, is_id, is_numbered = True, False, False, 35 in before[-4:]  # "#"
+    for kind in map(_kind, words):
         if kind == "filler" or (kind is None and not direct):
             continue
         if kind == "number":
             is_numbered = True
             continue
         if kind == "numbered":
+            is_numbered |= is_id
             kind = "thing" if is_numbered and direct and not linked else None
         if is_id:  # "order id" and "card id" say more than "id"
             return (kind if kind in ("thing", "card", "ssn", "phone") else "id"), True

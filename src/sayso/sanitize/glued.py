@@ -87,6 +87,7 @@ def unglued(
         return next((found.type for found in judge(text) if found.end == len(text)), None)
 
     text, covered, values = views.plain, bytearray(len(views.plain) + 1), []
+    known = {(found.start, found.end): found.type for found in findings}
     for found in findings:
         covered[found.start : found.end] = b"\1" * (found.end - found.start)
     for run in _RUN.finditer(views.classes):
@@ -97,8 +98,9 @@ def unglued(
         start, texts = pieces[0][0], [text[start:end] for start, end in pieces]
         if start <= run.start() and not covered[start - 1]:
             texts[0] = f"{text[max(start - 24, 0) : start]} {texts[0]}"  # with its cue
-        types = list(map(type_of, texts))
+        types = [known.get(piece) or type_of(spelled) for piece, spelled in zip(pieces, texts, strict=True)]
         for at, type in enumerate(types):  # one piece among many may pass a check by chance
-            if type and (len(types) == 1 or any(types[max(at - 1, 0) : at] + types[at + 1 : at + 2])):
+            is_borne_out = len(types) == 1 or any(types[max(at - 1, 0) : at] + types[at + 1 : at + 2])
+            if type and is_borne_out and pieces[at] not in known:
                 values.append(Finding(*pieces[at], type))
     return values

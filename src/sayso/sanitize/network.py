@@ -9,7 +9,7 @@ from sayso.sanitize.findings import Finding, Rule, Views, regex
 # Scripts that put spaces between words. In the others, an address ends where the script changes.
 _LETTER = "A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u05ea\udcc0-\udcff"
 _DOMAIN = regex(
-    rf"(?![234]x\.|v?\d++\.[\dx])(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}(?P<top>xn--[a-z0-9-]{{2,40}}|[{_LETTER}]{{2,24}}+)"
+    rf"(?![234]x\.|\d\d?\.[ap]m\b|v?\d++\.[\dx])(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}(?P<top>xn--[a-z0-9-]{{2,40}}|[{_LETTER}]{{2,24}}+)"
     r"|(?![ -~]{2})(?:\w{1,63}+\.){1,8}[^\W\d_]{2,8}\b|\w{1,63}+\.[^\W -~]{2,8}\b"
 )
 _MAILBOX_BACKWARDS = regex(

@@ -76,15 +76,19 @@ def _is_card(digits: bytes, cue: str | None = None, direct: bool = False) -> boo
 
 
 def _is_phone(views: Views, number: str, end: int, length: int, cue: str | None, direct: bool) -> bool:
-    spaced = len(number) > length
     if length > 15 or (direct and cue in NOT_PERSONAL):
         return False
+    spaced, is_time = len(number) > length, number[0] == "1" and length in (10, 13)
     if cue == "phone" and direct:
         return not _DATE_OR_AMOUNT.match(number) or number.count(".") == 1
     if cue == "call" and direct:
-        is_likely = spaced or (length >= 9 and not (number[0] == "1" and length in (10, 13)))  # not a time
-    elif (cue == "phone" and (spaced or length in (10, 11))) or _PHONE_AFTER.match(views.lower, end):
+        is_likely = spaced or (length >= 9 and not is_time)
+    elif (cue == "phone" and (spaced or (length in (10, 11) and not is_time))) or _PHONE_AFTER.match(
+        views.lower, end
+    ):
         is_likely = True
+    elif cue == "call" and spaced and length >= 8 and views.lower.endswith(b" at ", 0, end - len(number)):
+        is_likely = True  # "contact Maria Lopez at N"
     elif is_likely := spaced and length >= 9 and bool(_NEEDS_NO_CUE.fullmatch(number)):
         is_likely = not _IN_A_TABLE.match(views.lower, end)
     return is_likely and not _DATE_OR_AMOUNT.match(number) and not _UNIT_AFTER.match(views.lower, end)

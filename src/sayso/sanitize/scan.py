@@ -45,7 +45,7 @@ hints_in = _hints.Match  # UTF-8 -> the indexes of the hints in it, or None
 _RULE_COUNT = _GLUED = len(RULES)
 _LABELS = dict(enumerate(labels.PATTERNS, _RULE_COUNT - len(labels.RULES)))
 ONLY_EMAILS = [len(credentials.RULES)]
-_NEAR = 48
+_NEAR = 6  # characters between neighbours
 # Where a value's start, or its end, may hide another value.
 _CROWDED = regex(r"(?<=\d)|(?<=\d[-._ :])"), regex(r"\w|[-.:/ ]?[(+]{0,2}[\da-f](?:[-.:/() ]{0,3}[\da-f]){4}")
 

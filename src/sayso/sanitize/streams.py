@@ -113,7 +113,8 @@ def redact_document(redactor: "Redactor", chunks: Iterable[str]) -> Iterator[str
                 start = reader.offset
                 if not reader.has_ended:
                     break
-                reader = RedactingStream(redactor, text[max(start - 64, 0) : start])
+                before = text[max(start - 64, 0) : start]  # its last line may hold a label
+                reader = RedactingStream(redactor, before[before.rstrip().rfind("\n") + 1 :])
             elif opening := _OPENS_JSON.search(text, start):
                 yield reader.close(text[start : opening.end()])
                 reader, start = JsonEditor(redactor._edits), opening.end()

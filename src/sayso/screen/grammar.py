@@ -17,8 +17,8 @@ from sayso.screen.result import Channel
 from sayso.screen.vocabulary import BREAK, UNKNOWN, Vocabulary, lines
 
 _SKETCHES = 150  # searches for which a row is compiled with the sentence's own words only
-_FREQUENT = """the to a of and in is s t for that it you this with be on as or are if not an by i can from at your
-    will all no have we when use any which do so now up out should only me my has new"""
+_FREQUENT = """the to a of and in is s t for that it you this with be on as or are if not an by i can from
+    at your will all no have we when use any which do so now up out should only me my has new"""
 _COMMON = {word: rank - 100 for rank, word in enumerate(_FREQUENT.split())}
 
 
