@@ -271,6 +271,7 @@ def test_a_providers_own_tool_cannot_loop_past_the_budget(world, provider, api, 
     ("api", "more", "passes"),
     [
         ("responses", {"tools": [{"type": "mcp"}], "max_tool_calls": 7}, 7),
+        ("responses", {"tools": [{"type": "mcp"}], "max_tool_calls": 0}, 0),
         ("messages", {"tools": [{**SEARCH, "max_uses": 3}]}, 3),
         ("messages", {"mcp_servers": [{"type": "url"}]}, 10),
         ("messages", {"context_management": {"edits": [{"type": "compact_20260112"}]}}, 1),

@@ -123,7 +123,7 @@ class Caller:
         """Take up an admitted call from the ledger alone, whichever worker admitted it."""
         guard, store = self.run.guard, self.run.guard.ledger.store
         entry = guard.ledger[index] if 0 <= index < len(guard.ledger) else None
-        own = {**_REMOTE, "trace": guard.scribe.text(self.run.trace_id)}
+        own = {**_REMOTE, "trace": guard.scribe.trace(self.run.trace_id)}
         if not (
             entry
             and (entry.leaf.kind, entry.leaf.link) == ("decision", self.run.chain.id)

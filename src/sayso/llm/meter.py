@@ -98,20 +98,13 @@ class Meter:
         `encoded` is the request as compact JSON. No token is shorter than a byte, so its size is a bound.
         Returns the limits that were put in.
         """
-        request, imposed = self._request, {}
+        request, imposed = self._request, dict[str, int]()
         self.worst = Usage(input=len(encoded) + FRAMING)
         if self._api == "embeddings":
             return {}
         self._add_unseen(encoded)
         if self._kinds:
-            places, fixed = hosted.limits_on_uses(self._api, request)
-            self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))
-            if unset := [(holder, name) for holder, name in places if not _count(holder.get(name))]:
-                rest = left()
-                uses = self._affordable(lambda n: self._add_uses(n * len(unset)), rest, 1, MOST_USES)
-                for holder, name in unset if rest else ():
-                    imposed["max_tool_uses"] = holder[name] = uses
-                self._add_uses(uses * len(unset))
+            imposed |= self._bound_tools(left())
         limit = max(map(_count, map(request.get, _LIMITS.get(self._api, ("max_tokens",)))))
         if not limit:
             known, rest = _longest_answer(model), left()
@@ -121,6 +114,16 @@ class Meter:
                 imposed["max_output"] = request[self._limit_name(known is not None)] = limit
         self._add_answer(limit)
         return imposed
+
+    def _bound_tools(self, left: Mapping[str, Decimal]) -> dict[str, int]:
+        places, fixed = hosted.limits_on_uses(self._api, self._request)
+        unset = [(holder, name) for holder, name in places if holder.get(name) != _count(holder.get(name))]
+        self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))
+        uses = self._affordable(lambda n: self._add_uses(n * len(unset)), left, 1, MOST_USES)
+        self._add_uses(uses * len(unset))
+        for holder, name in unset if left else ():
+            holder[name] = uses
+        return {"max_tool_uses": uses} if unset and left else {}
 
     def _affordable(
         self, count_in: Callable[[int], None], left: Mapping[str, Decimal], least: int, most: int
@@ -177,7 +180,7 @@ class Meter:
         cost = {"tokens": Decimal(counts.input + counts.output)}
         if self._price:
             rates = self._price.at(counts.input)
-            if usage is None and len(rates.each) > 2:
+            if usage is None:
                 self._assume_dearest(rates.each)
             cost["usd"] = rates.cost(counts)
             if self.unlisted and self._own.tool_fee:
