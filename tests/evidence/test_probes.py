@@ -229,7 +229,7 @@ def suite(body, attributes=""):
 @pytest.mark.parametrize(
     ("xml", "status", "reason"),
     [
-        (suite("<testcase/><testcase><skipped/></testcase>"), "confirmed", "1 of 1"),
+        (suite("<testcase/><testcase><skipped/></testcase>"), "confirmed", "1 of 1 tests passed, and 1 more"),
         (suite("<testcase/><testcase><error/></testcase>", 'tests="2" failures="0"'), "refuted", "1 of 2"),
         (suite("", 'tests="10" failures="1"'), "refuted", "9 of 10"),
         (suite("<testcase/>", 'tests="1" errors="1"'), "refuted", "0 of 1"),

@@ -175,6 +175,8 @@ def tests_pass(observed: Any, expected: Any) -> Verdict:
     if min(passed, failed) < 0 or not passed + failed:
         raise ValueError("no test ran")
     counts = f"{passed} of {passed + failed} tests passed"
+    if skipped := observed.get("skipped"):
+        counts += f", and {brief(skipped)} more did not run"
     if expected is not None and expected is not True and passed < _number(expected):
         return Verdict("refuted", f"{counts}, expected at least {expected}")
     return Verdict("refuted" if failed else "confirmed", counts)
