@@ -1,7 +1,7 @@
 """Replay.
 
 `sayso replay` runs as a whole process on the 200 airline transcripts of tau-bench, and on files that repeat
-them. The first time is by the wall clock. Above 8 MB the command shares the runs among processes, one for
+them. The first time is by the wall clock. Past a few MB the command shares the runs among processes, one for
 each core and four at most, so that time depends on the cores; the CPU time is that of all of them, and memory
 is the peak of the largest. `replay()` stays in its caller's process. The ledgers hold real guarded calls, in
 runs of 25; the scratch ledger that a replay writes is always SQLite.

@@ -1,6 +1,7 @@
 import io
 import json
 
+import msgspec
 import pytest
 
 from sayso import ConfigError
@@ -165,10 +166,8 @@ def test_a_large_file_is_shared_among_processes_and_gives_the_same_report(tmp_pa
     log, policy = tmp_path / "log.jsonl", tmp_path / "policy.toml"
     log.write_text("\n".join(map(json.dumps, runs)))
     policy.write_text('rate = "1/h"\ntools.look.effect = "read"\ntools.pay.args.n.max = 100')
-    assert log.stat().st_size > 8 << 20
     apart = sayso("replay", log, "--policy", policy, "--json", expect=1).stdout
-    alone = sayso("replay", "-", "--policy", policy, "--json", input=log.read_text(), expect=1).stdout
-    assert apart == alone
+    assert json.loads(apart) == msgspec.to_builtins(play(log.read_bytes(), policy))
     assert json.loads(apart)["calls"] == 105
     with log.open("a") as file:
         file.write("\n{")

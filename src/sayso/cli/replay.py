@@ -1,6 +1,5 @@
 """`sayso replay`"""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -13,7 +12,6 @@ from sayso.cli.output import json_option, print_json, print_table, progress, say
 from sayso.replay import Report, Transcript, read_ledger, read_transcripts, replay
 
 _SHOWN = 10
-_LARGE = 8 << 20  # bytes of transcripts, above which it pays to start more processes
 _DECISIONS = ("allowed", "held", "denied")
 OnTools = Callable[[Any, str], None] | None
 
@@ -83,11 +81,8 @@ def command(files: tuple[str, ...], policy: str, show_all: bool, as_json: bool) 
     the home's ledger is replayed. Exits 1 if a call would have been refused or held, or a run's expected
     writes are not confirmed.
     """
-    if sum(map(os.path.getsize, filter(os.path.isfile, files))) > _LARGE:
-        from sayso.replay.parallel import replay_in_parallel
+    from sayso.replay.parallel import replay_in_parallel
 
-        report = replay_in_parallel(recorded(files), read_policy(policy))
-    else:
-        report = replay(recorded(files), read_policy(policy))
+    report = (replay_in_parallel if files else replay)(recorded(files), read_policy(policy))
     print_json(msgspec.to_builtins(report)) if as_json else _print(report, show_all)
     sys.exit(1 if report.calls > report.allowed or report.tasks.keys() - {"confirmed"} else 0)

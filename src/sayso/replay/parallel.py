@@ -7,14 +7,16 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent import futures
+from itertools import chain, islice
 
 from sayso.authority.policy import Policy
 from sayso.errors import ConfigError
-from sayso.replay.player import Names, Report, playing
+from sayso.replay.player import Names, Player, Report, playing
 from sayso.replay.transcripts import Transcript
 
-BATCH_BYTES = 2 << 20
+_BATCH_BYTES = 2 << 20
+_FEW = 3  # with fewer batches, it does not pay to start processes
 _MAX_WORKERS = 4  # each takes some 45 MB, and one reader cannot feed many more
 
 
@@ -25,7 +27,7 @@ def _batches(transcripts: Iterable[Transcript]) -> Iterator[list[bytes]]:
             batch.append(pickle.dumps(transcript))
         except RecursionError:
             raise ConfigError(f"run {transcript.id}: JSON is nested too deeply", code="malformed") from None
-        if (size := size + len(batch[-1])) > BATCH_BYTES:
+        if (size := size + len(batch[-1])) > _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     yield batch
@@ -49,16 +51,26 @@ def _play(batch: list[bytes], policy: Policy) -> tuple[Report, Names]:
     return player.report, player.seen
 
 
-def replay_in_parallel(transcripts: Iterable[Transcript], policy: Policy) -> Report:
-    """As `replay`, for runs from files. It starts processes, which import the program's main module."""
-    workers, spawning = min(_MAX_WORKERS, os.cpu_count() or 1), multiprocessing.get_context("spawn")
-    pending: deque[Future[tuple[Report, Names]]] = deque()
-    with playing(policy) as total, ProcessPoolExecutor(workers, spawning, _follow_parent) as pool:
-        for batch in _batches(transcripts):
+def _share(batches: Iterable[list[bytes]], policy: Policy, total: Player) -> None:
+    workers = min(_MAX_WORKERS, os.cpu_count() or 1)
+    pending: deque[futures.Future[tuple[Report, Names]]] = deque()
+    with futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+        for batch in batches:
             pending.append(pool.submit(_play, batch, policy))
             if len(pending) > workers + 1:  # read no further ahead, so that memory stays flat
                 total.add(*pending.popleft().result())
         for future in pending:
             total.add(*future.result())
+
+
+def replay_in_parallel(transcripts: Iterable[Transcript], policy: Policy) -> Report:
+    """As `replay`, for runs from files. It may start processes, which import the program's main module."""
+    batches = _batches(transcripts)
+    with playing(policy) as total:
+        waiting = deque(islice(batches, _FEW))
+        if len(waiting) < _FEW:
+            total.play_all(map(pickle.loads, chain(*waiting)))
+        else:
+            _share(chain((waiting.popleft() for _ in range(_FEW)), batches), policy, total)
     total.check_spelling()
     return total.report
