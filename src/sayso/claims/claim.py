@@ -64,21 +64,21 @@ def action_start() -> float:
 
 def evaluate(claim: Claim | Mapping[str, Any], *, since: float | None = None) -> Verdict:
     """The verdict on `claim`, whose text opens the reason. Whatever goes wrong makes it `unverified`."""
-    read, verdict, _ = examine_item(claim, since)
+    read, verdict, _ = examine(claim, since)
     return Verdict(verdict.status, f"{read.text}: {verdict.reason}" if read.text else verdict.reason)
 
 
-def examine_item(item: Any, since: float | None) -> tuple[Claim, Verdict, Any]:
-    """`examine` for whatever was given as a claim: a `Claim`, a mapping of its fields, or neither."""
+def examine(item: Any, since: float | None) -> tuple[Claim, Verdict, Any]:
+    """The claim, its verdict and its evidence, for a `Claim`, a mapping of its fields, or anything else."""
     if isinstance(item, Claim):
-        return item, *examine(item, since)
+        return item, *_look(item, since)
     if not isinstance(item, (dict, Mapping)):  # a plain dict is recognised faster
         return Claim(""), Verdict("unverified", f"{brief(item)} is not a Claim"), None
     claim = Claim(item.get("text", ""), item.get("observed"), item.get("expected"), item.get("predicate", ""))
-    return (claim, _NOT_RUN, None) if "probe" in item else (claim, *examine(claim, since))
+    return (claim, _NOT_RUN, None) if "probe" in item else (claim, *_look(claim, since))
 
 
-def examine(claim: Claim, since: float | None) -> tuple[Verdict, Any]:
+def _look(claim: Claim, since: float | None) -> tuple[Verdict, Any]:
     """The verdict on `claim`, and the evidence that it rests on."""
     probe, predicate = claim.observed, claim.predicate
     if isinstance(predicate, str):

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from sayso.claims.claim import Claim, Probe, examine_item
+from sayso.claims.claim import Claim, Probe, examine
 from sayso.claims.compare import brief
 from sayso.errors import ConfigError
 from sayso.verdict import Verdict, combine
@@ -51,7 +51,7 @@ def verify_claims(
     counts = {"confirmed": 0, "refuted": 0, "unverified": 0}
     first: dict[str, Verdict] = {}
     for item in claims:
-        claim, verdict, observed = examine_item(item, since)
+        claim, verdict, observed = examine(item, since)
         name = claim.predicate
         row = {
             "text": plain(claim.text),
