@@ -205,6 +205,12 @@ def test_bad_usage_keeps_the_old_report(options, tmp_path):
     assert (tmp_path / "old.json").read_text() == "old"
 
 
+def test_a_report_that_cannot_be_saved_stops_the_run_before_it_starts(tmp_path):
+    node = f"box=sh -c 'touch {tmp_path}/ran'"
+    assert "No such file" in sayso("crossnode", "--node", node, "--out", tmp_path / "no/out", expect=2).stderr
+    assert not (tmp_path / "ran").exists()
+
+
 def test_an_agent_that_returns_bare_text_is_told_what_to_return():
     [trial, *_] = run([Node("talker", agent=lambda job: "Done!")])["trials"]
     assert trial["outcome"] == "failed"
