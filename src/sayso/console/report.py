@@ -21,7 +21,6 @@ from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.guard.stops import REVOKED
 from sayso.guard.story import Story, Told
-from sayso.ledger import timestamps
 from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.ledger import Ledger
 
@@ -108,8 +107,6 @@ def report(
     ledger.checkpoint()
     audit = ledger.verify(progress=progress)
     size, story, totals = audit.entries - audit.unsealed, Story(ledger), Totals()
-    stamped = ((entry.index, entry.leaf) for entry in ledger.entries(0, size, kind=timestamps.KIND))
-    stamps = timestamps.check_timestamps(ledger.store, ledger.key, size, stamped, None)
     sections: defaultdict[str, dict[int, Told]] = defaultdict(dict)
     counts, links, boards = Counter[str](), dict[str, None](), set[str]()
     for entry in _chosen(guard, scope, size):
@@ -128,7 +125,7 @@ def report(
         raise ConfigError("no entry meets these conditions: see `sayso log` for the runs and the names")
     del counts[""]
     used, style = list(filter(None, links)), asset("style.css")
-    checked = {"audit": audit, "size": size, "began": began, "stamps": stamps, "key": ledger.key}
+    checked = {"audit": audit, "size": size, "began": began, "stamps": audit.timestamps, "key": ledger.key}
     found = {"sections": sections, "counts": counts, "totals": totals, "grants": len(used)}
     signed = {"tree": Tree(guard, used[:most]), "board": list(_board_signatures(ledger, sorted(boards)))}
     looks = {"style": Markup(style), "style_hash": b64encode(sha256(style.encode()).digest()).decode()}

@@ -114,9 +114,11 @@ class EnglishPolicy:
         if len(text) > MAX_SENTENCE:
             raise ConfigError(f"a sentence has at most {MAX_SENTENCE} characters")
         heading, lead_in = "#" in marker, re.fullmatch(_LEAD_IN, text)
-        if marker and not heading and indent in self._indents:
-            if lead_in:
-                raise ConfigError(f"only conditions go under a lead-in, not {text!r}")
+        if marker and not heading and self._indents and indent >= self._indents.start:
+            if lead_in or indent not in self._indents:
+                raise ConfigError(
+                    f'only conditions go under a lead-in, unnested; join them by "and" or "or": {text!r}'
+                )
             self._indents = range(self._indents.start, indent + 2)  # so that none is nested in it
             self._add(number, text)
             return
