@@ -140,6 +140,8 @@ password: «PASSWORD|swordfish»
 password: «PASSWORD|$ecr3t(1)»
 PASSWORD=«PASSWORD|*Pa55.word»
 password=«PASSWORD|supersecret»
+password = «PASSWORD|swordfish_two»
+password: «PASSWORD|CorrectHorseBattery»
 mysql --password «PASSWORD|s3cr3t» -h db
 <password>«PASSWORD|s3cr3t»</password>
 PIN: «PASSWORD|4821», CVV «SECRET|123»
@@ -196,6 +198,7 @@ net change +76 497 939,10 after a rise by +6911935364 and 3.68e+8685889636
 max_tokens=4096 author=Jo token_count: 12 tokenizer: bert next_page_token=abc123def
 def login(password: str, token: Optional[str] = None, secret=secret):
 connect(password=password, api_key=settings.API_KEY, token=get_token())
+password = user_input
 password = input("Password: ")
 password=${DB_PASSWORD} token=$TOKEN secret={{ vault.secret }} api_key=<your key>
 The password is incorrect. Reset your password to continue.

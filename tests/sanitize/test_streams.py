@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from sayso.errors import ConfigError
 from sayso.sanitize import Pseudonyms, Redactor
-from sayso.sanitize.streams import MAX_HELD, MAX_ROW
+from sayso.sanitize.streams import MAX_HELD
+from sayso.sanitize.tables import MAX_ROW
 from tests.sanitize.samples import CLEAN, SENSITIVE, redacted, unmarked
 
 LINES = [*map(unmarked, SENSITIVE), *CLEAN]
@@ -112,6 +113,14 @@ def test_json_among_text_stays_valid_under_any_chunking(lines, indent, sizes):
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_a_csv_header_labels_its_columns(marked, size):
     assert "".join(Redactor().document(chunked(unmarked(marked), [size]))) == redacted(marked)
+
+
+def test_a_csv_header_labels_its_columns_within_a_payload():
+    marked = "id,password,phone,note\n"
+    marked += "1,«PASSWORD|abc»,«PHONE|+44 20 7946 0958»,«EMAIL|a@b.io»\n2,«PASSWORD|d e»,,\n"
+    call, redactor = {"content": unmarked(marked)}, Redactor()
+    assert redactor.payload(call["content"]) == redacted(marked)
+    assert json.loads(redactor.json(json.dumps(call).encode())) == {"content": redacted(marked)}
 
 
 def test_a_csv_row_that_never_ends_is_refused():

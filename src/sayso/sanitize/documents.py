@@ -20,6 +20,11 @@ _TOKEN = regex(
 _BLANK = regex(r"\s*+\Z")
 _UNFINISHED = regex(r'"[^\n]*+\s*+\Z|[\w.+-]{0,256}+\s*+\Z')
 _ESCAPE = regex(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.")
+# Changing readers is slow, so a scrap of JSON that breaks off before it holds a value is read as text.
+_EMPTY = r'[\s,\[\]{}]|"\w{0,2}"(?:\s*:)?|-?\d{1,3}(?=[,\]}])'
+_GOES_ON = rf'{_EMPTY}|"[^"\n]*+"|[-+.\deE]++\s*+[,\]}}]|true|false|null|NaN|-?Infinity|.*+\s*+\Z'
+_SCRAP = rf'(?:{_EMPTY}){{1,16}}+(?:"[A-Za-z_]++":\s*+)?+(?!{_GOES_ON})'
+OPENS_JSON = regex(rf'(?m)^(?:\ufeff|[ \t]*+)(?=\[(?:[\s\[{{"]|[-\d.]+[,\]])|\{{\s*")(?!{_SCRAP})')
 NAMING = ("name", "key", "Name", "Key")  # in {"name": "password", "value": ...}, the name is the label
 _SAYS_NOTHING = frozenset({"number", "no", "value", "values", "home", "work", "primary"})
 

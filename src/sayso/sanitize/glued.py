@@ -25,7 +25,8 @@ _CARD = r"3[47]\d{13}|[2-6]\d{15}"
 _GAP = "[-._/ ]{0,2}"
 HINT = "|".join(
     [
-        rf"[g-z][a-f]{{0,3}}_?(?:{_GROUPED}|{_ABROAD}|{_IP}|\d{{9}})",  # after a word, but not within a hash
+        rf"[g-z][a-f]{{0,3}}_?(?:{_GROUPED}|{_ABROAD}|{_IP})",  # after a word, but not within a hash
+        r"(?:\b|_|[a-z]{5})[a-z]*[g-z][a-f]{0,3}_?\d{9}",  # nor within an IBAN
         rf"(?:\d{{15}}|{_IP})_?[a-f]{{0,3}}[g-z]|{_ABROAD}[-_]?[a-wyz_]",  # before one; "x" is an extension
         rf"(?:{_GROUPED})(?:[^\Wx]|x\D|{_GAP}[(+]?\d)",  # before anything
         rf"(?:[a-z.]\d?|\d \d|\d{{3}})\d{_GAP}(?:{_GROUPED}|{_ABROAD})",  # after the end of another value

@@ -65,7 +65,10 @@ _AMBIGUOUS = regex(rb"(?:token|auth|credentials?|pass|pin)\b")
 _NAME = regex(r"[A-Za-z_-]+")
 _NAME_IN_CODE = regex(
     r"(?i:(?:pass|pwd|secret|token|key|auth|cookie).*|str(?:ing)?|bytes|int|bool|any|optional|required"
-    r"|undefined|value|self|await|new|not|if|lambda|text)|[a-z]*_\w*|[A-Za-z][a-z]*+(?:[A-Z][a-z]{2,}+)+"
+    r"|undefined|value|self|await|new|not|if|lambda|text)"
+    # A name of several words is a variable only if one of them says what it holds.
+    r"|(?=.*(?i:pass|pwd|pw\b|secret|token|key|auth|cred|cookie|value|input|arg|param|hash|env|conf|default"
+    r"|name|data|str|text|type|field|header|result))(?:[a-z]*_\w*|[A-Za-z][a-z]*+(?:[A-Z][a-z]{2,}+)+)"
 )
 _ENDS_A_SETTING = regex(r"""[ \t]{0,8}(?:[\r\n&;"'<]|\\[nr"]|$|\w{1,24}[=:]|--?\w)""")
 _IDENTIFIER = regex(

@@ -21,6 +21,7 @@ from sayso.sanitize.findings import (
     regex,
 )
 from sayso.sanitize.payloads import copied
+from sayso.sanitize.tables import labelled_by_header, with_cells
 from sayso.sanitize.treatments import placeholder
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class Redactor:
 
     def payload(self, value: Any) -> Any:
         """A redacted copy of a text or any nested value."""
-        is_text = isinstance(value, str) and "{" not in value and "[" not in value
+        is_text = isinstance(value, str) and "{" not in value and "[" not in value and "\n" not in value
         return self.text(value) if is_text else copied(value, self._edits)
 
     def json(self, data: bytes) -> bytes:
@@ -124,7 +125,7 @@ class Redactor:
 
     def document(self, chunks: Iterable[str]) -> Iterator[str]:
         """For the chunks of a file. Like a stream, but JSON stays valid and a CSV header is a label."""
-        from sayso.sanitize.streams import labelled_by_header, redact_document
+        from sayso.sanitize.streams import redact_document
 
         return redact_document(self, labelled_by_header(chunks, self._edits))
 
@@ -169,5 +170,6 @@ class Redactor:
         findings = [] if type in SECRETS else self._find(context + value, shift)
         if type and sum(f.end - f.start for f in findings) < len(value):
             return [(0, len(value), self._treatment(type, value))]
-        edits = self._replacing(context + value, findings) if findings else ()
-        return [(start - shift, end - shift, new) for start, end, new in edits] if edits else []
+        edits = self._replacing(context + value, findings) if findings else []
+        edits = [(start - shift, end - shift, new) for start, end, new in edits] if edits else edits
+        return with_cells(edits, value, self._edits) if "\n" in value else edits

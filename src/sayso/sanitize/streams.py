@@ -3,41 +3,27 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain, takewhile
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import re2
 
 from sayso.errors import ConfigError
-from sayso.sanitize.documents import Editor, JsonEditor
-from sayso.sanitize.findings import Edit, edited, regex
+from sayso.sanitize.documents import OPENS_JSON, JsonEditor
+from sayso.sanitize.findings import edited, regex
 from sayso.sanitize.labels import ANY_LABEL
-from sayso.sanitize.scan import type_of_key
 
 if TYPE_CHECKING:
     from sayso.sanitize.redactor import Redactor
 
 MAX_HELD = 1 << 16
 MAX_JSON_STRING = 1 << 25
-MAX_ROW = 1 << 22
 _CONTEXT = 256  # no rule looks further back
 _REACH = 128  # nor further ahead, beyond the word that it is in
 _UP_TO_A_WORD = regex(r".*[ \t\r\n。、]", re.DOTALL)
 _IN_A_ROW = regex(r"\d[-._/ ()+]{1,3}\d")
 _UP_TO_A_LINE = regex(r".*\n", re.DOTALL)
-# Changing readers is slow, so a scrap of JSON that breaks off before it holds a value is read as text.
-_EMPTY = r'[\s,\[\]{}]|"\w{0,2}"(?:\s*:)?|-?\d{1,3}(?=[,\]}])'
-_GOES_ON = rf'{_EMPTY}|"[^"\n]*+"|[-+.\deE]++\s*+[,\]}}]|true|false|null|NaN|-?Infinity|.*+\s*+\Z'
-_SCRAP = rf'(?:{_EMPTY}){{1,16}}+(?:"[A-Za-z_]++":\s*+)?+(?!{_GOES_ON})'
-_OPENS_JSON = regex(rf'(?m)^(?:\ufeff|[ \t]*+)(?=\[(?:[\s\[{{"]|[-\d.]+[,\]])|\{{\s*")(?!{_SCRAP})')
 _MAY_OPEN_JSON = regex(r"^(?:\ufeff|[ \t]*)(?:\[[-\d.]*|\{\s*)?\Z", re.MULTILINE)
-_HEAD = 2048  # titles and comments may stand above a header, up to this many characters
-_NAME = r"""(?: ?"[^"\r\n]{0,200}+"|[^,;|"\x00-\x1f:={}<>]{0,64}+)"""
-# A line of names, above a line with the same separator.
-_HEADER = regex(rf"(?:\A\ufeff?+|(?<=[\r\n])(?!\s)){_NAME}([,;\t|]){_NAME}(?:\1{_NAME})*+(?=[\r\n]++.*\1)")
-_CUE = regex(r"(?i)phone|mobile|cell|\btel|fax|ssn|social|card|iban")
-_IMPORTS = regex(r"(?:from \S+ )?import ")
-_PROSE = regex(r"(?i)(?:.* )?(?:my|your|the|an?|is|to|and|with) |(?:\S+ ){4}")
 
 
 @cache
@@ -115,7 +101,7 @@ def redact_document(redactor: "Redactor", chunks: Iterable[str]) -> Iterator[str
                     break
                 before = text[max(start - 64, 0) : start]  # its last line may hold a label
                 reader = RedactingStream(redactor, before[before.rstrip().rfind("\n") + 1 :])
-            elif opening := _OPENS_JSON.search(text, start):
+            elif opening := OPENS_JSON.search(text, start):
                 yield reader.close(text[start : opening.end()])
                 reader, start = JsonEditor(redactor._edits), opening.end()
             else:
@@ -126,47 +112,3 @@ def redact_document(redactor: "Redactor", chunks: Iterable[str]) -> Iterator[str
                 break
         if len(text) - start > MAX_JSON_STRING:
             raise ConfigError(f"a JSON string has over {MAX_JSON_STRING:,} characters", code="too_large")
-
-
-def _header_in(text: str) -> tuple[re.Pattern[str], list[str], int] | None:
-    """A pattern for a row, the names of the columns that it captures, and where the rows begin."""
-    for header in takewhile(lambda header: header.start() < _HEAD, _HEADER.finditer(text)):
-        gap = re.escape(header[1])
-        cell = rf'(?: *+"(?:[^"]|"")*+"?)?[^{gap}\r\n]*+'
-        names = re.findall(f"({cell}){gap}?", header[0].lstrip("\ufeff"))
-        names = [name.partition("(")[0].strip(' "*:') for name in names]
-        telling = [n for n in names if (type_of_key(n) or _CUE.search(n)) and not _PROSE.match(n)]
-        if telling and not _OPENS_JSON.search(text, 0, header.end()) and not _IMPORTS.match(header[0]):
-            cells = (f"({cell}){gap}?" if name in telling else f"{cell}{gap}?" for name in names)
-            return re.compile(rf"[\r\n]++{''.join(cells)}[^\r\n]*+"), telling, header.end()
-    return None
-
-
-def _cell_edits(row: re.Match[str], names: list[str], editor: Editor) -> Iterator[Edit]:
-    for column, name in enumerate(names, 1):
-        cell = row[column].strip()
-        if value := cell[1:-1] if cell[:1] == '"' == cell[-1:] else cell:
-            shift = row.start(column) + row[column].index(value, len(value) < len(cell))
-            yield from ((start + shift, end + shift, new) for start, end, new in editor(value, name))
-
-
-def labelled_by_header(chunks: Iterable[str], editor: Editor) -> Iterator[str]:
-    """The same text, with the cells changed that a header such as `password` or `phone` gives away."""
-    chunks, text, sent = iter(chunks), "", 0
-    while not (header := _header_in(text)):
-        whole = len(text[: text.rfind("\n") + 1].rstrip("\r\n"))  # what follows may be the first row
-        yield text[sent:whole]
-        if len(text) > 8 * _HEAD or (chunk := next(chunks, None)) is None:
-            yield from chain([text[whole:]], chunks)
-            return
-        text, sent = text + chunk, whole
-    pattern, names, start = header
-    yield text[sent:start]
-    rest, text = text[start:], ""
-    for chunk in chain([rest], chunks, [None]):
-        text += chunk or ""
-        rows = list(pattern.finditer(text))
-        end = rows.pop().start() if rows and chunk is not None else len(text)  # the last row may go on
-        yield edited(text, [edit for row in rows for edit in _cell_edits(row, names, editor)], 0, end)
-        if len(text := text[end:]) > MAX_ROW:
-            raise ConfigError(f"a CSV row is longer than {MAX_ROW:,} characters", code="too_large")
