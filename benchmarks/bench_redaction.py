@@ -18,15 +18,17 @@ slowest file is the same for very short lines of CSV, JSON and broken JSON. The
 
 import argparse
 import json
+import logging
 import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import SHARED, Row, duration, peer_python, run_peer
+from benchmarks.harness import SHARED, Row, duration, peer_python, process_time, run_peer
 from benchmarks.peers.redactors import time_each
-from sayso.sanitize import Redactor
+from sayso.sanitize import Pseudonyms, Redactor, Vault
+from sayso.sanitize.logs import RedactingFilter
 
 CORE = {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
 COSTLY = [
@@ -35,6 +37,7 @@ COSTLY = [
     "9.9.9.9 ", "1:", "a::", "a::a ", "fe80::1 ", "DE89 ", "DE89370400440532013000 ", "pwd=", "pwd=a ",
     "pwd=abc1 ", 'pwd="', "pass is ", "pin 1 ", "dl 1 ", "dob:1", "token ", "sk-", "eyJ", "-eyJ",
     "://a:", "://a:b@", "Bearer ", "-----BEGIN PRIVATE KEY-----", "_KEY=", "[A] 1234567 ", "cookie:a=",
+    "tel4155552671 ", "415-555-2671", "536 90 4399 ", "no4111111111111111x",
 ]  # fmt: skip
 COSTLY_FILES = [("", line) for line in ("[1,x\n", '{"a\n', "[1]\nx\n", "[[]]\n", '{"a":"b@c.de"}\n')]
 COSTLY_FILES += [("id,pwd\n", "1,a\n"), ("id,phone\n", "1,2025550188\n"), ("", '{"a":"b@c.de" x\n')]
@@ -67,8 +70,35 @@ def texts_of(name):
     return [json.loads(line)["text"] for line in (SHARED / "injection" / f"{name}.jsonl").open()]
 
 
-def blocks(text):
-    return [text[start : start + 4096] for start in range(0, len(text) - 4096, 4096)]
+def blocks(text, size=4096):
+    return [text[start : start + size] for start in range(0, len(text) - size, size)]
+
+
+def interfaces(messages):
+    """The other ways in, on 4 KB and 40 KB of the short messages."""
+    redactor, vault, logs = Redactor(), Vault(), RedactingFilter()
+    hiding = Redactor(treatment=vault)
+
+    def streamed(text):
+        stream = redactor.stream()
+        return [stream.feed(text[at : at + 20]) for at in range(0, len(text), 20)], stream.close()
+
+    def records(text):
+        return [{"id": at, "note": line} for at, line in enumerate(text.split("\n"))]
+
+    ways = {
+        "a list of records": lambda text: redactor.payload(records(text)),
+        "pseudonyms": Redactor(treatment=Pseudonyms(bytes(32))).text,
+        "a vault, there and back": lambda text: vault.restore(hiding.text(text)),
+        "a stream of 20-character chunks": streamed,
+        "a log record": lambda text: logs.filter(logging.makeLogRecord({"msg": text})),
+    }
+    sizes = [blocks("\n".join(messages), size) for size in (4096, 40_960)]
+    for name, work in ways.items():
+        small, large = (time_each(work, texts, 3) for texts in sizes)
+        yield Row(f"4 KB: {name}", duration(small), f"40 KB: {duration(large)}")
+    command = process_time(sys.executable, "-m", "sayso", "redact", input=sizes[0][0].encode())
+    yield Row("`sayso redact` on 4 KB, whole process", duration(command), "", "150 ms", command <= 0.15)
 
 
 def pipe_through(megabytes):
@@ -95,6 +125,7 @@ def run():
         "a short message": messages,
         "4 KB of messages": blocks("\n".join(messages)),
         "4 KB of messages, ASCII only": blocks("\n".join(messages).encode("ascii", "ignore").decode()),
+        "40 KB of messages": blocks("\n".join(messages), 40_960),
         "4 KB of e-mails": blocks("\n".join(texts_of("llmail")))[:30],
         "4 KB of tool results": blocks("\n".join(texts_of("tau")))[:30],
         "4 KB of look-alikes": blocks("\n".join(row["text"] for row in rows[1600:])),
@@ -131,6 +162,8 @@ def run():
     yield Row("a call's clean arguments, as JSON", duration(time_each(redactor.json, calls, 5)))
     calls = [b'{"to":"user%d@example.com","subject":"Your refund","urgent":true}' % i for i in range(2000)]
     yield Row("a call's arguments with an address in them", duration(time_each(redactor.json, calls, 5)))
+
+    yield from interfaces(messages)
 
     texts = [unit * (100_000 // len(unit.encode())) for unit in COSTLY]
     speed = 0.1 / max(time_each(redactor.text, [text], 3) for text in texts)
