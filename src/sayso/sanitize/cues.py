@@ -76,14 +76,19 @@ def cue_before(views: Views, offset: int) -> tuple[str | None, bool]:
     if 93 in before:  # "]": a placeholder such as "[PHONE]" says nothing of the number after it
         for placeholder in PLACEHOLDER.finditer(views.raw, max(start - _WINDOW, 0), offset):
             before = views.lower[max(start, placeholder.end()) : offset]
-    if 63 in before[-8:] and (word := _IN_OTHER_SCRIPTS.search(views.raw, start, offset)):  # "?"
+    if (
+        63 in before and 63 in before[-8:] and (word := _IN_OTHER_SCRIPTS.search(views.raw, start, offset))
+    ):  # "?"
         return word.lastgroup, True
     words = before.translate(_AS_WORDS).split()[:-11:-1]
     if not _OWN_WORDS.isdisjoint(words[:4]) and _OWN_NUMBER.search(before[-28:]):
         return "call", True
-    direct, linked, is_id, is_numbered = True, False, False, 35 in before[-4:]  # "#"
+    direct, linked, is_id, is_numbered = True, False, False, 35 in before and 35 in before[-4:]  # "#"
     for kind in map(_kind, words):
-        if kind == "filler" or (kind is None and not direct):
+        if kind is None and not is_id:
+            direct = False
+            continue
+        if kind == "filler":
             continue
         if kind == "number":
             is_numbered = True

@@ -9,15 +9,21 @@ from typing import TYPE_CHECKING, Any, AnyStr, NamedTuple, cast
 import msgspec
 
 
-class _Deferred:
+class _Made:
+    """With no `__getattr__`, its attributes are looked up much faster."""
+
+
+class _Deferred(_Made):
     """Stands for what `make` returns, and calls it only when an attribute is first asked for."""
 
     def __init__(self, make: Callable[[], Any], **known: Any) -> None:
         vars(self).update(known, _make=make)
 
     def __getattr__(self, name: str) -> Any:
-        vars(self)[name] = value = getattr(self._make(), name)
-        return value
+        made = self._make()
+        vars(self).update({name: getattr(made, name) for name in dir(made) if name[0] != "_"})
+        self.__class__ = _Made  # type: ignore[assignment]
+        return getattr(made, name)
 
 
 if TYPE_CHECKING:

@@ -145,7 +145,7 @@ def _numbers(views: Views) -> list[Finding]:
             continue
         origin = start - 12 if start - 12 > reach else reach  # the last value is no part of the next one
         text, offset = views.plain[origin : start + 96], start - origin
-        opening = text[:offset].endswith(("(", "+", "+ ")) and _OPENING.search(text, 0, offset)
+        opening = (text[offset - 1] in "(+" or text[offset - 2] == "+") and _OPENING.search(text, 0, offset)
         match = (opening and _NUMBER.match(text, opening.start())) or _NUMBER.match(text, offset)
         if match and (finding := _classify(views, match, origin + match.start())):
             if found and found[-1].end > finding.start:

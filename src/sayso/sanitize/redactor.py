@@ -94,8 +94,13 @@ class Redactor:
         return self._find(text, 0)
 
     def text(self, text: str) -> str:
-        findings = self.find(text)
-        return edited(text, self._replacing(text, findings)) if findings else text
+        findings = self._find(text, 0) if type(text) is str else self.find(text)
+        if not findings:
+            return text
+        if len(findings) > 1:
+            return edited(text, self._replacing(text, findings))
+        start, end = findings[0].start, findings[0].end  # the usual case in a message, spelled out for speed
+        return f"{text[:start]}{self._treatment(findings[0].type, text[start:end])}{text[end:]}"
 
     def payload(self, value: Any) -> Any:
         """A redacted copy of a text or any nested value."""
@@ -133,11 +138,12 @@ class Redactor:
         findings = builtin.scan(text, start)
         if self._detectors:
             findings += self._detected(text[start:], start)
-        if start:
-            findings = [found for found in findings if found.start >= start]
-        if self._is_selective:
-            findings = [found for found in findings if self._wants(found.type, text[found.start : found.end])]
+        if findings and (start or self._is_selective):
+            findings = self._wanted(findings, text, start)
         return merged(findings) if len(findings) > 1 else findings
+
+    def _wanted(self, findings: list[Finding], text: str, start: int) -> list[Finding]:
+        return [f for f in findings if f.start >= start and self._wants(f.type, text[f.start : f.end])]
 
     def _detected(self, text: str, shift: int) -> list[Finding]:
         # Detectors see blanks in place of placeholders, so that redacting twice changes nothing.

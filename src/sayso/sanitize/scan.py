@@ -47,7 +47,8 @@ _LABELS = dict(enumerate(labels.PATTERNS, _RULE_COUNT - len(labels.RULES)))
 ONLY_EMAILS = [len(credentials.RULES)]
 _NEAR = 6  # characters between neighbours
 # Where a value's start, or its end, may hide another value.
-_CROWDED = regex(r"(?<=\d)|(?<=\d[-._ :])"), regex(r"\w|[-.:/ ]?[(+]{0,2}[\da-f](?:[-.:/() ]{0,3}[\da-f]){4}")
+_AFTER_A_VALUE = regex(r"(?<=\d)|(?<=\d[-._ :])")
+_BEFORE_A_VALUE = regex(r"\w|[-.:/ ]?[(+]{0,2}[\da-f](?:[-.:/() ]{0,3}[\da-f]){4}")
 
 
 @lru_cache(maxsize=4096)
@@ -91,17 +92,25 @@ def scan(text: str, start: int = 0, passes: int = 3) -> list[Finding]:
         if hint < _RULE_COUNT:
             findings += RULES[hint].find(views)
     if passes and _GLUED in hints:
-        findings += glued.unglued(views, findings, _may_be_glued, partial(scan, passes=0))
-    crowded = [
-        found
-        for found in (findings if passes > 1 else ())
-        if _CROWDED[0].match(text, found.start) or _CROWDED[1].match(text, found.end)
-    ]
-    if crowded:  # only their neighbours count, or a value's fate would hang on distant text
-        starts, ends = sorted(found.start for found in crowded), sorted(found.end for found in crowded)
-        hidden = scan(_masked(text, findings), start, passes - 1)
-        findings += [f for f in hidden if bisect(starts, f.end + _NEAR) > bisect(ends, f.start - _NEAR)]
+        findings += glued.unglued(views, findings, _may_be_glued, _scan_once)
+    crowded = []
+    for found in findings if passes > 1 else ():
+        if _AFTER_A_VALUE.match(text, found.start) or _BEFORE_A_VALUE.match(text, found.end):
+            crowded.append(found)
+    if crowded:
+        findings += _beside(crowded, scan(_masked(text, findings), start, passes - 1))
     return findings
+
+
+def _beside(crowded: list[Finding], hidden: list[Finding]) -> list[Finding]:
+    """Only neighbours count, or a value's fate would hang on distant text."""
+    starts, ends = sorted(found.start for found in crowded), sorted(found.end for found in crowded)
+    return [
+        found for found in hidden if bisect(starts, found.end + _NEAR) > bisect(ends, found.start - _NEAR)
+    ]
+
+
+_scan_once = partial(scan, passes=0)
 
 
 def _may_be_glued(text: str) -> bool:
