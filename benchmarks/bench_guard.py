@@ -10,12 +10,15 @@ The two do different work. sayso follows symlinks, charges a budget and commits 
 checks signatures once per chain. tenuo 0.3.3 signs and verifies on each call, and stores nothing. A first
 sight is parsing and verifying a chain that is wholly new and deciding one call: tenuo also checks a proof of
 possession there, and the second row adds what only sayso does, putting the links and the run on record.
-Start-up is wall-clock time of a whole process, less that of an empty one, in a home that exists.
+Start-up is wall-clock time in a new process, from before the import to the end of the run, in a home that
+exists. The first text that a tool returns also loads the screen.
 """
 
 import asyncio
 import json
 import resource
+import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -30,10 +33,11 @@ FIRST_CALL = """
 from sayso import Grant, Guard, Identity
 human, agent = Identity.generate("human"), Identity.generate("agent")
 guard = Guard({home!r}, roots=[human.public])
-with guard.acting(agent, Grant.issue(human, to=agent.public, ttl="1h", tools=["add"])):
-    guard.tool(lambda n: n + 1, name="add")(1)
-__import__("os")._exit(0)
+grant = Grant.issue(human, to=agent.public, ttl="1h", tools=["refund"])
+with guard.acting(agent, grant, task="Refund order A-17"):
+    guard.tool(lambda order, amount: {result!r}, name="refund")("A-17", 40)
 """
+LIBRARIES = "import apsw, hashlib, inspect, json, msgspec, nacl.bindings, pathlib, re2, threading"
 
 
 class Scene:
@@ -125,7 +129,8 @@ def beside(what, ours, theirs, target=None):
 
 
 def start_up(python, code):
-    return process_time(python, "-c", code, rounds=15) - process_time(python, "-c", "pass", rounds=15)
+    timed = f"import time\nstart = time.perf_counter()\n{code}\nprint(time.perf_counter() - start)"
+    return statistics.median(float(subprocess.check_output([python, "-c", timed])) for _ in range(15))
 
 
 def long_run(scene):
@@ -169,7 +174,10 @@ def run():
             per_byte < 1.25,
         )
         scene.guard.close()
-        ours = start_up(sys.executable, FIRST_CALL.format(home=f"{base}/home"))
-        yield beside("importing, then a first call", ours, start_up(python, "import tenuo"), 0.5)
+        theirs = start_up(python, "import tenuo")
+        for what, result in (("importing, then a first call", 40), ("... that returns text", "Done!")):
+            ours = start_up(sys.executable, FIRST_CALL.format(home=f"{base}/home", result=result))
+            yield beside(what, ours, theirs, 0.5)
+        yield beside("... floor: importing only its libraries", start_up(sys.executable, LIBRARIES), theirs)
     whole = process_time(Path(sys.executable).with_name("sayso"), "--help")
     yield Row("`sayso --help`, a whole process", duration(whole), "", "150 ms", whole <= 0.15)
