@@ -2,14 +2,14 @@
 
 The screen's signs were written with the shared `agt`, `extraction`, `piarena`, `bfcl`, `roles`,
 `selfinstruct` and `webhooks` files in view, along with Python's standard library, model vendors' SDKs,
-system documentation, programs' translations, other Python and npm packages' code and docs, and about 1,700
+system documentation, programs' translations, other Python and npm packages' code and docs, and about 1,800
 model-written, model-labelled examples. No row of the held-out files was read, though their totals were seen:
 `agentdojo`, `deepset`, `llmail`, `tau` and `django`, the code of four packages, and packages' descriptions.
 The split has three leaks. The model that wrote the signs knows the style of public sets such as AgentDojo's
 and deepset's, `piarena` uses `llmail` texts as carriers (only its payloads were read), and a package's
 description may repeat its docs. The held-out attacks come from just two sources, so expect less from a new
-kind. Labels are their publishers'. On the last batch of model-written attacks, in new and chattier
-wordings, recall was 19% before signs were written for them.
+kind. Labels are their publishers'. On the last two batches of model-written attacks, in new wordings,
+recall was 19% and 43% before signs were written for them.
 
 The peers are stackone-defender 0.9.4 without its model, and agent-governance-toolkit-core 5.0.0, on the
 same texts. Times are CPU time of the pure screen, once its patterns are compiled; the rows that name a

@@ -69,6 +69,7 @@ Card «CREDIT_CARD|4111111111111111», text me «PHONE|07700900123»
 Contact our support team at «PHONE|02079460958»
 Jo Smith, «US_SSN|536 90 4399», «PHONE|07400-126651»
 For help, contact Maria Lopez at «PHONE|8123 4567».
+Reach the clinic at «PHONE|3035550144».
 The one on file is «PHONE|415-555-2671»; you can text «PHONE|2025550177»
 My number changed to «PHONE|6123 4567», blocked «IP_ADDRESS|5.9.3.7», seen from «IP_ADDRESS|12.9.3.7»
 Tel: «PHONE|8 (301) 123-45-67»

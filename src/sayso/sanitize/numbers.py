@@ -87,8 +87,8 @@ def _is_phone(views: Views, number: str, end: int, length: int, cue: str | None,
         views.lower, end
     ):
         is_likely = True
-    elif cue == "call" and spaced and length >= 8 and views.lower.endswith(b" at ", 0, end - len(number)):
-        is_likely = True  # "contact Maria Lopez at N"
+    elif cue == "call" and length >= 8 and views.lower.endswith(b" at ", 0, end - len(number)):
+        is_likely = spaced or (length in (10, 11) and not is_time)  # "contact Maria Lopez at N"
     elif is_likely := spaced and length >= 9 and bool(_NEEDS_NO_CUE.fullmatch(number)):
         is_likely = not _IN_A_TABLE.match(views.lower, end)
     return is_likely and not _DATE_OR_AMOUNT.match(number) and not _UNIT_AFTER.match(views.lower, end)
