@@ -4,21 +4,17 @@ import datetime
 import io
 import json
 import logging
-import subprocess
-import sys
 from collections import namedtuple
-from functools import partial
 from pathlib import PurePosixPath
 
 import msgspec
 import pydantic
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from sayso.errors import ConfigError
 from sayso.sanitize import Redactor, redact
-from sayso.sanitize.labels import PATTERNS
 from sayso.sanitize.logs import RedactingFilter
 from tests.sanitize.samples import CLEAN, SENSITIVE, unmarked
 
@@ -190,28 +186,3 @@ def test_a_name_beside_a_value_is_its_label():
     redacted = Redactor().payload(settings)
     assert [each["value"] for each in redacted] == ["[PASSWORD]", "green"]
     assert json.loads(Redactor().json(json.dumps(settings, separators=",:").encode())) == redacted
-
-
-def test_a_first_small_call_does_not_load_the_rules():
-    program = """import sys
-from sayso.sanitize import Redactor
-Redactor().json(b'{"order":"A-17","amount":40,"path":"/data/notes.txt","urgent":true}')
-assert "re2" not in sys.modules
-assert Redactor().json(b'{"pwd":"abc"}') == b'{"pwd":"[PASSWORD]"}'
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
-
-
-LABELS = st.sampled_from([label for _, label in PATTERNS]).flatmap(partial(st.from_regex, fullmatch=True))
-WORDS = st.sampled_from(sorted({word for line in SENSITIVE for word in unmarked(line).split()}))
-
-
-@settings(max_examples=500)
-@given(LABELS | WORDS, WORDS | st.integers(0, 99_999) | st.sampled_from(["abc", "1/2/3", "1 may 90"]))
-def test_what_skips_the_rules_holds_nothing_for_them(key, value):
-    warm = Redactor()
-    warm.json(b'"jo@example.com"')
-    for data in (
-        json.dumps(each, separators=(",", ":")).encode() for each in ({key: value}, f"{key} {value}")
-    ):
-        assert Redactor().json(data) == warm.json(data)

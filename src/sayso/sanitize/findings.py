@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from sayso.sanitize import scan
 
     builtin = scan
-else:  # the rules take longer to load than all the rest of a first guarded call's redaction
+else:  # the rules take several milliseconds to load, and many commands redact nothing
     builtin = _Deferred(partial(import_module, "sayso.sanitize.scan"))
 
 

@@ -27,17 +27,7 @@ from sayso.sanitize.treatments import placeholder
 if TYPE_CHECKING:
     from sayso.sanitize.streams import RedactingStream
 
-# Lower-case JSON in which no rule can find anything: its words and numbers are too short, and none is part
-# of a secret's label. A process that sees only such data never loads the rules.
-_SECRET_WORDS = b"pass pwd pin kennwort contrase sec key token credential auth cookie cv signature bearer"
-_TOO_SLIGHT = regex(
-    rb'(?:[][{},:a-z]|\d{1,4}(?!\d)|"(?!(?:[^"\d]*+\d){3})(?:[\w.-]{0,14}+(?:[ /]|(?=")))*+"){0,200}+'
-)
 _NONE_IN_A_KEY = regex(r'(?:[^@]*+@[^"]*+"(?!\s*:))++[^@]*+\Z')
-
-
-def _is_too_slight(data: bytes) -> bool:
-    return bool(_TOO_SLIGHT.fullmatch(data)) and not any(word in data for word in _SECRET_WORDS.split())
 
 
 def _listed(values: Any) -> list[Any]:
@@ -85,7 +75,6 @@ class Redactor:
                 raise ConfigError(f"no such type: {min(unknown)}; the types are {', '.join(sorted(TYPES))}")
             self._types.update(own, SECRETS if "SECRET" in self._types else ())
         self._is_selective = bool(allow) or types is not None
-        self._may_skip_rules = not self._detectors
 
     def find(self, text: str) -> list[Finding]:
         """What `text` would have replaced, in order and not overlapping."""
@@ -109,9 +98,6 @@ class Redactor:
 
     def json(self, data: bytes) -> bytes:
         """Redact JSON in UTF-8. The result is valid JSON, and is `data` itself if nothing was found."""
-        if self._may_skip_rules and _is_too_slight(data.lower()):
-            return data
-        self._may_skip_rules = False  # once they are loaded, their own test is the faster one
         hints = () if self._detectors else builtin.hints_in(data)
         if hints is None:
             return data
