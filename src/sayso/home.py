@@ -1,6 +1,7 @@
 """The home: one folder with a secret, keys, trusted roots and, by default, the ledger."""
 
 import hashlib
+import json
 import os
 import re
 from contextlib import suppress
@@ -125,7 +126,8 @@ class Home:
 
 
 def _read_public(path: Path) -> PublicKey:
-    text = path.read_text("utf-8-sig", "replace")
+    data = path.read_bytes()
+    text = data.decode(json.detect_encoding(data), "replace")
     if "PRIVATE KEY-----" in text:
         raise ConfigError(f"{path} is a private key: give its .pub file")
     stored = wire.loads(text, str(path)).get("public") if text.startswith("{") else text

@@ -3,6 +3,7 @@
 import binascii
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,11 +11,12 @@ from sayso.errors import ConfigError
 
 _TO_URL = bytes.maketrans(b"+/", b"-_")
 _FROM_URL = bytes.maketrans(b"-_+/=", b"+/!!!")
-# Control characters, and the marks that reorder text or take no room on a screen.
-_UNPRINTABLE = (
-    "[\x00-\x08\x0a-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u180b-\u180f\u200b-\u200f\u2028-\u202e"
-    "\u2060-\u206f\u2800\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef]"
+# The marks that reorder text or take no room on a screen; and those with the control characters.
+_MARKS = (
+    "\xad\u034f\u061c\u115f\u1160\u180b-\u180f\u200b-\u200f\u2028-\u202e"
+    "\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef"
 )
+_HIDDEN, _UNPRINTABLE = f"[{_MARKS}]", f"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff{_MARKS}]"
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -67,6 +69,15 @@ def unb64url(text: str) -> bytes:
     if b64url(data) != text:
         raise ValueError("not canonical base64url")
     return data
+
+
+def folded(text: str) -> str:
+    """Without what a reader would not see or a lenient system would ignore: hidden marks, padding, case."""
+    return visible(text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
+
+
+def visible(text: str) -> str:
+    return (text if text.isascii() else re.sub(_HIDDEN, "", text)).strip()
 
 
 def printable(text: object) -> str:

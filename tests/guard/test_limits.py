@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from sayso import Denied, Grant, Guard, Identity
+from sayso import ConfigError, Denied, Grant, Guard, Identity
 from tests.world import forge
 
 
@@ -278,17 +278,47 @@ def test_arguments_past_the_limits_are_refused_quickly(world):
     assert recorded["nan"] == "nan"
 
 
-@pytest.mark.parametrize("trait", ["once", "redact"])
-def test_a_signed_policys_safeguards_cannot_be_left_out_of_the_guard(world, trait):
-    policy = {"ttl": "1h", "tools": {"pay*": {trait: True}, "look": {"effect": "read"}}}
+@pytest.mark.parametrize(("trait", "value"), [("once", True), ("redact", True), ("cost", {"usd": 1})])
+def test_a_signed_policys_safeguards_cannot_be_left_out_of_the_guard(world, trait, value):
+    tools = {"pay*": {trait: value}, "look": {"effect": "read", "cost": {"unbudgeted": 1}}}
+    policy = {"ttl": "1h", "tools": tools, "budget": {"usd": 5} if trait == "cost" else {}}
     grant = str(Grant.issue(world.alice, to=world.bot.public, policy=policy))
     with world.acting(grant):
         with world.refused("trait") as caught:
             world.tool("payout")(amount=1)
         world.tool("look")()
-        world.tool("pay", **{trait: True})(amount=1)
+        world.tool("pay", **{trait: value})(amount=1)
     assert f"gives it `{trait}`" in str(caught.value)
     world.new_guard(policy=policy)
     with world.acting(grant):
         world.tool("payout")(amount=1)
     assert [name for name, _ in world.ran] == ["look", "pay", "payout"]
+
+
+def test_a_misspelt_unit_is_an_error_even_if_another_tool_spells_it_right(world):
+    world.tool("refund", cost={"usd": "amount"})
+    world.tool("pay", cost={"USD": "amount"})
+    with (
+        pytest.raises(ConfigError, match="never bind pay, which charges USD"),
+        world.acting(budget={"usd": 9}),
+    ):
+        pass
+
+
+@pytest.mark.parametrize("slip", ["pay_Invoice", "pay_invioce"])
+def test_a_misspelt_rule_is_an_error_where_a_wildcard_grants_the_real_tool(world, slip):
+    pay, rule = world.tool("pay_invoice"), {"amount": {"max": 50}}
+    with pytest.raises(ConfigError, match="is pay_invoice"), world.acting(tools={"pay_*": {}, slip: rule}):
+        pass
+    with world.acting(tools={"pay_*": {}, "pay_salary": rule}):
+        pay(amount=5000)
+    assert len(world.ran) == 1
+
+
+@pytest.mark.parametrize("spelling", ["CEO@x.example", "ceo@x.example \r", "\ufeffceo@x.example"])
+def test_none_of_knows_a_value_however_it_is_typed(world, spelling):
+    send = world.tool("send")
+    with world.acting(tools={"send": {"to": {"none_of": ["ceo@X.example"]}}}):
+        send(to="cfo@x.example")
+        with world.refused("argument"):
+            send(to=spelling)

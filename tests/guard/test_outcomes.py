@@ -146,15 +146,15 @@ def test_a_repeat_with_other_arguments_cannot_settle_the_first(world):
             pay(order=1, n=0)
 
 
-@pytest.mark.parametrize(("error", "status"), [(ValueError, "confirmed"), (TimeoutError, "unverified")])
-def test_done_doubts_a_write_that_was_cut_off(world, error, status):
+@pytest.mark.parametrize("error", [ValueError, TimeoutError])
+def test_done_doubts_a_write_that_raised(world, error):
     def fail():
         raise error
 
     acting = world.guard.acting(world.bot, world.grant(), done={"writes": []})
     with suppress(Unproven), acting as run, suppress(error):
         world.tool("pay", returns=fail)()
-    assert run.verdict.status == status
+    assert run.verdict.status == "unverified"
 
 
 def test_done_never_confirms_a_task_in_which_a_proof_failed(world):
@@ -236,3 +236,20 @@ def test_done_checks_claims_about_the_world_when_the_run_ends(world, tmp_path):
 def test_a_done_that_checks_nothing_is_an_error(world, done):
     with pytest.raises(ConfigError), world.guard.acting(world.bot, world.grant(), done=done):
         pass
+
+
+def test_once_sees_through_a_bom_and_asks_about_letter_case(world):
+    pay = world.tool("pay", once=["invoice"])
+    with world.acting():
+        pay(invoice="INV-7")
+        with world.refused("already_done"):
+            pay(invoice="\ufeffINV-7")
+        with world.refused("held") as held:
+            pay(invoice="inv-7")
+        world.guard.approve(held.value.id, by=world.alice)
+        pay(invoice="inv-7")
+        for repeat in ("inv-7", "INV-7"):
+            with world.refused("already_done"):
+                pay(invoice=repeat)
+    assert len(world.ran) == 2
+    world.guard.ledger.verify()

@@ -1,7 +1,7 @@
 """A call as the rules see it: a tool's name and plain data."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, ValuesView
 from collections.abc import Set as AbstractSet
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 
 from sayso.authority import hosts, paths
 from sayso.authority.amounts import number
+from sayso.sanitize.payloads import column_names, encoding_of
 
 Effect = Literal["read", "write"]
 MAX_DEPTH = 64
@@ -55,7 +56,7 @@ def _simpler(value: Any) -> Any:
         if isinstance(value, base):
             return exact(value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return os.fsdecode(bytes(value))
+        return str(value, *encoding_of(value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, date | time):
@@ -66,8 +67,11 @@ def _simpler(value: Any) -> Any:
         return dict(value)
     if isinstance(value, AbstractSet):
         return sorted(value, key=repr)
-    if isinstance(value, Sequence) and not isinstance(value, range):
-        return list(value)
+    if isinstance(value, Sequence | ValuesView) and not isinstance(value, range):
+        names = column_names(value)
+        return (
+            dict(zip(names, value, strict=True)) if names and len(set(names)) == len(names) else list(value)
+        )
     if isinstance(value, Struct):
         return structs.asdict(value)
     kind = type(value)

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
+from sayso import wire
 from sayso.authority import hosts, paths
 from sayso.authority.amounts import number
 from sayso.authority.call import MAX_DEPTH, Call, identity_of, show
@@ -61,8 +62,11 @@ def _unlisted(values: tuple[Any, ...]) -> Test:
     def kind(value: Any) -> type:
         return Decimal if number(value) is not None else type(value)
 
-    listed, kinds = _listed(values), {type(None), *map(kind, values)}
-    return lambda value, call: (kind(value) in kinds or not values) and not listed(value, call)
+    def loosely(value: Any) -> Any:  # many systems take "Root " for "root"
+        return wire.folded(value) if type(value) is str else value
+
+    listed, kinds = _listed(tuple(map(loosely, values))), {type(None), *map(kind, values)}
+    return lambda value, call: (kind(value) in kinds or not values) and not listed(loosely(value), call)
 
 
 def _within(low: Decimal | None, high: Decimal | None) -> Test:

@@ -56,7 +56,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     approval: dict[str, Approval] = {}
     approvers: tuple[str, ...] = ()
     # Traits that the signer's policy gave these tools, and without which they would be less safe.
-    traits: dict[str, tuple[Literal["once", "redact"], ...]] = {}
+    traits: dict[str, tuple[Literal["once", "redact", "cost"], ...]] = {}
 
     def __post_init__(self) -> None:
         for pattern in (*(self.tools or ()), *(self.models or ()), *self.approval):

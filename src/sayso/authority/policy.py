@@ -85,7 +85,9 @@ class Policy:
             limits = self._build({**self._request, **extra}, now)
         if "tools" in extra:  # relative folders in the caller's own tools are the caller's, not the file's
             limits = structs.replace(limits, tools=build_limits(extra, now).tools)
-        relied_on = {name: given for name, traits in self.traits.items() if (given := traits.safeguards())}
+        relied_on = {
+            name: kept for name, each in self.traits.items() if (kept := each.safeguards(limits.budget))
+        }
         return structs.replace(limits, traits=relied_on) if relied_on else limits
 
     def without(self, *keys: str) -> "Policy":

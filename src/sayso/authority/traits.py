@@ -34,9 +34,10 @@ class Traits(Struct, frozen=True):
             merged[name] = theirs if ours is None else ours
         return Traits(**merged)
 
-    def safeguards(self) -> tuple[str, ...]:
-        """The traits without which a tool would be less safe, and nobody would notice."""
-        return tuple(name for name in ("once", "redact") if getattr(self, name))
+    def safeguards(self, units: Iterable[str]) -> tuple[str, ...]:
+        """The traits without which a tool would be less safe unnoticed. A cost counts if it is in `units`."""
+        has = {"once": self.once, "redact": self.redact, "cost": (self.cost or {}).keys() & units}
+        return tuple(name for name, given in has.items() if given)
 
     def arguments_named(self) -> set[str]:
         paths = [price for price in (self.cost or {}).values() if isinstance(price, str)]

@@ -32,6 +32,7 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "sampling", "pinned" if limits["pinned"] else None
     yield "rate", ", ".join(limits["rates"]) or None
     yield "delegation", "unlimited" if limits["depth"] is None else f"{max(0, limits['depth'])} more"
+    yield from (("expects", f"{name}  {', '.join(given)}") for name, given in limits["traits"].items())
     yield "approval", ", ".join(limits["approval"]) or None
     yield (
         "left",

@@ -237,7 +237,8 @@ class Approvals:
         hold, state = slot.hold, self.state(hold_id)
         if hold is None or state == "closed":
             raise Denied(
-                f"no call waits as {hold_id}: it was used, has expired or never was", code="not_held"
+                f"no call waits as {hold_id}: it was used or has expired, or this is not its whole id",
+                code="not_held",
             )
         if (state == "rejected") != (answer == "reopened"):
             raise Denied(f"the call {hold_id} is {state}, so it cannot be {answer}", code=state)

@@ -201,12 +201,11 @@ class Attempt:
             terms.add(ceilings=self.condition(self, now, conflict))
         if limit and guard.enforcing:
             self.refuse(limit)
-        if self.tool.once:
-            once.reserve(self, terms)
+        is_alike = bool(self.tool.once) and once.reserve(self, terms)
         if run and mandate:
             taint, is_write = run._taint, self.tool.effect == "write"
             was_clean = taint.source is None
-            if (needs := self._needs(run)) and guard.enforcing:
+            if (needs := self._needs(run, is_alike)) and guard.enforcing:
                 guard.approvals.use(self, mandate, needs, terms)
             elif needs:
                 limit = limit or self.refusal("held", needs[0].reason)
@@ -220,11 +219,15 @@ class Attempt:
                 )
         self.entry = self.record("waived" if limit else "allowed", limit, terms)
 
-    def _needs(self, run: Run) -> list[Need]:
+    def _needs(self, run: Run, is_alike: bool) -> list[Need]:
         """The approvals that this call takes: for its posture, for taint, and by each link's own rule."""
         rules, taint, tool = run._rules, run._taint, self.tool
         needs = rules.needs(self.call) if rules.asks_approval else []
         needs += self.needs
+        if is_alike:
+            needs.append(
+                Need("it may repeat an earlier call, spelled in another letter case", rules.approvers)
+            )
         is_write = tool.effect == "write"
         if is_write and rules.posture == "restricted":
             needs.insert(0, Need("the grant is restricted, so every write needs approval", rules.approvers))

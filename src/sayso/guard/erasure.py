@@ -1,5 +1,6 @@
 """Erasure: bodies leave the disk, while leaves, and so the tree, spend and refusals, stay."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -8,6 +9,7 @@ from functools import lru_cache
 from itertools import compress, count, islice
 from typing import TYPE_CHECKING
 from unicodedata import normalize
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Raw, Struct
@@ -17,7 +19,6 @@ from sayso.authority.keys import Identity
 from sayso.authority.times import instant, seconds
 from sayso.errors import ConfigError, Denied
 from sayso.guard.holds import Slot
-from sayso.guard.scribe import encode
 from sayso.guard.signers import statement
 from sayso.ledger.entry import Entry, Leaf
 from sayso.ledger.ledger import Ledger
@@ -41,14 +42,24 @@ class Erasure(Struct, frozen=True):
     links: list[str]  # signed links that name the subject, and cannot be erased
 
 
+def _spellings(character: str) -> str:
+    """A pattern for a character as it is, in a URL, or escaped in JSON, which may be within JSON."""
+    if character.isascii() and character.isalnum():
+        return character
+    cases = {character, character.lower(), character.upper()}
+    in_json = [re.escape(json.dumps(each)[1:-1]).replace(r"\\", r"\\+") for each in cases]
+    in_url = [re.escape(quote(each, "", errors="replace")) for each in cases]
+    return f"(?:{'|'.join(dict.fromkeys([re.escape(character), *in_json, *in_url]))})"
+
+
 def _literal(subject: str) -> re.Pattern[str]:
-    """The subject in any letter case, as whole words, in plain text or in JSON."""
+    """The subject in any letter case, as whole words, in plain text, JSON, a URL or a file's name."""
     if not (isinstance(subject, str) and (words := normalize("NFC", subject).split())):
         raise ConfigError("subject: expected a value to look for, such as an email address or a name")
-    spelled = [f"(?:{re.escape(word)}|{re.escape(encode(word).decode()[1:-1])})" for word in words]
+    spelled = ["".join(map(_spellings, word)) for word in words]
     before = rf"(?:(?<!{_LETTER})|(?<=\\[nrt]))" if re.match(_LETTER, words[0][0], re.I) else ""
     after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1][-1], re.I) else ""
-    return re.compile(before + r"(?:\s|\\[nrt])+".join(spelled) + after, re.I)
+    return re.compile(before + r"(?:[\s_.+-]|\\+[nrt]|%20)+".join(spelled) + after, re.I)
 
 
 def mentions(guard: "Guard", subject: str) -> Callable[[bytes], bool]:

@@ -66,7 +66,7 @@ class Intake:
         if not self.tool.redact:
             return result
         if any(type(leaf) is Opaque and leaf.iterable for leaf in leaves(data)):
-            raise ConfigError("a cursor or an open file cannot be redacted; return what it holds")
+            raise ConfigError("a cursor, a reader or an open file cannot be redacted; return what it holds")
         return self.guard.scribe.redactor.payload(result)
 
     def _unread(self) -> None:

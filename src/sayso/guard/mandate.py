@@ -10,11 +10,11 @@ from msgspec import structs
 from sayso.authority.amounts import EXACT, spell
 from sayso.authority.chain import Chain
 from sayso.authority.exposure import refuse_secrets
-from sayso.authority.limits import expiry, names_tool
+from sayso.authority.limits import expiry
 from sayso.authority.narrowing import InForce, in_force
 from sayso.authority.rules import Refusal, Rules
 from sayso.authority.times import spell_time
-from sayso.errors import ConfigError
+from sayso.guard.fit import check_fit
 from sayso.guard.stops import Stops
 from sayso.ledger.accounts import Accounts, rate_tick, spend_counter
 from sayso.ledger.store import Conflict
@@ -126,38 +126,6 @@ class Mandate:
         return None
 
     def check_fits_tools(self) -> None:
-        """Raise `ConfigError` for a limit that could never apply to the tools that this guard has."""
-        tools = self.guard.tools
-        if self._fits == len(tools) or self.guard.mode == "disabled":
-            return
-        for layer in self.rules.layers:
-            for name, constraints in (layer.limits.tools or {}).items():
-                if name in tools:
-                    tools[name].check_arguments(constraints, f"{layer.who}'s limit on {name}")
-            for name, rule in layer.limits.approval.items():
-                if name in tools:
-                    tools[name].check_arguments(rule.above, f"{layer.who}'s approval rule for {name}")
-        root = self.chain[0].limits
-        # Dollars are taken to be meant for models only where the grant names some.
-        metered = {
-            "calls",
-            *(["tokens"] if root.models != () else []),
-            *(["usd"] if any(layer.limits.models for layer in self.rules.layers) else []),
-        }
-        for unit in sorted({unit for layer in self.rules.layers for unit in layer.limits.budget} - metered):
-            self._check_chargeable(unit, list(root.tools or ()))
-        self._fits = len(tools)
-
-    def _check_chargeable(self, unit: str, granted: list[str]) -> None:
-        known = {name: set(tool.prices) for name, tool in self.guard.tools.items()}
-        for name, traits in self.guard.policy.traits.items() if self.guard.policy else ():
-            known.setdefault(name, set()).update(traits.cost or ())
-        matched = [[u for n, u in known.items() if names_tool(p, n) or names_tool(n, p)] for p in granted]
-        charged = {each for units in matched for group in units for each in group}
-        # A tool that this guard has never heard of may charge the unit in another process.
-        misspelt = any(other.lower().rstrip("s") == unit.lower().rstrip("s") for other in charged)
-        if unit not in charged and (all(matched) or misspelt):
-            raise ConfigError(
-                f"the budget in {unit} could never bind: no granted tool charges it."
-                f' Give a tool `cost={{"{unit}": ...}}`, name the `models` that it is for, or drop it'
-            )
+        if self._fits != len(tools := self.guard.tools) and self.guard.mode != "disabled":
+            check_fit(self.rules.layers, tools, self.guard.policy)
+            self._fits = len(tools)

@@ -8,6 +8,7 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from sayso import wire
 from sayso.authority.amounts import ONE, ZERO
 from sayso.authority.call import Opaque, leaves, mapped, select
 from sayso.authority.keys import Identity
@@ -22,8 +23,11 @@ if TYPE_CHECKING:
     from sayso.guard.guard import Guard
 
 
-def reserve(attempt: "Attempt", terms: Terms) -> None:
-    """Add the reservation to a decision, with the ceilings that make a repeat conflict."""
+def reserve(attempt: "Attempt", terms: Terms) -> bool:
+    """Add the reservation to a decision, with the ceilings that make a repeat conflict.
+
+    Returns whether an earlier call differs only in letter case, so that it may or may not be the same.
+    """
     arguments, named = attempt.call.arguments, attempt.tool.once
     paths = sorted(named) if isinstance(named, frozenset) else None
     values = arguments if paths is None else {path: select(arguments, path.split(".")) for path in paths}
@@ -32,22 +36,29 @@ def reserve(attempt: "Attempt", terms: Terms) -> None:
             attempt.refuse(
                 attempt.refusal("argument", f"{path} identifies its effect, and is missing or not data")
             )
-    key = attempt.once_key = attempt.guard.scribe.digest_of(
-        "once", attempt.tool.name, mapped(values, _one_spelling)
-    )
+    guard, name, values = attempt.guard, attempt.tool.name, mapped(values, _one_spelling)
+    key = attempt.once_key = guard.scribe.digest_of("once", name, values)
     counter = f"once:{key}"
     terms.add(
         marks={counter: "1"},
         facts={counter: _whole_call(attempt)},
         ceilings={counter: ONE, f"done:{key}": ZERO},
     )
+    if not any(type(leaf) is str and leaf.lower() != leaf.upper() for leaf in leaves(list(values.values()))):
+        return False
+    caseless = mapped(values, lambda value: wire.folded(value) if type(value) is str else value)
+    alike = f"alike:{guard.scribe.digest_of('alike', name, caseless)}"
+    seen, last = guard.ledger.store.counter(alike), guard.ledger.fact(alike)
+    terms.add(marks={alike: "1"}, facts={alike: key.encode()}, ceilings={alike: seen + 1})
+    return last not in (None, key.encode())
 
 
 def _one_spelling(value: Any) -> Any:
-    """A model that retries may write 7 as "7", or add a space."""
+    """A model that retries may write 7 as "7", or add a space; a file may start with a BOM."""
     if type(value) is not str:
         return value
-    return int(value) if re.fullmatch(r"\s*(?:0|[1-9][0-9]{0,99})\s*", value) else value.strip()
+    text = wire.visible(value)
+    return int(text) if re.fullmatch("0|[1-9][0-9]{0,99}", text) else text
 
 
 def _whole_call(attempt: "Attempt") -> bytes:

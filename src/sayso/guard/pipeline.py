@@ -92,7 +92,9 @@ def call(attempt: Attempt, run_tool: Callable[[], Any]) -> Any:
         return complete_async(running, lambda: result)
     if type(result) is AsyncGeneratorType:
         return stream_async(lambda *_: (running, lambda: result))()
-    if isinstance(result, Iterator) and type(result).__module__ in ("builtins", "itertools", "_csv"):
+    # A CSV row is only as sensitive as its header says, so a reader cannot be redacted row by row.
+    lazy = ("builtins", "itertools") if attempt.tool.redact else ("builtins", "itertools", "_csv")
+    if isinstance(result, Iterator) and type(result).__module__ in lazy:
         return _iterate(running, result if type(result) is GeneratorType else (item for item in result))
     return running.finish(result)
 

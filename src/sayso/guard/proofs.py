@@ -56,7 +56,7 @@ class TaskCheck:
         if not all(isinstance(item, Claim) or callable(item) for item in self._claims):
             raise ConfigError("done: expected claims, writes, or functions that return claims")
         self._happened: list[Write] = []
-        self.unsettled: dict[int, str] = {}  # writes that are still open, cut off or unproven, by entry
+        self.unsettled: dict[int, str] = {}  # writes that are open, raised or are unproven, by entry
         self._since = action_start() if self._claims else None
 
     def wrote(self, call: Call) -> None:

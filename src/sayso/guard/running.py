@@ -23,11 +23,6 @@ if TYPE_CHECKING:
 _TEXTLESS = frozenset({float, bool, type(None)})
 
 
-def _is_interruption(error: Exception) -> bool:
-    """Whether the other side may have gone on after the tool gave up. Libraries have their own classes."""
-    return any(word in kind.__name__ for kind in type(error).__mro__ for word in ("Timeout", "Connection"))
-
-
 class Withdrawn(Exception):
     """A surface raises this from a tool that had no effect and will be called again."""
 
@@ -44,7 +39,6 @@ class Running:
     _intake: "Intake | None" = None
     _taken: tuple[Any] | None = None
     _digest = ""
-    _in_doubt = False
     _counts = True  # toward `calls`
 
     def __init__(self, attempt: "Attempt") -> None:
@@ -120,7 +114,6 @@ class Running:
             said = attempt.redacted(f"{type(error).__name__}: {Opaque(error).text()}")
             fields = {**(note or {}), "error": said}
             is_unknown = isinstance(error, Unproven) and error.status == "unverified"
-            self._in_doubt = is_unknown or not isinstance(error, Exception) or _is_interruption(error)
             # A payment can take effect and still time out. Only its proof can tell.
             verdict = self._proof() if attempt.once_key else None
             fields |= {} if verdict is None else {"reason": verdict.reason}
@@ -222,7 +215,7 @@ class Running:
             for check in run._task_checks if attempt.tool.effect == "write" else ():
                 if done:
                     check.wrote(attempt.call)
-                if done or (status == "failed" and not self._in_doubt):
+                if done or not ran:  # one that raised may have had its effect first
                     check.unsettled.pop(self.entry, None)
         if attempt.span:
             telemetry.end(attempt, status)

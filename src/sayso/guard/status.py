@@ -56,6 +56,7 @@ def grant_status(guard: "Guard", chain: Chain) -> dict[str, Any]:
             "models": limits.models,
             "pinned": limits.pinned,
             "approval": limits.approval,
+            "traits": {name: given for link in chain for name, given in link.limits.traits.items()},
         },
         "left": {
             unit: spell(max(ZERO, min(EXACT.subtract(total, n) for u, total, n in balances if u == unit)))

@@ -56,7 +56,7 @@ class Tool:
         self.content = traits.content or frozenset()
         self.once = traits.once or False
         self.redact = traits.redact or False
-        self.safeguards = traits.safeguards()
+        self.safeguards = traits.safeguards(traits.cost or ())
         self.parameters = None if parameters is None else frozenset(parameters)
         self.defaults = dict(defaults or {})
         self.check_arguments(traits.arguments_named(), f"tools.{name}")

@@ -20,6 +20,7 @@ from sayso.guard.tool import Tool
 from sayso.guard.waiting import patiently
 from sayso.integrations.statements import Statement, classify
 from sayso.ledger.store import Conflict
+from sayso.sanitize.payloads import named_row
 
 with needs_extra("sql"):
     from sqlalchemy import event
@@ -133,6 +134,8 @@ class _Governor:
             send(cursor, sql, values, context)
             columns = cursor.description if _is_main(context) else None
             rows = list(map(tuple, cursor.fetchall())) if columns else []
+            if rows and (attempt.tool.redact or type(attempt.tool.trusted) is frozenset):  # both go by name
+                rows = [named_row([column[0] for column in columns or ()], row) for row in rows]
             changed = max(0, cursor.rowcount) if attempt.tool.effect == "write" else 0
             if savepoint:
                 changed = max(changed, savepoint.rows_changed() - before)

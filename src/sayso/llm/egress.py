@@ -13,6 +13,7 @@ from sayso.llm.anchor import anchored
 from sayso.llm.endpoints import Endpoint, origin_of, recognise
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
+from sayso.llm.spawning import spawning_context
 from sayso.llm.tapes import playing
 from sayso.outbound import model_requests
 
@@ -23,6 +24,8 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
     `redirected` is the model endpoint that sent the request here, which makes it a model request still.
     """
     run, anchor = active.get(), anchored.get()
+    if not (run or anchor or governance.opted_out.get() is not None) and (context := spawning_context()):
+        return context.run(route, method, url, body, redirected)
     guard = run._guard if run else anchor.guard if anchor else None
     if guard is None or (guard.mode == "disabled" and playing.get()):
         _outside(method, url, body)

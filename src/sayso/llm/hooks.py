@@ -72,6 +72,10 @@ def _patch_transport(module: ModuleType) -> None:
 
 @cache
 def install() -> None:
-    """Put the HTTP libraries under the pipeline."""
+    """Put the HTTP libraries under the pipeline, in the threads that a run starts too."""
+    from sayso.llm import spawning
+
     for name in _TRANSPORTS:
         when_imported(name, _patch_transport)
+    when_imported("threading", spawning.patch_threading)
+    when_imported("concurrent.futures.thread", spawning.patch_pool)

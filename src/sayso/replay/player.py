@@ -160,6 +160,8 @@ class Player:
         if isinstance(call, Running):
             with suppress(Unproven):
                 call.fail(_RecordedFailure(event.content)) if event.failed else call.finish(event.content)
+            if check and event.failed:  # in a recording, an error is the tool's word that it did nothing
+                check.unsettled.pop(call.entry, None)
             self.report.screened += bool(call.intake.findings)
             return
         # In the recording a refused call did run: the agent read its result, and its write did happen.

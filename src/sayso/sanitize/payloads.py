@@ -1,10 +1,13 @@
 """Copies a nested Python value, changing the text in it on the way."""
 
+import codecs
 import copy
-from collections import deque
-from collections.abc import Mapping, Sequence, Set
+from collections import deque, namedtuple
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set, ValuesView
+from contextlib import closing
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +17,7 @@ from sayso.errors import ConfigError
 from sayso.sanitize.documents import NAMING, Editor, distinct, key_within, string_edits
 from sayso.sanitize.findings import builtin, edited
 
+_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 MAX_BITS = 1 << 17  # of an integer, whose digits take quadratic time to work out
 
 
@@ -25,6 +29,35 @@ def as_decimal(number: int | Decimal) -> Decimal:
     if isinstance(number, int) and number.bit_length() > MAX_BITS:
         raise HugeInteger(f"an integer has more than {MAX_BITS} bits")
     return Decimal(number)
+
+
+def encoding_of(data: bytes | bytearray | memoryview) -> tuple[str, str]:
+    """An encoding and an error handler that read any bytes as text, and write the same bytes back."""
+    wide = _WIDE.get(bytes(data[:2])) if len(data) % 2 == 0 else None
+    return (wide, "surrogatepass") if wide else ("utf-8", "surrogateescape")
+
+
+def column_names(row: Any) -> Sequence[str]:
+    """The names of the cells of a named tuple or a database's row. Empty for any other sequence."""
+    if type(row) is list or type(row) is tuple:
+        return ()
+    return row.keys() if type(row).__module__ == "sqlite3" else getattr(row, "_fields", ())
+
+
+@lru_cache(maxsize=64)
+def _row_maker(names: tuple[str, ...], is_sqlite: bool) -> Callable[[tuple[Any, ...]], Any]:
+    if not is_sqlite:
+        kind: Any = namedtuple("Row", names, rename=True)  # type: ignore[misc]
+        return lambda cells: kind(*cells)
+    import sqlite3
+
+    columns = ", ".join('0 AS "{}"'.format(name.replace('"', '""')) for name in names)
+    with closing(sqlite3.connect(":memory:")) as database:  # only a cursor can name a row's cells
+        return partial(sqlite3.Row, database.execute(f"SELECT {columns}"))
+
+
+def named_row(names: Sequence[str], cells: Iterable[Any], *, is_sqlite: bool = False) -> Any:
+    return _row_maker(tuple(names), is_sqlite)(tuple(cells))
 
 
 def copied(value: Any, editor: Editor) -> Any:
@@ -63,8 +96,8 @@ class _Copier:
         if value is None or isinstance(value, bool | Enum | range):
             return value
         if isinstance(value, bytes | bytearray | memoryview):
-            text = self.copy(str(value, "utf-8", "surrogateescape"), key)
-            return type(value)(text.encode("utf-8", "surrogateescape"))
+            encoding = encoding_of(value)
+            return type(value)(self.copy(str(value, *encoding), key).encode(*encoding))
         if id(value) in self._unfinished:
             return self._unfinished[id(value)]
         if (id(value), key) not in self._copies:
@@ -75,12 +108,14 @@ class _Copier:
     def _fresh(self, value: Any, key: str) -> Any:
         if isinstance(value, Mapping):
             return self._mapping(value, key)
+        if isinstance(value, Sequence) and (columns := column_names(value)):
+            return self._row(value, key, columns)
+        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str):  # a header, say
+            return self.copy(value[0], key), self.copy(value[1], key_within(key, value[0]))
         if isinstance(value, tuple | Set):
-            items = [self.copy(item, name) for item, name in self._named(value, key)]
-            if isinstance(value, tuple):
-                return getattr(value, "_make", tuple)(items)
-            return frozenset(items) if isinstance(value, frozenset) else set(items)
-        if isinstance(value, Sequence):
+            kind = tuple if isinstance(value, tuple) else frozenset if isinstance(value, frozenset) else set
+            return kind([self.copy(item, key) for item in value])
+        if isinstance(value, Sequence | ValuesView):
             sequence = deque(maxlen=value.maxlen) if isinstance(value, deque) else list[Any]()
             self._unfinished[id(value)] = sequence
             sequence.extend([self.copy(item, key) for item in value])
@@ -89,12 +124,11 @@ class _Copier:
             return self._record(value, key, names)
         return self._other(value, key)
 
-    def _named(self, items: Any, key: str) -> list[tuple[Any, str]]:
-        if hasattr(items, "_fields"):
-            return [(item, key_within(key, name)) for item, name in zip(items, items._fields, strict=True)]
-        if isinstance(items, tuple) and len(items) == 2 and isinstance(items[0], str):  # a header, say
-            return [(items[0], key), (items[1], key_within(key, items[0]))]
-        return [(item, key) for item in items]
+    def _row(self, row: Any, key: str, names: Sequence[str]) -> Any:
+        cells = [self.copy(cell, key_within(key, name)) for cell, name in zip(row, names, strict=True)]
+        if isinstance(row, tuple) and hasattr(row, "_make"):
+            return row._make(cells)
+        return named_row(names, cells, is_sqlite=type(row).__module__ == "sqlite3")
 
     def _mapping(self, value: Mapping[Any, Any], key: str) -> dict[Any, Any]:
         mapping: dict[Any, Any] = self._unfinished.setdefault(id(value), {})

@@ -1,0 +1,67 @@
+"""Results and arguments in the shapes that databases and files give them."""
+
+import csv
+import sqlite3
+from contextlib import closing
+
+import pytest
+import sqlalchemy
+
+from sayso import Unproven
+from tests.guard.test_screening import PAGE
+
+QUERY = "SELECT 'jo@example.com' AS email, 'hunter2xx' AS password, :note AS note"
+
+
+@pytest.fixture(params=["sqlite3", "sqlalchemy"])
+def row(request):
+    if request.param == "sqlalchemy":
+        with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as connection:
+            return connection.execute(sqlalchemy.text(QUERY), {"note": PAGE}).one()
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute(QUERY, {"note": PAGE}).fetchone()
+
+
+def cell(row, name):
+    return row[name] if isinstance(row, sqlite3.Row) else getattr(row, name)
+
+
+def test_a_rows_columns_label_its_cells(world, row):
+    with world.acting(posture="open"):
+        [seen] = world.tool("query", returns=[row], effect="read", redact=True)()
+        world.tool("save", content=["row"])(row=row)
+    assert cell(seen, "password").startswith("[PASSWORD_")
+    assert "withheld" in cell(seen, "note")
+    assert "Monday" in seen[2]
+    assert "hunter2xx" not in str([entry.body for entry in world.guard.ledger])
+
+
+def test_a_column_can_be_trusted(world, row):
+    with world.acting():
+        seen = world.tool("query", returns=row, effect="read", trusted=["email"])()
+        world.tool("send")(to=cell(seen, "email"))
+        with world.refused("held"):
+            world.tool("send")(to=cell(seen, "password"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
+def test_bytes_are_redacted_in_their_own_encoding(world, encoding):
+    data = "Write to jo@example.com".encode(encoding)
+    with world.acting(posture="open"):
+        seen = world.tool("read", returns=data, effect="read", redact=True)()
+        world.tool("save", content=["data"])(data=data)
+    assert seen.decode(encoding).startswith("Write to [EMAIL_")
+    assert "Write to [EMAIL_" in world.log(kind="decision")[-1]["arguments"]["data"]
+
+
+def test_a_view_of_values_is_read_as_a_list(world):
+    with world.acting():
+        seen = world.tool("read", returns={"a": 1, "b": PAGE}.values(), effect="read", redact=True)()
+    assert seen[0] == 1
+    assert "withheld" in seen[1]
+
+
+def test_a_csv_reader_is_not_redacted_without_its_header(world):
+    with world.acting(), pytest.raises(Unproven, match="cannot be redacted"):
+        world.tool("read", returns=csv.reader(["user,password", "jo,hunter2xx"]), redact=True)()
