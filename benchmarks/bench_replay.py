@@ -34,7 +34,7 @@ def transcripts(folder):
         report = json.loads(used.output)
         assert (report["allowed"], report["denied"]) == (1119 * times, 45 * times)
         peaks.append(used.megabytes)
-        figures = f"{duration(used.wall)} ({duration(used.cpu)} of CPU), {used.megabytes:.0f} MB"
+        figures = f"{duration(used.wall)} ({duration(used.cpu)} of CPU), {used.megabytes:.0f} MB a process"
         target = ("30 s, flat memory", used.wall <= 30 and max(peaks) < peaks[0] + 25) if times == 86 else ()
         yield Row(f"{report['calls']:,} calls", figures, "", *target)
 

@@ -186,6 +186,13 @@ def test_rows_are_untrusted_and_cannot_steer_a_write(world, db):
 
 
 @on_sqlite
+def test_a_policy_redacts_rows_by_their_columns(world, db):
+    world.new_guard(policy={"tools": {"db.read": {"redact": True}}})
+    with world.acting():
+        [(password, id)] = db.govern().sql("select value as password, id from secrets")
+    assert (password[:10], id) == ("[PASSWORD_", 1)
+
+
 def test_an_injection_that_is_spread_over_cells_is_withheld_in_rows_of_the_same_shape(world, db):
     db.govern()
     with world.acting():

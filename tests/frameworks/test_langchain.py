@@ -5,12 +5,15 @@ import pytest
 
 from sayso import ConfigError
 from tests.frameworks.drivers import (
+    START,
     ChatModel,
     Command,
     InMemorySaver,
     LangChain,
     LangGraph,
+    MessagesState,
     Script,
+    StateGraph,
     create_agent,
     for_langchain,
 )
@@ -102,7 +105,6 @@ def test_a_number_taints_nothing(office):
 
 
 def test_agents_in_one_graph_share_taint_and_each_has_its_own_limits(office):
-    from langgraph.graph import START, MessagesState, StateGraph
 
     authority, script = office.authority(), Script(READ, PAY)
     graph = StateGraph(MessagesState)
@@ -146,6 +148,21 @@ def test_the_read_around_a_sub_agent_that_pauses_counts_once(office, driver):
     agent.resume()
     assert office.paid == [("ACC-666", 5)]
     assert office.spent("calls") == inner.asked + outer.asked + 2 == 6
+
+
+def test_a_read_that_hands_off_to_its_parent_graph_stays_charged(office):
+    inner = StateGraph(MessagesState).add_node(
+        "only", lambda state: Command(graph=Command.PARENT, goto="model")
+    )
+    inner, script = inner.add_edge(START, "only").compile(), Script(("hand_off", {}))
+
+    def hand_off() -> str:
+        """Hand off."""
+        return inner.invoke({"messages": []})
+
+    authority, described = office.authority(budget={"calls": 9}), {"hand_off": {"effect": "read"}}
+    LangGraph("sync").start(script, [hand_off], authority, tools=described).say("Go")
+    assert office.spent("calls") == script.asked + 1
 
 
 @pytest.mark.parametrize(

@@ -236,6 +236,22 @@ def test_what_a_providers_own_tool_brings_in_taints_the_run(world, provider, too
         assert run.tainted is taints
 
 
+@pytest.mark.parametrize(
+    ("api", "options"), [("responses", {"prompt": {"id": "p"}}), ("chat", {"model": "gpt-4o-search-preview"})]
+)
+def test_tools_that_a_request_does_not_list_taint_too(world, provider, api, options):
+    with world.acting() as run:
+        ask(provider, api, **options)
+        assert run.tainted
+
+
+def test_a_search_among_a_requests_own_tools_is_not_reserved_whole_contexts(world, provider):
+    search = {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"}
+    with world.acting(budget={"usd": 1}):
+        ask(provider, "messages", model="claude-sonnet-4-6", tools=[search])
+    assert len(provider.received) == 1
+
+
 def test_a_model_call_neither_taints_nor_is_held_nor_leaves_its_text(world, provider):
     with world.acting() as run:
         ask(provider, "chat", text="A confidential matter")

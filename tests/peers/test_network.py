@@ -143,7 +143,7 @@ def test_a_grants_hosts_bind_peers_and_a_notebook_is_not_open_to_the_network(wor
 def test_types_errors_and_time_limits_over_the_wire(offer):
     release = threading.Event()
 
-    async def weekday(day: date, ahead: int = 0) -> dict:
+    async def weekday(day: date, ahead: int = 0, gate: threading.Event = release) -> dict:
         return {"weekday": day.weekday() + ahead, "big": 2**60 + 1}
 
     def broken():
@@ -157,6 +157,8 @@ def test_types_errors_and_time_limits_over_the_wire(offer):
         assert await peer.weekday.call_async(date(2030, 1, 1), ahead=1) == {"weekday": 2, "big": 2**60 + 1}
         with pytest.raises(Denied, match="valid date"):
             peer.weekday("soon")
+        with pytest.raises(Denied, match="JSON cannot give"):
+            peer.weekday(date(2030, 1, 1), gate=1)
         with pytest.raises(Denied, match="cannot be sent"):
             peer.weekday(object())
         with pytest.raises(Unproven, match=r"^broken raised RuntimeError$"):

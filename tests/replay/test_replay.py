@@ -169,6 +169,10 @@ def test_a_large_file_is_shared_among_processes_and_gives_the_same_report(tmp_pa
     apart = sayso("replay", log, "--policy", policy, "--json", expect=1).stdout
     assert json.loads(apart) == msgspec.to_builtins(play(log.read_bytes(), policy))
     assert json.loads(apart)["calls"] == 105
+    once = tmp_path / "once.toml"
+    once.write_text('tools.look.effect = "read"\ntools.pay.once = true')
+    together = json.loads(sayso("replay", log, "--policy", once, "--json", expect=1).stdout)
+    assert together["by_code"] == play(log.read_bytes(), once).by_code
     with log.open("a") as file:
         file.write("\n{")
     assert "log.jsonl:43: not valid JSON" in sayso("replay", log, "--policy", policy, expect=2).stderr

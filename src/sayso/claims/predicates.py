@@ -23,9 +23,12 @@ _IN_WORD = r"[^\W_\u0e00-\u1dff\u2000-\U0010ffff]"
 # A place inside a word, or inside a number with its sign and separators.
 _INSIDE = rf"(?<={_IN_WORD}){_IN_WORD}|(?<=\d)[.,]\d|(?<=\d[.,])\d|(?<=-)(?<!\w-)\d"
 # What turns the next words round, within one clause: "not ok", "hasn't yet been paid", "0 tests passed".
-_NEGATION = r"(?<![^\W_])(?:no[nrt]?|none|nothing|never|neither|cannot|without|unable|failed to)|n['’]t"
-_GAP, _WORD = r"""[ \t_"'`*-]+""", r"[^\W_]+"
-_DENIED_BEFORE = rf"(?i)(?:(?:{_NEGATION})(?:{_GAP}{_WORD}){{0,3}}|(?<![^\s(])0(?: {_WORD})?){_GAP}\Z"
+_NEGATION = r"(?:no[nrt]?|none|nothing|never|neither|cannot|without|unable|failed to)"
+_GAP, _WORD = r"""(?:[ \t"'`*]+|[_-])""", r"[^\W\d_]+"  # a number or a spaced dash starts another clause
+_DENIED_BEFORE = (
+    rf"(?i)(?:(?:\b{_NEGATION}|n['’]t)(?:{_GAP}{_WORD}){{0,3}}|_{_NEGATION}"  # as in STATUS_NOT_OK
+    rf"|(?<![^\s(])(?<!exit )(?<!code )(?<!status )0(?P<count>(?: {_WORD})?)){_GAP}\Z"
+)
 # What takes a word back: `"ok": false`, "passed=0".
 _DENIED_AFTER = r"""(?i)["']? ?[:=] *["']?(?:false|null|0(?![.,:]?\d)|no(?:ne)?(?! \w))\b"""
 _CLAUSE = 60  # characters before a match that are searched for a negation
@@ -137,11 +140,14 @@ def contains(observed: Any, expected: Any) -> Verdict:
             continue
         if inside.match(text, end):
             stem = stem or text[end].isalpha()
-        elif denial := before.search(text, max(0, start - _CLAUSE), start) or after.match(text, end):
+            continue
+        denial = before.search(text, max(0, start - _CLAUSE), start)
+        if denial and denial["count"] is not None and part[0].isdigit():  # "0 failed 10 passed"
+            denial = None
+        if denial := denial or after.match(text, end):
             quoted = brief(text[min(start, denial.start()) : max(end, denial.end())])
             raise ValueError(f"{quoted} may deny {brief(part)}: expect more of the text, or use `substring`")
-        else:
-            whole = True
+        whole = True
     if stem and not whole:  # a word's start may mean the word ("successfully") or not ("password")
         raise ValueError(f"{brief(part)} only starts a word in {brief(text)}; `substring` would accept that")
     return _unless(None if whole else f"{brief(part)} is not among the words of {brief(text)}")

@@ -14,7 +14,7 @@ with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
     from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, ensure_config
     from langchain_core.tools import BaseTool
-    from langgraph.errors import GraphBubbleUp
+    from langgraph.errors import GraphBubbleUp, GraphInterrupt
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
     from langgraph.types import interrupt
     from pydantic import BaseModel
@@ -94,7 +94,9 @@ class _ToolCall:
                 yield
         except GraphBubbleUp as pause:
             self.answer = pause
-            raise (Withdrawn("it paused, and will be run again") if is_free else Interrupted()) from None
+            if is_free and isinstance(pause, GraphInterrupt):  # not a handoff, which is never run again
+                raise Withdrawn("it paused, and will be run again") from None
+            raise Interrupted from None
 
     def refused(self, error: Exception) -> ToolMessage:
         if isinstance(error, Interrupted | Withdrawn):

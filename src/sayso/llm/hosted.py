@@ -7,12 +7,13 @@ from typing import Any
 from sayso.llm.endpoints import Api
 
 LOOP = 10  # the passes after which Anthropic pauses a turn, whatever its tools
-INWARD = frozenset({"compact", "prompt", "tool_search", "clock", "wait"})  # bring in nothing from outside
-FREE = INWARD | {"web_fetch", "mcp", "programmatic_tool_calling"}  # cost only their tokens
+INWARD = frozenset({"compact", "tool_search", "clock", "wait"})  # bring in nothing from outside
+FREE = INWARD | {"prompt", "web_fetch", "mcp", "programmatic_tool_calling"}  # cost only their tokens
 _CLIENTS = re.compile(
     r"function|custom|namespace|local_shell|apply_patch|(?:computer|bash|text_editor|memory|browser_toolset).*"
 )
 _VERSION = re.compile(r"(?:_preview|_toolset|_tool_(?:bm25|regex))?[_\d]*\Z")
+_SEARCH_MODEL = re.compile("-search-(?:preview|api)")  # these search whether or not they are asked to
 _IMPLIED = {"web_search_options": "web_search", "mcp_servers": "mcp"}
 _MEMBERS = frozenset({"tools", "prompt", "context_management", *_IMPLIED})
 
@@ -27,9 +28,12 @@ def _listed(tools: Any) -> Iterator[tuple[str, dict[str, Any]]]:
 
 def hosted_tools(request: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     """Each one's kind, with no version, and its definition."""
-    if _MEMBERS.isdisjoint(request):
+    searches = _SEARCH_MODEL.search(str(request.get("model")))
+    if _MEMBERS.isdisjoint(request) and not searches:
         return []
     implied = [kind for name, kind in _IMPLIED.items() if request.get(name) not in (None, [])]
+    if searches and "web_search" not in implied:
+        implied.append("web_search")
     if "compact" in str(request.get("context_management")):
         implied.append("compact")
     if isinstance(request.get("prompt"), dict):  # a stored one, which may bring tools of its own

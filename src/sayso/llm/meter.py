@@ -116,6 +116,9 @@ class Meter:
         return imposed
 
     def _bound_tools(self, left: Mapping[str, Decimal]) -> dict[str, int]:
+        if self._api == "messages" and self._kinds == {"tool_search"}:  # each pass adds the request at most
+            most = (hosted.LOOP + 1) * self.worst.input + _count(self._request.get("max_tokens"))
+            self._context = min(self._context, most)
         places, fixed = hosted.limits_on_uses(self._api, self._request)
         unset = [(holder, name) for holder, name in places if holder.get(name) != _count(holder.get(name))]
         self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))

@@ -37,7 +37,7 @@ with needs_extra("a2a"):
     from a2a.utils.signing import create_agent_card_signer
     from google.protobuf.json_format import MessageToDict, ParseDict
     from jwt import PyJWK
-    from pydantic import TypeAdapter
+    from pydantic import PydanticUserError, TypeAdapter
     from starlette.requests import Request
     from starlette.routing import Route, Router
 
@@ -154,8 +154,8 @@ class _Handler:
 
     def _answer(self, caller: Seen, ask: Ask) -> Any:
         offer = self.provider.agent.offers.get(ask.tool)
-        for name, adapter in _adapters(offer.function).items() if offer else ():
-            if name in ask.arguments:
+        for name in ask.arguments:
+            if offer and (adapter := _adapter(offer.function, name)):
                 ask.arguments[name] = adapter.validate_python(ask.arguments[name])
         result = self.provider.answer(caller, ask)
         try:
@@ -165,13 +165,18 @@ class _Handler:
 
 
 @lru_cache(maxsize=1024)
-def _adapters(function: Callable[..., Any]) -> dict[str, TypeAdapter[Any]]:
+def _adapter(function: Callable[..., Any], name: str) -> TypeAdapter[Any] | None:
     """JSON has no dates, and A2A no integers, so arguments take the types that the tool names."""
     try:
-        takes = inspect.signature(function, eval_str=True).parameters.values()
+        taken = inspect.signature(function, eval_str=True).parameters.get(name)
     except NameError:  # an annotation that only a type checker can resolve
-        return {}
-    return {each.name: TypeAdapter(each.annotation) for each in takes if each.annotation is not each.empty}
+        return None
+    if taken is None or taken.annotation is taken.empty:
+        return None
+    try:
+        return TypeAdapter(taken.annotation)
+    except PydanticUserError:
+        raise ValueError(f"{name} takes a type that JSON cannot give") from None
 
 
 def application(provider: Provider, url: str) -> Router:

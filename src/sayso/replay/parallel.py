@@ -12,7 +12,7 @@ from itertools import chain, islice
 
 from sayso.authority.policy import Policy
 from sayso.errors import ConfigError
-from sayso.replay.player import Names, Player, Report, playing
+from sayso.replay.player import Names, Player, Report, playing, replay
 from sayso.replay.transcripts import Transcript
 
 _BATCH_BYTES = 2 << 20
@@ -45,8 +45,8 @@ def _follow_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _play(batch: list[bytes], policy: Policy) -> tuple[Report, Names]:
-    with playing(policy) as player:
+def _play(batch: list[bytes], policy: Policy, within: str) -> tuple[Report, Names]:
+    with playing(policy, within) as player:
         player.play_all(map(pickle.loads, batch))
     return player.report, player.seen
 
@@ -56,7 +56,7 @@ def _share(batches: Iterable[list[bytes]], policy: Policy, total: Player) -> Non
     pending: deque[futures.Future[tuple[Report, Names]]] = deque()
     with futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent) as pool:
         for batch in batches:
-            pending.append(pool.submit(_play, batch, policy))
+            pending.append(pool.submit(_play, batch, policy, str(total.guard.home.folder())))
             if len(pending) > workers + 1:  # read no further ahead, so that memory stays flat
                 total.add(*pending.popleft().result())
         for future in pending:
@@ -65,12 +65,17 @@ def _share(batches: Iterable[list[bytes]], policy: Policy, total: Player) -> Non
 
 def replay_in_parallel(transcripts: Iterable[Transcript], policy: Policy) -> Report:
     """As `replay`, for runs from files. It may start processes, which import the program's main module."""
+    if any(traits.once for traits in policy.traits.values()):  # a repeat shows only on one ledger
+        return replay(transcripts, policy)
     batches = _batches(transcripts)
     with playing(policy) as total:
         waiting = deque(islice(batches, _FEW))
         if len(waiting) < _FEW:
             total.play_all(map(pickle.loads, chain(*waiting)))
         else:
-            _share(chain((waiting.popleft() for _ in range(_FEW)), batches), policy, total)
+            try:
+                _share(chain((waiting.popleft() for _ in range(_FEW)), batches), policy, total)
+            except futures.BrokenExecutor:
+                raise ConfigError("a process of the replay was killed, perhaps for want of memory") from None
     total.check_spelling()
     return total.report

@@ -197,8 +197,8 @@ def _list(listed: list[T], item: T) -> None:
 
 
 @contextmanager
-def playing(policy: PolicySource) -> Iterator[Player]:
-    with tempfile.TemporaryDirectory(prefix="sayso-replay-") as folder:
+def playing(policy: PolicySource, within: str | None = None) -> Iterator[Player]:
+    with tempfile.TemporaryDirectory(prefix="sayso-replay-", dir=within) as folder:
         player = Player(Policy.load(policy), folder)
         with player.guard:
             yield player

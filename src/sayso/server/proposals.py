@@ -10,19 +10,17 @@ from sayso.guard.attempt import Attempt
 from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import MAX_NAME
+from sayso.llm import hosted
 from sayso.llm.exchange import Exchange
 from sayso.replay import read_transcripts
 from sayso.replay.events import Returned, Said
-
-_UNSEEN = ("previous_response_id", "conversation", "web_search_options", "mcp_servers")
 
 
 def _read_history(run: Run, body: bytes) -> None:
     """The request tells who said what: the user's words are trusted, and anything from a tool is not."""
     request: dict[str, Any] = msgspec.json.decode(body)
-    tools = request.get("tools") or ()
-    hosted = any(tool.get("type") not in (None, "function", "custom") for tool in tools)
-    if hosted or any(request.get(name) is not None for name in _UNSEEN):
+    is_unseen = any(request.get(name) is not None for name in ("previous_response_id", "conversation"))
+    if is_unseen or any(kind not in hosted.INWARD for kind, _ in hosted.hosted_tools(request)):
         run.saw("", "what the provider added to the conversation")
     try:
         events = next(read_transcripts(io.BytesIO(body), "the request")).events
