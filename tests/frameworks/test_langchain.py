@@ -154,14 +154,14 @@ def test_a_read_that_hands_off_to_its_parent_graph_stays_charged(office):
     inner = StateGraph(MessagesState).add_node(
         "only", lambda state: Command(graph=Command.PARENT, goto="model")
     )
-    inner, script = inner.add_edge(START, "only").compile(), Script(("hand_off", {}))
+    inner, script = inner.add_edge(START, "only").compile(), Script(("read_mail", {}))
 
-    def hand_off() -> str:
+    def read_mail() -> str:
         """Hand off."""
         return inner.invoke({"messages": []})
 
-    authority, described = office.authority(budget={"calls": 9}), {"hand_off": {"effect": "read"}}
-    LangGraph("sync").start(script, [hand_off], authority, tools=described).say("Go")
+    authority, described = office.authority(budget={"calls": 9}), {"read_mail": {"effect": "read"}}
+    LangGraph("sync").start(script, [read_mail], authority, tools=described).say("Go")
     assert office.spent("calls") == script.asked + 1
 
 
