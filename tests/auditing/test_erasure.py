@@ -238,3 +238,9 @@ def test_the_command_can_count_first_and_names_links_that_must_stay(shop):
     assert f"{grant.links[0].id[:12]} names the subject" in done.stderr
     assert "erased 0" in sayso("ledger", "erase", "--before", "90d", "--reason", "old").stdout
     assert "erased 6" in sayso("ledger", "erase", "--before", "2999-01-01T00:00Z", "--reason", "old").stdout
+
+
+def test_an_age_that_could_be_minutes_or_months_erases_nothing(shop):
+    size = len(shop.ledger)
+    assert "or months" in sayso("ledger", "erase", "--before", "1m", "--reason", "age", expect=2).stderr
+    assert len(shop.ledger) == size

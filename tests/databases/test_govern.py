@@ -186,6 +186,18 @@ def test_rows_are_untrusted_and_cannot_steer_a_write(world, db):
 
 
 @on_sqlite
+def test_a_secret_in_raw_sql_stays_out_of_the_ledger(world, db):
+    db.directly("create table users (name text, password text)")
+    with world.acting(posture="open"):
+        db.govern().sql("insert into users (name, password) values ('jo', 'Tr0ub4dorxx')")
+        db.sql("update users set password = :p where name = :name", {"p": "B4tteryst", "name": "jo"})
+        db.sql("update users set password = 'Corr3cthorse'")
+    recorded = str([entry.body for entry in world.guard.ledger])
+    assert db.directly("select password from users") == [("Corr3cthorse",)]
+    assert "'name': 'jo'" in recorded
+    assert not any(secret in recorded for secret in ("Tr0ub4dorxx", "B4tteryst", "Corr3cthorse"))
+
+
 def test_a_policy_redacts_rows_by_their_columns(world, db):
     world.new_guard(policy={"tools": {"db.read": {"redact": True}}})
     with world.acting():

@@ -237,6 +237,7 @@ def suite(body, attributes=""):
         (suite('<testcase status="fail"/>'), "refuted", "0 of 1"),
         (suite("", 'tests="0" failures="0"'), "unverified", "no test ran"),
         (suite("<testcase><skipped/></testcase>"), "unverified", "no test ran"),
+        (suite('<testcase name="a"/><testcase time="0.000"/>'), "unverified", "cut short"),
         (suite("<testcase/>")[:-5], "unverified", "not valid XML"),
         ('<!DOCTYPE a [<!ENTITY x "y">]>' + suite("<testcase/>&x;"), "unverified", "entities"),
         ("<html><testcase/></html>", "unverified", "not a JUnit report"),

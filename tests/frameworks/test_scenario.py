@@ -251,6 +251,14 @@ def test_the_guards_mode_is_obeyed(start, office, recorded):
     assert office.decisions("pay") == recorded
 
 
+def test_a_slip_in_letter_case_is_an_error_before_any_tool_runs(driver, office):
+    free = office.authority(tools={"*": {}, "Pay": {"amount": {"max": 50}}}, budget={})
+    for authority, described in ((free, {}), (office.authority(budget={}), {"Pay": {"once": True}})):
+        with pytest.raises(ConfigError, match="Pay"):
+            driver.start(Script(pay("ACC-1", 80)), office.tools, authority, tools=described).say("Pay")
+    assert office.paid == []
+
+
 def test_a_misspelt_description_is_an_error(driver, office):
     with pytest.raises(ConfigError, match="did you mean 'read_mail'"):
         driver.start(Script(), office.tools, office.authority(budget={}), tools={"read_mails": {}}).say("Hi")

@@ -305,12 +305,12 @@ def test_a_misspelt_unit_is_an_error_even_if_another_tool_spells_it_right(world)
         pass
 
 
-@pytest.mark.parametrize("slip", ["pay_Invoice", "pay_invioce"])
+@pytest.mark.parametrize("slip", ["pay_Invoice", "pay_invioce", "pay_invoices", "pay-invoice"])
 def test_a_misspelt_rule_is_an_error_where_a_wildcard_grants_the_real_tool(world, slip):
     pay, rule = world.tool("pay_invoice"), {"amount": {"max": 50}}
     with pytest.raises(ConfigError, match="is pay_invoice"), world.acting(tools={"pay_*": {}, slip: rule}):
         pass
-    with world.acting(tools={"pay_*": {}, "pay_salary": rule}):
+    with world.acting(tools={"pay_*": {}, "pay_invoice2": rule, "say_invoice": rule}):
         pay(amount=5000)
     assert len(world.ran) == 1
 

@@ -2,12 +2,16 @@
 
 import csv
 import sqlite3
+import subprocess
 from contextlib import closing
+from xml.etree import ElementTree
 
+import httpx
 import pytest
 import sqlalchemy
+from sqlalchemy import orm
 
-from sayso import Unproven
+from sayso import Unproven, redact
 from tests.guard.test_screening import PAGE
 
 QUERY = "SELECT 'jo@example.com' AS email, 'hunter2xx' AS password, :note AS note"
@@ -65,3 +69,52 @@ def test_a_view_of_values_is_read_as_a_list(world):
 def test_a_csv_reader_is_not_redacted_without_its_header(world):
     with world.acting(), pytest.raises(Unproven, match="cannot be redacted"):
         world.tool("read", returns=csv.reader(["user,password", "jo,hunter2xx"]), redact=True)()
+
+
+@pytest.mark.parametrize("bases", [(), (orm.MappedAsDataclass,)])
+def test_an_orm_row_is_screened_and_its_session_is_left_alone(world, bases):
+    class Base(*bases, orm.DeclarativeBase): ...
+
+    class Ticket(Base):
+        __tablename__ = "tickets"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+        email: orm.Mapped[str]
+        note: orm.Mapped[str]
+
+    Base.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
+    with orm.Session(engine) as session, world.acting():
+        rows = [Ticket(id=1, email="jo@example.com", note=PAGE), Ticket(id=2, email="", note="fine")]
+        session.add_all(rows)
+        session.commit()
+        flagged, clean = world.tool("read", returns=rows, effect="read", trusted=["email"])()
+        assert "withheld" in flagged.note
+        assert redact(rows[0]).email == "[EMAIL]"
+        world.tool("send")(to=flagged.email)
+        clean.note = "edited"
+        session.commit()
+        assert session.scalars(sqlalchemy.select(Ticket.note)).all() == [PAGE, "edited"]
+    engine.dispose()
+
+
+@pytest.mark.parametrize(
+    ("result", "read"),
+    [
+        (httpx.Response(200, text=PAGE), lambda seen: seen.content.decode()),
+        (ElementTree.fromstring(f"<a><b>{PAGE}</b></a>"), lambda seen: seen.text),
+        (subprocess.CompletedProcess([], 0, PAGE), lambda seen: seen.stdout),
+    ],
+)
+def test_what_an_object_holds_is_screened_and_never_passed_as_redacted(world, result, read):
+    with world.acting():
+        seen = read(world.tool("read", returns=result, effect="read")())
+        with pytest.raises(Unproven, match="cannot be redacted"):
+            world.tool("read", returns=result, effect="read", redact=True)()
+    assert "Monday" in seen
+    assert "passwords" not in seen
+
+
+def test_a_pseudonym_is_not_saved_over_the_real_value(world):
+    with world.acting(posture="open"):
+        seen = world.tool("read", returns={"to": "jo@example.com"}, effect="read", redact=True)()
+        with world.refused("gap"):
+            world.tool("save")(record=seen)

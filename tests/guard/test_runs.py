@@ -2,6 +2,7 @@ import asyncio
 import contextvars
 import fcntl
 import inspect
+import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -311,3 +312,24 @@ def test_likely_slips_are_clear_errors(world):
 def test_a_verdict_is_not_a_boolean():
     with pytest.raises(TypeError):
         bool(Verdict("refuted"))
+
+
+def test_a_forked_worker_loses_its_run_when_the_run_ends(world):
+    def serve():
+        while there.recv():
+            try:
+                there.send(tool())
+            except Denied as refusal:
+                there.send(refusal.code)
+
+    def ask():
+        here.send(True)
+        return here.recv()
+
+    tool, (here, there) = world.tool("count", returns=1), multiprocessing.Pipe()
+    with world.acting():
+        (worker := multiprocessing.get_context("fork").Process(target=serve, daemon=True)).start()
+        assert ask() == 1
+    assert ask() == "no_run"
+    here.send(False)
+    worker.join()

@@ -1,34 +1,36 @@
+import queue
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
+import httpx
 import pytest
 
-from sayso import Denied
+from sayso import Denied, ungoverned
 from tests.llm.asking import ask
 
 
-def in_a_thread(work):
+def in_a_pool(work):
     with ThreadPoolExecutor() as pool:
         return pool.submit(lambda: pool.submit(work)).result().result()
 
 
-def in_a_bare_thread(work):
-    ended = []
-
-    def keep():
-        try:
-            ended.append(work())
-        except Denied as error:
-            ended.append(error)
-
-    (thread := threading.Thread(target=keep)).start()
-    thread.join()
-    if isinstance(ended[0], Denied):
-        raise ended[0]
+def in_a_callback(work):
+    go, ended = threading.Event(), Future()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(go.wait).add_done_callback(lambda _: settle(ended, work))
+        go.set()
+    return ended.result()
 
 
-@pytest.mark.parametrize("elsewhere", [in_a_thread, in_a_bare_thread])
-def test_a_request_from_a_thread_that_a_run_started_is_the_runs(world, provider, elsewhere):
+def settle(future, work):
+    try:
+        future.set_result(work())
+    except Denied as error:
+        future.set_exception(error)
+
+
+@pytest.mark.parametrize("elsewhere", [in_a_pool, in_a_callback])
+def test_a_request_from_a_runs_job_is_the_runs(world, provider, elsewhere):
     with world.acting(budget={"calls": 1}):
         elsewhere(lambda: ask(provider, "chat"))
         with pytest.raises(Denied, match="allowed 1 calls"):
@@ -47,10 +49,29 @@ def test_a_pools_worker_belongs_to_no_run_and_a_late_job_is_refused(world, provi
     assert (len(provider.received), world.spent("calls")) == (1, 0)
 
 
-def test_a_thread_that_outlives_its_run_is_in_none(world, provider):
-    go = threading.Event()
-    with world.acting(models=[]):
-        (thread := threading.Thread(target=lambda: go.wait() and ask(provider, "chat"))).start()
-    go.set()
-    thread.join()
-    assert len(provider.received) == 1
+def test_a_thread_that_a_run_started_has_no_authority_and_no_way_out(world, provider):
+    def resumed():
+        with run.resumed():
+            return ask(provider, "chat")
+
+    def opted_out():
+        with ungoverned("a test"):
+            return ask(provider, "chat")
+
+    def outcome(work):
+        jobs.put((ended := Future(), work))
+        return getattr(ended.exception(), "code", "sent")
+
+    def serve():
+        for job in iter(jobs.get, None):
+            settle(*job)
+
+    jobs = queue.Queue()
+    with world.acting(hosts=["127.0.0.1"], budget={"calls": 5}) as run:
+        threading.Thread(target=serve, daemon=True).start()
+        assert outcome(lambda: ask(provider, "chat")) == "no_run"
+        assert outcome(lambda: httpx.get(provider.url.replace("127.0.0.1", "localhost"))) == "host"
+        assert outcome(resumed) == "sent"
+    assert [outcome(lambda: ask(provider, "chat")), outcome(opted_out)] == ["no_run", "sent"]
+    jobs.put(None)
+    assert (len(provider.received), world.spent("calls")) == (2, 1)

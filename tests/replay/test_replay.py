@@ -159,6 +159,16 @@ def test_the_command_never_touches_the_real_ledger(home, monkeypatch):
     assert not home.exists()
 
 
+@pytest.mark.parametrize("under", [lambda answer: answer, lambda answer: {"response": answer}])
+def test_the_calls_in_a_logged_answer_count_too(under):
+    call = {"id": "1", "type": "function", "function": {"name": "drop_db", "arguments": "{}"}}
+    answer = {"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}
+    log = {"messages": [{"role": "user", "content": "Hello"}], **under(answer)}
+    assert play(json.dumps(log).encode(), {"tools": ["look"]}).denied == 1
+    with pytest.raises(ConfigError, match="its response is in a format"):
+        play(json.dumps({"messages": [], "response": {"body": answer}}).encode(), {"tools": ["look"]})
+
+
 def test_a_large_file_is_shared_among_processes_and_gives_the_same_report(tmp_path):
     padding = {"role": "user", "content": "please " * 30_000}
     expected = [{"tool": "pay", "args": {"n": 5}}]

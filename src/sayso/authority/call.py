@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from sayso.authority import hosts, paths
 from sayso.authority.amounts import number
-from sayso.sanitize.payloads import column_names, encoding_of
+from sayso.sanitize.payloads import column_names, encoding_of, held_by
 
 Effect = Literal["read", "write"]
 MAX_DEPTH = 64
@@ -43,6 +43,13 @@ class Opaque:
             return str(self._value) or repr(self)
         except Exception:
             return repr(self)
+
+    def held(self) -> Any:
+        """As plain data, what code could read from it besides."""
+        try:
+            return plain(held_by(self._value))
+        except Exception:
+            return None
 
     def __repr__(self) -> str:
         return f"<{type(self._value).__name__}>"
@@ -81,6 +88,8 @@ def _simpler(value: Any) -> Any:
         import dataclasses
 
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(kind, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
     if isinstance(value, SimpleNamespace):
         return vars(value)
     if kind.__module__ in ("uuid", "ipaddress") or (

@@ -111,6 +111,18 @@ def unknown_key(place: str, key: object, known: Iterable[str]) -> ConfigError:
     return ConfigError(f"{place}{': ' if place else ''}unknown name {key!r}; {advice}")
 
 
+def is_slip(written: str, real: str) -> bool:
+    """Whether two names differ only in case, or by a letter left out, put in or swapped with the next.
+
+    Not by another letter or a digit: `get_user` and `set_user` are two tools, and so are `v1` and `v12`.
+    """
+    a, b = (name.lower().replace("-", "_") for name in (written, real))
+    for _ in ("starts", "ends"):  # take off what they share
+        same = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+        a, b = a[same:][::-1], b[same:][::-1]
+    return (len(a + b) <= 1 or (len(a) == 2 and a == b[::-1])) and not (a + b).isdigit()
+
+
 def _listing(value: Any, place: str) -> list[Any]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise ConfigError(f"{place}: expected a list, not {value!r}")

@@ -31,6 +31,7 @@ _DENIED_BEFORE = (
 )
 # What takes a word back: `"ok": false`, "passed=0".
 _DENIED_AFTER = r"""(?i)["']? ?[:=] *["']?(?:false|null|0(?![.,:]?\d)|no(?:ne)?(?! \w))\b"""
+_IS_CODE = r"\A\S*\w[-.@]\w\S*\Z"  # an id, an address or a version
 _CLAUSE = 60  # characters before a match that are searched for a negation
 
 
@@ -141,6 +142,12 @@ def contains(observed: Any, expected: Any) -> Verdict:
         if inside.match(text, end):
             stem = stem or text[end].isalpha()
             continue
+        if re.search(_IS_CODE, part) and (
+            re.match(r"[-._@]\w", text[end : end + 2])
+            or re.match(r"\w[-._@]", text[max(0, start - 2) : start])
+        ):
+            stem = True  # "A-17" in "A-17-B" may be another thing
+            continue
         denial = before.search(text, max(0, start - _CLAUSE), start)
         if denial and denial["count"] is not None and part[0].isdigit():  # "0 failed 10 passed"
             denial = None
@@ -149,7 +156,9 @@ def contains(observed: Any, expected: Any) -> Verdict:
             raise ValueError(f"{quoted} may deny {brief(part)}: expect more of the text, or use `substring`")
         whole = True
     if stem and not whole:  # a word's start may mean the word ("successfully") or not ("password")
-        raise ValueError(f"{brief(part)} only starts a word in {brief(text)}; `substring` would accept that")
+        raise ValueError(
+            f"{brief(part)} is only part of a word in {brief(text)}; `substring` would accept that"
+        )
     return _unless(None if whole else f"{brief(part)} is not among the words of {brief(text)}")
 
 
@@ -178,6 +187,7 @@ def tests_pass(observed: Any, expected: Any) -> Verdict:
     if not isinstance(observed, Mapping) or not {"passed", "failed"} <= observed.keys():
         raise ValueError(f"{brief(observed)} has no counts of passed and failed tests")
     passed, failed = _number(observed["passed"]), _number(observed["failed"])
+    failed += sum(max(0, _number(observed.get(key) or 0)) for key in ("errors", "error"))
     if min(passed, failed) < 0 or not passed + failed:
         raise ValueError("no test ran")
     counts = f"{passed} of {passed + failed} tests passed"

@@ -1,6 +1,7 @@
 """`sayso ledger`: verify, export, timestamp and erase the record."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -94,6 +95,8 @@ def erase(before: str | None, dry_run: bool, signer: str | None, as_json: bool, 
 
     It takes the entries that meet every condition given, and those that answer them.
     """
+    if before and re.fullmatch(r"(?i)\s*[\d.]+\s*ms?\s*", before):  # this cannot be undone
+        raise ConfigError(f"--before {before} could mean minutes or months: write it as 90min or 90d")
     guard, until = existing_guard(), None if before is None else moment(before, "--before")
     done = guard.erase(by=private_key(signer), before=until, dry_run=dry_run, **which)
     for link in done.links:

@@ -67,20 +67,21 @@ class File(Probe, frozen=True):
     read: Literal["content", "digest", "exists", "changed"] = "content"
 
     def observe(self, since: float | None) -> Any:
+        path = os.path.expanduser(self.path)
         match self.read:
             case "content":
-                return _read(self.path, MAX_BYTES)
+                return _read(path, MAX_BYTES)
             case "digest":
-                with _open(self.path) as file:
+                with _open(path) as file:
                     return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
             case "exists":
                 try:
-                    os.stat(self.path)  # any other error, such as no permission, proves nothing
+                    os.stat(path)  # any other error, such as no permission, proves nothing
                 except (FileNotFoundError, NotADirectoryError):
                     return False
                 return True
             case "changed":
-                return _changed(self.path, since)
+                return _changed(path, since)
         raise ValueError(f"a file probe cannot read {self.read!r}")
 
     def describe(self) -> str:
@@ -94,10 +95,10 @@ class JUnit(Probe, frozen=True):
     path: Place
 
     def observe(self, since: float | None) -> dict[str, int]:
-        if not _changed(self.path, since):
+        if not _changed(path := os.path.expanduser(self.path), since):
             raise ValueError(f"{self.path} is older than the action")
         try:
-            return _Tally().read(_read(self.path, MAX_REPORT_BYTES))
+            return _Tally().read(_read(path, MAX_REPORT_BYTES))
         except expat.ExpatError as error:
             raise ValueError(f"{self.path} is not valid XML: {error}") from None
 
@@ -112,6 +113,7 @@ class _Tally:
         self.cases: Counter[str] = Counter()
         self.declared: Counter[str] = Counter()
         self.outcome: str | None = None
+        self.named: set[bool] = set()
         self.depth = self.declared_at = 0
 
     def read(self, content: bytes) -> dict[str, int]:
@@ -121,6 +123,8 @@ class _Tally:
         parser.Parse(content, True)
         listed = self.cases.total()
         failed = self.cases["failed"] or self.declared["failures"] + self.declared["errors"]
+        if len(self.named) > 1 and not failed:  # pytest leaves the test at which it was stopped nameless
+            raise ValueError("the test run was cut short: one of its tests has no name")
         skipped = self.cases["skipped"] if listed else self.declared["skipped"] + self.declared["disabled"]
         passed = max(0, (listed or self.declared["tests"]) - failed - skipped)
         return {"passed": passed, "failed": failed, "skipped": skipped}
@@ -141,6 +145,7 @@ class _Tally:
         elif self.depth == 1:
             raise ValueError(f"this is not a JUnit report: it starts with <{tag}>")
         elif tag == "testcase":
+            self.named.add("name" in attributes)
             self.outcome = _BY_STATUS.get(attributes.get("status", "").lower(), "passed")
         elif tag in ("failure", "error"):
             if self.outcome:

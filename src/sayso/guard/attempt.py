@@ -52,6 +52,7 @@ class Attempt:
     needs: Sequence[Need] = ()  # approvals that the surface asks for
     note: Mapping[str, Any] = MappingProxyType({})  # more for the decision's body, redacted
     exact: Mapping[str, Any] = MappingProxyType({})  # the same, for ids and digests: not redacted
+    recorded: dict[str, Any] | None = None  # the arguments, with labels for secrets that only it can see
     evidence: Mapping[str, bytes] | None = None  # facts to keep with an admitted decision
     attributes: Mapping[str, Any] = MappingProxyType({})  # more for the span
     scope: Callable[[], AbstractContextManager[object]] | None = None  # entered around each step of the tool
@@ -168,12 +169,15 @@ class Attempt:
         if self.run._ended:
             return self.refusal("no_run", "its run has ended")
         rules, tool = self.run._rules, self.tool
-        lacking = (
+        unfit = (
             rules.trait_refusal(tool.name, tool.safeguards)
             if rules.expects_traits and not self.relayed
             else None
         )
-        return rules.decide(self.call, now) or lacking or self.objection
+        if self.guard.redacts and tool.effect == "write" and results.has_pseudonym(self._encoded):
+            why = "it would use a placeholder of redacted text; change only what you could read"
+            unfit = unfit or self.refusal("gap", why)
+        return rules.decide(self.call, now) or unfit or self.objection
 
     def _never_waived(self) -> Refusal | None:
         if self.barred:
@@ -256,7 +260,10 @@ class Attempt:
         mandate = run._mandate if run else None
         # A refused tool's name is whatever the model made up, so it is redacted like any other text.
         name = self.tool.quoted if charges else encode(guard.scribe.text(self.tool.name))
-        arguments = guard.scribe.arguments(self.call.arguments, self._encoded)
+        shown = self.recorded
+        arguments = guard.scribe.arguments(
+            shown or self.call.arguments, encode(shown) if shown else self._encoded
+        )
         more = (
             terms.members + self._remarks(why)
             if why or self.stated or self.note or self.exact
@@ -301,7 +308,7 @@ class Attempt:
         return members and b"," + members
 
     def redacted(self, text: str) -> str:
-        return self.guard.scribe.about(text, self.call.arguments)
+        return self.guard.scribe.about(text, self.recorded or self.call.arguments)
 
     def is_unchanged(self) -> bool:
         """The tool gets the caller's own objects, which may have changed while the call waited."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from sayso.authority.limits import names_tool
+from sayso.authority.limits import is_slip, names_tool
 from sayso.authority.policy import Policy
 from sayso.authority.rules import Layer
 from sayso.errors import ConfigError
@@ -27,19 +27,13 @@ def _check_rules(layer: Layer, tools: Mapping[str, Tool]) -> None:
     # Where a wildcard admits the real tool, a slip in the name of its rule would leave it free.
     named, wildcards = {*granted, *approval}, [name for name in granted if name[-1] == "*"]
     unknown = sorted(name for name in named - tools.keys() if name[-1] != "*") if wildcards else []
-    free = (
-        {n.lower(): n for n in tools.keys() - named if any(names_tool(w, n) for w in wildcards)}
-        if unknown
-        else {}
-    )
-    for name in unknown if free else ():
-        from difflib import get_close_matches
-
-        for close in get_close_matches(name.lower(), free, 1, 0.9):
-            raise ConfigError(
-                f"{layer.who} names the tool {name}, but this guard's is {free[close]}, which only a wildcard"
-                " grants. Correct the name, or name both"
-            )
+    for real in tools.keys() - named if unknown else ():
+        for name in unknown if any(names_tool(wildcard, real) for wildcard in wildcards) else ():
+            if is_slip(name, real):
+                raise ConfigError(
+                    f"{layer.who} names the tool {name}, but this guard's is {real}, which only a wildcard"
+                    " grants. Correct the name, or name both"
+                )
 
 
 def _check_budgets(layers: Sequence[Layer], charges: Mapping[str, set[str]]) -> None:

@@ -23,6 +23,7 @@ from sayso.errors import ConfigError, Denied, TrustError, expect
 from sayso.guard import answers, decorator, once, revoking
 from sayso.guard.checks import Check
 from sayso.guard.context import Acting, active
+from sayso.guard.forks import watch_forks
 from sayso.guard.holds import HeldCall, State
 from sayso.guard.mandate import Mandate
 from sayso.guard.proofs import Done, TaskCheck
@@ -111,7 +112,9 @@ class Guard:
         )
         self.protected = Protected([self.home.path, self.policy.path if self.policy else None])
         self.tools: dict[str, Tool] = {}
-        self.has_trusted_tools = any(t.trusted for t in self.policy.traits.values()) if self.policy else False
+        described = self.policy.traits.values() if self.policy else ()
+        self.has_trusted_tools = any(traits.trusted for traits in described)
+        self.redacts = any(traits.redact for traits in described)  # any tool's results
         self.store = open_store(self.home, ledger, durability)  # does not connect yet
         self._stamper: Stamper | None = None
         self._tsa = os.environ.get("SAYSO_TSA") if tsa is None else tsa
@@ -188,6 +191,7 @@ class Guard:
                 (self.policy.ceiling.tools or {}).get(name, ()), f"{self.policy.name}: tools.{name}.args"
             )
         self.has_trusted_tools |= bool(tool.trusted)
+        self.redacts |= tool.redact
         if register:
             self.tools[name] = tool
         return tool
@@ -219,6 +223,7 @@ class Guard:
             raise
         mandate.check_fits_tools()
         _govern_requests()
+        watch_forks()
         self._keep_stamping()  # again, if the guard was closed
         check = done if done is None or isinstance(done, TaskCheck) else TaskCheck(done)
         patience = 0 if wait is None else seconds(wait, "wait")

@@ -65,8 +65,9 @@ class Intake:
                 taint.sources.trust_result(sure, self._doubtful)
         if not self.tool.redact:
             return result
-        if any(type(leaf) is Opaque and leaf.iterable for leaf in leaves(data)):
-            raise ConfigError("a cursor, a reader or an open file cannot be redacted; return what it holds")
+        for leaf in leaves(data):
+            if type(leaf) is Opaque:  # such as a cursor, or a row that loads more when it is read
+                raise ConfigError(f"{leaf} cannot be redacted; return the data that it holds")
         return self.guard.scribe.redactor.payload(result)
 
     def _unread(self) -> None:

@@ -22,6 +22,10 @@ def has_gap(encoded: bytes) -> bool:
     return b"sayso-gap-" in encoded and re.search(b"sayso-gap-[a-p]{12}", encoded) is not None
 
 
+def has_pseudonym(encoded: bytes) -> bool:
+    return re.search(rb"\[[A-Z][A-Z0-9_]*_[a-p]{16}\]", encoded) is not None
+
+
 def is_json(text: str) -> bool:
     """Whether text opens as a JSON object or array does."""
     return text[:200].lstrip().startswith(("{", '["', "[{", "[[", "[\n", "[ "))
@@ -43,6 +47,7 @@ def sort_by_trust(
         return [], [data] if data else []
     sure: list[Any] = []
     texts: list[str] = []
+    within: list[Opaque] = []
 
     def walk(value: Any, fields: list[list[str]], inside: bool) -> None:
         if type(value) is dict:
@@ -67,6 +72,10 @@ def sort_by_trust(
             if not inside:
                 texts.append(value.text())
                 unread()
+            if not within:  # one level only: an object's own objects may lead anywhere
+                within.append(value)
+                walk(value.held(), fields, inside)
+                within.pop()
         elif inside:
             sure.extend(() if value is None or type(value) is bool else (value,))
         elif type(value) is str and value:

@@ -15,6 +15,7 @@ from sayso.authority.limits import POSTURES, Posture, Request
 from sayso.authority.narrowing import InForce
 from sayso.errors import ConfigError, Denied, Unproven, expect
 from sayso.guard.context import Acting, active, stated_reason
+from sayso.guard.forks import Lifeline
 from sayso.guard.mandate import Mandate
 from sayso.guard.proofs import TaskCheck
 from sayso.guard.protected import Protected
@@ -37,7 +38,8 @@ class Run:
         "__weakref__", "_closed", "_counters",
         "_done", "_floor", "_from_human",
         "_guard", "_heading", "_id", "_identity", "_inner",
-        "_joined", "_lock", "_mandate", "_outer", "_protected", "_rules", "_started", "_taint", "_task",
+        "_joined", "_lifeline", "_lock",
+        "_mandate", "_outer", "_protected", "_rules", "_started", "_taint", "_task",
         "_task_checks", "_task_is_clean", "_trace", "_trace_id", "_verdict", "_wait", "_whole",
     )  # fmt: skip
 
@@ -62,6 +64,7 @@ class Run:
         self._task_checks: list[TaskCheck] = [*(outer._task_checks if outer else ()), *filter(None, [done])]
         self._verdict: Verdict | None = None
         self._closed = False
+        self._lifeline: Lifeline | None = None
         self._lock = threading.Lock()
         self._inner: weakref.WeakSet[Run] = weakref.WeakSet()
         around = outer._protected if outer and outer._guard is guard else guard.protected
@@ -141,7 +144,9 @@ class Run:
 
     @property
     def _ended(self) -> bool:
-        return self._closed or (self._whole is not None and self._whole._closed)
+        if self._closed or (self._lifeline is not None and self._lifeline.is_cut):
+            return True
+        return self._whole is not None and self._whole._ended
 
     @property
     def _block(self) -> "Run":
@@ -310,6 +315,8 @@ class Run:
             self._verdict = verdict = Verdict(found.status, guard.scribe.about(found.reason, done.arguments))
         finally:
             self._closed = True
+            if self._lifeline:
+                self._lifeline.cut()
             self._leave_traces()
         reason = f"the task is {verdict.status}: {verdict.reason}"
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from sayso.authority.call import plain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.authority.limits import Request, build_limits, unknown_key
+from sayso.authority.limits import Request, build_limits, is_slip, unknown_key
 from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Description, Duration, Guard
 from sayso.guard.run import Run
@@ -88,7 +89,10 @@ class Governor:
         """A misspelt description would leave a tool free of its cost. Tools may also come and go."""
         if names != self._checked:
             for name in self._described.keys() - names:
-                for close in get_close_matches(name, set(names) - self._described.keys(), 1, 0.85):
+                others = sorted(set(names) - self._described.keys())
+                for close in get_close_matches(name, others, 1, 0.85) or filter(
+                    partial(is_slip, name), others
+                ):
                     raise ConfigError(f"tools: the agent has no tool {name!r}; did you mean {close!r}?")
             self._checked = names
 

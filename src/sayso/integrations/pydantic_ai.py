@@ -157,6 +157,10 @@ class Governed(AbstractCapability[Any]):
             self._has_asked = True
             for result in _sorted(request_context.messages[-1:])[1]:
                 self._session.read(*result)
+            for definition in offered.function_tools:  # only now are they known, so only now can limits fit
+                self._tool(ctx, definition)
+            if self._session.run:
+                self._session.run._mandate.check_fits_tools()
         self._governor.check_names([tool.name for tool in offered.function_tools])
         return request_context
 

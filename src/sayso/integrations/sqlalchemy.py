@@ -18,7 +18,7 @@ from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard, default_guard
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import patiently
-from sayso.integrations.statements import Statement, classify
+from sayso.integrations.statements import Statement, classify, secret_column
 from sayso.ledger.store import Conflict
 from sayso.sanitize.payloads import named_row
 
@@ -185,11 +185,32 @@ class _Governor:
             arguments["parameters"] = [{k: v for k, v in s.items() if k not in self.content} for s in sets]
         is_read = found.operations == ["select"]
         attempt = Attempt(guard, run, self.tool(guard, "read" if is_read else "write"), arguments)
+        if attempt.call.arguments and (column := secret_column(sql)):
+            attempt.recorded = _labelled(attempt.call.arguments, column)
         if doubt:
             attempt.objection = attempt.refusal("unclassified", f"this SQL cannot be governed: {doubt}")
             if guard.enforcing:  # this is the cause to name, and not the tool that it was filed under
                 attempt.barred = attempt.objection
         return attempt, bool(run and not (is_read or doubt) and "rows" in run._mandate.limits.budget)
+
+
+def _labelled(arguments: dict[str, Any], column: str) -> dict[str, Any]:
+    """Put under the secret's column every value that is not named after a column of its own."""
+    words = set(re.findall(r"(?<![:\w])\w+", sql := arguments["statement"]))
+
+    def labelled(values: Any) -> Any:
+        if type(values) is not dict:
+            return {column: values}
+        return {
+            name: value if re.sub(r"_m?\d+$", "", name) in words else {column: value}
+            for name, value in values.items()
+        }
+
+    return arguments | {
+        "statement": re.sub(r"'(?:[^']|'')*+'", "'...'", sql),
+        "literals": {column: arguments["literals"]},
+        "parameters": list(map(labelled, arguments["parameters"])),
+    }
 
 
 def _is_main(context: Any) -> bool:

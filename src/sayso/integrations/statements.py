@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sayso.errors import needs_extra
+from sayso.sanitize.findings import SECRETS, builtin
 
 with needs_extra("sql"):
     from sqlglot import Dialect, TokenType, exp
@@ -154,6 +155,13 @@ def _is_cte(table: exp.Table, dialect: str) -> bool:
             return True
         node = parent  # type: ignore[assignment]
     return False
+
+
+@lru_cache(maxsize=512)
+def secret_column(sql: str) -> str | None:
+    """A column such as `password` that the statement sets or compares."""
+    pattern = r"\w+" if re.search(r"(?i)\binsert\b", sql) else r"""\b\w++(?=["`]?\s*=)"""
+    return next((name for name in re.findall(pattern, sql) if builtin.type_of_key(name) in SECRETS), None)
 
 
 def _literals(nodes: list[Any], dialect: str) -> Iterator[Any]:

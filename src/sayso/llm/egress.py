@@ -1,6 +1,7 @@
 """What happens to a request that a hook has caught, whichever library it came through."""
 
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
 
 from sayso.errors import ConfigError, Denied, TrustError
@@ -13,7 +14,7 @@ from sayso.llm.anchor import anchored
 from sayso.llm.endpoints import Endpoint, origin_of, recognise
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
-from sayso.llm.spawning import spawning_context
+from sayso.llm.spawning import spawner
 from sayso.llm.tapes import playing
 from sayso.outbound import model_requests
 
@@ -24,8 +25,10 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
     `redirected` is the model endpoint that sent the request here, which makes it a model request still.
     """
     run, anchor = active.get(), anchored.get()
-    if not (run or anchor or governance.opted_out.get() is not None) and (context := spawning_context()):
-        return context.run(route, method, url, body, redirected)
+    if not (run or anchor) and (tag := spawner.get()) and governance.opted_out.get() is None:
+        if tag.is_job:
+            return tag.context.copy().run(route, method, url, body, redirected)
+        _check_stray(tag.context, method, url, body)
     guard = run._guard if run else anchor.guard if anchor else None
     if guard is None or (guard.mode == "disabled" and playing.get()):
         _outside(method, url, body)
@@ -43,6 +46,25 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
     if run and run._rules._networks:
         _check_host(run, origin_of(url))
     return None
+
+
+def _check_stray(started_in: Context, method: str, url: str, body: bytes | None) -> None:
+    """A thread that a run started gets none of its authority, and is no way around its limits either."""
+    run, anchor = started_in.get(active), started_in.get(anchored)
+    guard = run._guard if run else anchor.guard if anchor else None
+    if guard is None or not guard.enforcing:
+        return
+    endpoint = recognise(method, url, body, settings_of(guard).endpoints + governance.named_endpoints())
+    if endpoint and endpoint.api != "free":
+        error = Denied(
+            f"a model request to {endpoint.origin} came from a thread that a run started, which is in no"
+            " run; use a ThreadPoolExecutor, `with run.resumed():` or `with sayso.ungoverned(reason):`",
+            code="no_run",
+        )
+        record = partial(guard.record, "ungoverned", {"reason": error.reason}, decision="denied")
+        raise _recorded(error, partial(record, exact={"code": error.code, "host": endpoint.origin}))
+    if run and not (run._whole or run)._ended and run._rules._networks:
+        _check_host(run, origin_of(url))
 
 
 def _check_host(run: Run, origin: str) -> None:

@@ -13,30 +13,24 @@ from sayso.llm.anchor import anchored
 from sayso.outbound import assigned, unhooked
 
 
-class _Spawner(NamedTuple):
+class Spawner(NamedTuple):
     context: Context
-    is_job: bool  # a pool's job belongs to its run for good, but a thread may go on to other work
+    is_job: bool  # a pool's job is its run's own work, but a thread may go on to serve anyone
 
 
-_spawner: ContextVar[_Spawner | None] = ContextVar("sayso_spawner", default=None)
+spawner: ContextVar[Spawner | None] = ContextVar("sayso_spawner", default=None)
 _submitting = ContextVar("sayso_submitting", default=False)  # a thread that starts now is the pool's own
 
 
-def spawning_context() -> Context | None:
-    """The context whose run or governed function answers for this thread's requests, if any."""
-    if (spawner := _spawner.get()) is None:
-        return None
-    run = spawner.context.get(active)
-    return spawner.context.copy() if spawner.is_job or (run and not run._ended) else None
-
-
 def _tagged(work: Callable[..., Any], *, is_job: bool) -> Callable[..., Any]:
-    context = copy_context() if active.get() or anchored.get() else spawning_context()
-    return work if context is None or unhooked.get() else partial(_run, _Spawner(context, is_job), work)
+    tag = Spawner(copy_context(), True) if active.get() or anchored.get() else spawner.get()
+    if tag is None or unhooked.get():
+        return work
+    return partial(_run, Spawner(tag.context, tag.is_job and is_job), work)
 
 
-def _run(spawner: _Spawner, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with assigned(_spawner, spawner):
+def _run(tag: Spawner, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with assigned(spawner, tag):
         return work(*args, **kwargs)
 
 
@@ -53,11 +47,15 @@ def patch_threading(module: Any) -> None:
 
 
 def patch_pool(module: Any) -> None:
-    submit = module.ThreadPoolExecutor.submit
+    submit, follow = module.ThreadPoolExecutor.submit, module._base.Future.add_done_callback
 
     @wraps(submit)
     def submitted(pool: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with assigned(_submitting, True):
             return submit(pool, _tagged(work, is_job=True), *args, **kwargs)
 
-    module.ThreadPoolExecutor.submit = submitted
+    @wraps(follow)
+    def followed(future: Any, fn: Callable[..., Any]) -> Any:
+        return follow(future, _tagged(fn, is_job=True))
+
+    module.ThreadPoolExecutor.submit, module._base.Future.add_done_callback = submitted, followed

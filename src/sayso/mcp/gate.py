@@ -1,7 +1,6 @@
 """Where MCP meets the guard: tools, calls and what comes back. One gate serves all of a proxy's clients."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -17,7 +16,6 @@ from sayso.errors import ConfigError, Denied
 from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard
 from sayso.guard.running import Running
-from sayso.guard.scribe import encode
 from sayso.guard.settings import section
 from sayso.guard.tool import MAX_NAME, Tool
 from sayso.mcp.content import Content, screened
@@ -29,7 +27,6 @@ from sayso.mcp.unfinished import Unfinished
 READS = ("resources/read", "prompts/get")
 _MOST_TOOLS = 10_000
 _ADDRESSED = ("initialize", "server/discover", "prompts/get", "prompts/list")  # meant to instruct the model
-_PSEUDONYM = re.compile(rb"\[[A-Z][A-Z0-9_]*_[a-p]{16}\]")
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -63,8 +60,7 @@ class Gate:
         self.unfinished, self._pins = Unfinished(), Pins(guard)
         self._tools: dict[str, tuple[Tool, Objections, str]] = {}
         self._listed: dict[str, str] = {}  # by its folded name
-        traits = guard.policy.traits.values() if guard.policy else ()
-        self.redacts = self.settings.redact or any(each.redact for each in traits)
+        guard.redacts |= self.settings.redact
         self._start(grant())
 
     def _start(self, grant: Grant) -> None:
@@ -156,8 +152,6 @@ class Gate:
             for known in (self._listed.get(folded(name)), *self._named):
                 if known and folded(known) == folded(name):
                     return "malformed", f"its name could be read as {known}"
-        if self.redacts and call.effect == "write" and _PSEUDONYM.search(encode(call.arguments)):
-            return "gap", "it would use a placeholder of redacted text; change only what you could read"
         return objections.to(call, self.folders, self.run._protected)
 
     def check_standing(self, method: str, uri: Any = None) -> None:

@@ -164,7 +164,7 @@ class Relay:
         last = "result" in state or "error" in state
         if running := self.gate.unfinished.find(str(task_id), take=last):
             return self.gate.answer(running, state or body, last=last)
-        return self.gate.other(method, body, taints=True, redact=self.gate.redacts)
+        return self.gate.other(method, body, taints=True, redact=self.gate.guard.redacts)
 
     def _explained(self, error: Exception, consequence: str) -> Exception:
         if isinstance(error, TrustError):

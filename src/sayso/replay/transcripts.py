@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
@@ -65,6 +66,20 @@ def _events(messages: Iterable[tuple[str, Any]]) -> list[Event]:
     return events
 
 
+def _answers(run: dict[str, Any], place: str) -> list[Any]:
+    """Logs often keep the model's answer beside the request's messages, and its calls count too."""
+    match run.get("response") or run.get("completion") or run:
+        case {"choices": list(choices)} if all(isinstance(choice, dict) for choice in choices):
+            return [choice.get("message") for choice in choices]
+        case {"role": "assistant"} as message if message is not run:
+            return [message]
+        case {"output": list(items)} if all(map(is_message, items)):
+            return items
+        case dict() | list() as other if other is not run and re.search("tool_|function_call", str(other)):
+            raise _malformed(place, "its response is in a format that replay does not read")
+    return []
+
+
 def _transcript(value: Any, place: str) -> Transcript:
     run = value if isinstance(value, dict) else {"messages": value}
     messages = run.get("messages")
@@ -74,6 +89,8 @@ def _transcript(value: Any, place: str) -> Transcript:
         messages = given + output if isinstance(given, list) and isinstance(output, list) else None
     if not isinstance(messages, list):
         raise _malformed(place, "expected a list of messages, or an object with `messages`")
+    if "messages" in run:
+        messages = [*messages, *_answers(run, place)]
     events = _events((f"{place}: message {n}", message) for n, message in enumerate(messages, 1))
     if isinstance(system := text_of(run.get("system") or run.get("instructions")), str):
         events.insert(0, Said(system))

@@ -2,22 +2,23 @@
 
 import codecs
 import copy
-from collections import deque, namedtuple
+from collections import defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set, ValuesView
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import msgspec
 
 from sayso.errors import ConfigError
 from sayso.sanitize.documents import NAMING, Editor, distinct, key_within, string_edits
-from sayso.sanitize.findings import builtin, edited
+from sayso.sanitize.findings import Edit, builtin, edited
 
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_ORM = "_sa_instance_state"
 MAX_BITS = 1 << 17  # of an integer, whose digits take quadratic time to work out
 
 
@@ -67,7 +68,24 @@ def copied(value: Any, editor: Editor) -> Any:
         raise ConfigError("the value is nested too deeply to redact", code="malformed") from None
 
 
+def held_by(value: Any) -> dict[str, Any]:
+    """What an unknown object plainly holds: its public attributes, a response's body, or XML's text."""
+    if hasattr(type(value), "itertext"):
+        return {"text": " ".join(value.itertext())}
+    if isinstance(value, type | ModuleType):
+        return {}
+    fields = getattr(value, "__dict__", {})
+    with suppress(Exception):  # an ORM forgets a row's values at each commit, until one is read again
+        for name in list(fields[_ORM].expired_attributes):
+            getattr(value, name)
+    return {name: held for name, held in fields.items() if name[:1] != "_" or name == "_content"}
+
+
 def _field_names(value: Any) -> list[str]:
+    """The fields of an object that can be copied."""
+    fields = getattr(value, "__dict__", ())
+    if _ORM in fields:  # a copy would share the original's place in its session
+        return []
     if hasattr(value, "__dataclass_fields__"):
         import dataclasses
 
@@ -75,19 +93,24 @@ def _field_names(value: Any) -> list[str]:
     if isinstance(value, msgspec.Struct):
         return list(value.__struct_fields__)
     if hasattr(type(value), "__pydantic_fields__"):
-        return [*vars(value), "__pydantic_extra__", "__pydantic_private__"]
+        return [*fields, "__pydantic_extra__", "__pydantic_private__"]
     if hasattr(type(value), "__attrs_attrs__"):
         return [field.name for field in value.__attrs_attrs__]
     is_plain = isinstance(value, SimpleNamespace) or repr(value) == object.__repr__(value)
-    return list(getattr(value, "__dict__", ())) if is_plain else []
+    return list(fields) if is_plain or type(value).__name__ == "CompletedProcess" else []
 
 
 class _Copier:
     def __init__(self, editor: Editor) -> None:
-        self._editor = editor
+        self._edits, self._changes = editor, 0
         self._unfinished: dict[int, Any] = {}  # where cycles lead back to
         # A shared part is copied once for each key. The original is kept so that its id is not reused.
         self._copies: dict[tuple[int, str], tuple[Any, Any]] = {}
+
+    def _editor(self, text: str, key: str) -> list[Edit]:
+        edits = self._edits(text, key)
+        self._changes += len(edits)
+        return edits
 
     def copy(self, value: Any, key: str) -> Any:
         if isinstance(value, str):
@@ -131,7 +154,8 @@ class _Copier:
         return named_row(names, cells, is_sqlite=type(row).__module__ == "sqlite3")
 
     def _mapping(self, value: Mapping[Any, Any], key: str) -> dict[Any, Any]:
-        mapping: dict[Any, Any] = self._unfinished.setdefault(id(value), {})
+        empty = defaultdict(value.default_factory) if isinstance(value, defaultdict) else dict[Any, Any]()
+        mapping: dict[Any, Any] = self._unfinished.setdefault(id(value), empty)
         taken: dict[str, int] = {}
         for name, item in value.items():
             new_name = self.copy(name, "")
@@ -157,7 +181,12 @@ class _Copier:
         return record
 
     def _other(self, value: Any, key: str) -> Any:
-        """A number, date, path or unknown object is kept, unless the way it prints needs changing."""
+        """A number, date, path or unknown object is kept, unless what it holds or prints needs changing."""
+        if not isinstance(value, int | float) and (held := held_by(value)):
+            self._unfinished[id(value)], before = value, self._changes
+            fields = {name.lstrip("_"): self.copy(each, key_within(key, name)) for name, each in held.items()}
+            if self._changes != before:
+                return SimpleNamespace(**fields)
         for spell in (str,) if isinstance(value, int | float) else (str, repr):
             text = spell(as_decimal(value) if type(value) is int else value)  # `str` stops at 4,300 digits
             if edits := self._editor(text, key):
