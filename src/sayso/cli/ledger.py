@@ -12,6 +12,7 @@ from sayso.cli.inputs import existing_guard, private_key, signer_option
 from sayso.cli.ledger_verify import read_ledger, verify
 from sayso.cli.moments import moment
 from sayso.cli.output import json_option, print_json, progress, say
+from sayso.errors import ConfigError
 
 
 @click.group("ledger", commands=[verify])
