@@ -16,13 +16,13 @@ from sayso.authority.chain import Chain
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.rules import Need
 from sayso.errors import Denied, Held, Tampered, expect
+from sayso.guard.decision import Terms, record
 from sayso.guard.holds import SLOT, HeldCall, Hold, Slot, State, stored_needs
 from sayso.guard.mandate import Mandate
 from sayso.guard.scribe import encode, scrubbed
 from sayso.guard.signers import may_vouch, statement
 from sayso.guard.stops import REJECTED
 from sayso.guard.taint import WAYS_FORWARD
-from sayso.guard.terms import Terms
 from sayso.guard.waiting import must_wait
 from sayso.ledger.store import Conflict
 from sayso.sanitize import Redactor
@@ -103,7 +103,7 @@ class Approvals:
             held.add(**slot.becomes(hold))
         held.members = b',"hold":"%s"' % hold.id.encode()
         why = attempt.refusal("held", reason, "needs approval to call")
-        entry = attempt.record("held", why, held)
+        entry = record(attempt, "held", why, held)
         if hold.entry < 0:
             self._announce(structs.replace(hold, entry=entry), now)
         advice = f"A human can run `sayso approve {hold.id}`; then repeat the very same call"

@@ -15,14 +15,15 @@ from sayso.claims import action_start
 from sayso.errors import ConfigError, Held, TrustError
 from sayso.guard import checks, once, results, telemetry
 from sayso.guard.context import stated_reason
+from sayso.guard.decision import Terms, record
+from sayso.guard.mandate import Mandate
 from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.scribe import encode
 from sayso.guard.taint import Tracing
-from sayso.guard.terms import Terms
 from sayso.guard.tool import Tool, chargeable
 from sayso.guard.waiting import SLOW, must_wait
-from sayso.ledger.entry import Authority, Leaf
+from sayso.ledger.entry import Authority
 from sayso.ledger.store import Conflict, WouldBlock
 
 if TYPE_CHECKING:
@@ -58,13 +59,18 @@ class Attempt:
     scope: Callable[[], AbstractContextManager[object]] | None = None  # entered around each step of the tool
     outcome_marks: Callable[[str], Mapping[str, str]] | None = None  # counters that an outcome's status moves
 
-    entry = -1  # the decision, once it is recorded
+    # Set once the decision is recorded.
+    entry = -1
+    decision = ""
+    authority: Authority = "home"
+    mandate: Mandate | None = None
+
     loop: "AbstractEventLoop | None" = None  # where async checks and proofs run
     since: float | None = None
     span: Any = None
     once_key = ""
     tracing: Tracing | None = None
-    _encoded = b"{}"
+    encoded = b"{}"  # the arguments
     doubtful: Sequence[Any] = ()  # the arguments that untrusted content may have chosen
 
     def __init__(
@@ -93,7 +99,7 @@ class Attempt:
                 raise ValueError(arguments)
             simple = SCALARS.issuperset(map(type, arguments.values()))
             data = dict(arguments) if simple else plain(arguments)
-            self._encoded, call.arguments = encode(data), data
+            self.encoded, call.arguments = encode(data), data
         except Exception as error:
             return self.refusal("malformed", f"its arguments cannot be read: {error}")
         try:
@@ -141,7 +147,7 @@ class Attempt:
         if run and not run._started:
             run._start()
         # (2) Check the arguments against every link, then against what no mode waives.
-        if len(self._encoded) > SLOW:
+        if len(self.encoded) > SLOW:
             must_wait()
         now = guard.clock()
         limit = self._over_limit(now)
@@ -160,24 +166,20 @@ class Attempt:
                 conflict, limit = error, self._learn(error) or limit
 
     def _over_limit(self, now: float) -> Refusal | None:
-        if self.run is None and self.backing:
-            return self.objection
-        if self.run is None:
-            return self.refusal(
-                "no_run", "no run is active; call it inside `with guard.acting(identity, grant):`"
-            )
-        if self.run._ended:
+        run, tool = self.run, self.tool
+        if run is None:
+            why = "no run is active; call it inside `with guard.acting(identity, grant):`"
+            return self.objection if self.backing else self.refusal("no_run", why)
+        if run._ended:
             return self.refusal("no_run", "its run has ended")
-        rules, tool = self.run._rules, self.tool
-        unfit = (
-            rules.trait_refusal(tool.name, tool.safeguards)
-            if rules.expects_traits and not self.relayed
-            else None
-        )
-        if self.guard.redacts and tool.effect == "write" and results.has_pseudonym(self._encoded):
+        rules = run._rules
+        refusal = rules.decide(self.call, now)
+        if rules.expects_traits and not self.relayed:
+            refusal = refusal or rules.trait_refusal(tool.name, tool.safeguards)
+        if self.guard.redacts and tool.effect == "write" and results.has_pseudonym(self.encoded):
             why = "it would use a placeholder of redacted text; change only what you could read"
-            unfit = unfit or self.refusal("gap", why)
-        return rules.decide(self.call, now) or unfit or self.objection
+            refusal = refusal or self.refusal("gap", why)
+        return refusal or self.objection
 
     def _never_waived(self) -> Refusal | None:
         if self.barred:
@@ -186,7 +188,7 @@ class Attempt:
         if name := protected.reached_by(self.call, self.tool.defaults):
             why = "reaches or holds the guard's own home, keys or policy; declare mere text `content`"
             return self.refusal("protected", f"the argument {name} {why}")
-        if self.tool.effect == "write" and results.has_gap(self._encoded):
+        if self.tool.effect == "write" and results.has_gap(self.encoded):
             why = "it would save the marker of withheld text; change only what you could read"
             return self.refusal("gap", why)
         return None
@@ -221,7 +223,7 @@ class Attempt:
                 terms.add(
                     marks=mandate.capped(charges), ceilings=None if limit else mandate.cap_totals(charges)
                 )
-        self.entry = self.record("waived" if limit else "allowed", limit, terms)
+        self.entry = record(self, "waived" if limit else "allowed", limit, terms)
 
     def _needs(self, run: Run, is_alike: bool) -> list[Need]:
         """The approvals that this call takes: for its posture, for taint, and by each link's own rule."""
@@ -255,58 +257,6 @@ class Attempt:
             return run._mandate.shortfall(conflict, self.tool.name, self.call.cost)
         return None
 
-    def record(self, decision: str, why: Refusal | None, terms: Terms) -> int:
-        guard, run, charges = self.guard, self.run, terms.charges
-        mandate = run._mandate if run else None
-        # A refused tool's name is whatever the model made up, so it is redacted like any other text.
-        name = self.tool.quoted if charges else encode(guard.scribe.text(self.tool.name))
-        shown = self.recorded
-        arguments = guard.scribe.arguments(
-            shown or self.call.arguments, encode(shown) if shown else self._encoded
-        )
-        more = (
-            terms.members + self._remarks(why)
-            if why or self.stated or self.note or self.exact
-            else terms.members
-        )
-        body = b'{%s,"tool":%s,"arguments":%s%s}' % (
-            run._heading if run else self.trace,
-            name,
-            arguments,
-            more,
-        )
-        self.mandate, self.decision = mandate, decision
-        self.authority: Authority = "grant" if mandate else self.backing or "home"
-        leaf = Leaf(
-            authority=self.authority,
-            charges=charges,
-            decision=decision,
-            kind="decision",
-            link=mandate.chain.id if mandate else "",
-            marks=terms.marks,
-            run=run._id if run else "",
-            time=int(terms.time * 1e6),
-        )
-        # Only an admitted call is charged and counts toward a rate.
-        accounts, ticks = (mandate.accounts, mandate.cap_ticks) if mandate and charges else (None, ())
-        index = guard.ledger.append(
-            leaf, body, accounts, ceilings=terms.ceilings, facts=terms.facts, ticks=ticks
-        )
-        if self.doubtful and charges and run and guard.has_trusted_tools:
-            with run._taint.lock:
-                run._taint.sources.plant(self.doubtful)
-        if terms.marks and run:
-            run._taint.marked(terms.marks)
-        return index
-
-    def _remarks(self, why: Refusal | None) -> bytes:
-        said, exact = {"stated": self.stated and self.redacted(self.stated), **self.note}, self.exact
-        if why:
-            said = {"reason": self.redacted(why.reason), **said}
-            exact = {"code": why.code, **({"rule": why.link} if why.link else {}), **exact}
-        members = self.guard.scribe.fields(said, exact)
-        return members and b"," + members
-
     def redacted(self, text: str) -> str:
         return self.guard.scribe.about(text, self.recorded or self.call.arguments)
 
@@ -320,5 +270,5 @@ class Attempt:
             return False
 
     def refuse(self, refusal: Refusal) -> NoReturn:
-        entry = self.record("denied", refusal, Terms(self.guard.clock()))
+        entry = record(self, "denied", refusal, Terms(self.guard.clock()))
         raise refusal.raises(self.redacted(refusal.reason), code=refusal.code, entry=entry)

@@ -13,9 +13,9 @@ from sayso.authority.amounts import ONE, ZERO
 from sayso.authority.call import Opaque, leaves, mapped, select
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied
+from sayso.guard.decision import Terms
 from sayso.guard.proofs import prove
 from sayso.guard.signers import may_vouch, statement
-from sayso.guard.terms import Terms
 from sayso.ledger.store import Conflict
 
 if TYPE_CHECKING:

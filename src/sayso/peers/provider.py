@@ -168,7 +168,7 @@ class Provider:
         try:
             return pipeline.call(attempt, partial(self.work, ask.tool, ask.arguments, run))
         except Exception as error:
-            if not caller.seen.address or getattr(attempt, "decision", "") not in ADMITTED:
+            if not caller.seen.address or attempt.decision not in ADMITTED:
                 raise
             # Its text may hold secrets, and a refusal from inside the tool is no refusal of the call.
             raise Unproven(f"{ask.tool} raised {type(error).__name__}", code="peer_failed") from None
