@@ -1,4 +1,8 @@
+import bz2
+import gzip
 import json
+import lzma
+import shutil
 
 import pytest
 
@@ -49,3 +53,17 @@ def test_bad_usage_is_one_line(arguments, cause):
     done = sayso("redact", *arguments, input="jo@example.com", expect=2)
     assert (done.stdout, done.stderr.count("\n")) == ("", 1)
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize("kind", ["gzip", "bzip2", "xz", "zstd", "PDF", "zip", "tar"])
+def test_a_packed_file_is_refused(tmp_path, kind):
+    text = b"jo@example.com\n" * 9
+    packed = {"gzip": gzip.compress(text), "bzip2": bz2.compress(text), "xz": lzma.compress(text)}
+    packed |= {"zstd": b"\x28\xb5\x2f\xfd" + text, "PDF": b"%PDF-1.7\n" + text}
+    path = tmp_path / "in"
+    path.write_bytes(packed.get(kind, text))
+    if kind not in packed:
+        path = shutil.make_archive(tmp_path / "out", kind, tmp_path, "in")
+    done = sayso("redact", path, expect=2)
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+    assert f"{path}: cannot redact {kind}" in done.stderr

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -15,6 +16,18 @@ from sayso.errors import ConfigError
 from sayso.sanitize import NameDetector, Pseudonyms, Redactor, Treatment, placeholder
 
 _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+# How files begin whose text is packed out of the rules' sight, or that a change of length would break.
+_PACKED = {
+    "gzip": rb"\x1f\x8b",
+    "zip, docx or xlsx": rb"PK(?:\x03\x04|\x05\x06|\x07\x08)",
+    "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "7z": rb"7z\xbc\xaf\x27\x1c",
+    "rar": rb"Rar!\x1a\x07",
+    "tar": rb"(?s).{256}\x00ustar",
+    "PDF": rb"%PDF-\d",
+}
 
 
 def _blocks(file: BufferedReader, advance: Callable[[int], None]) -> Iterator[bytes]:
@@ -25,8 +38,11 @@ def _blocks(file: BufferedReader, advance: Callable[[int], None]) -> Iterator[by
 
 
 def _filter(redactor: Redactor, file: BufferedReader) -> None:
-    head = file.read(2)
-    encoding = _ENCODINGS.get(head, "utf-8")
+    head = file.read(10)
+    for kind, opening in _PACKED.items():
+        if re.match(opening, head + file.peek()):
+            raise ConfigError(f"cannot redact {kind} files: unpack or extract the text first")
+    encoding = _ENCODINGS.get(head[:2], "utf-8")
     size = os.fstat(file.fileno()).st_size
     # A bar would garble the text if both went to the terminal.
     bar = nullcontext(lambda steps: None) if sys.stdout.isatty() else progress("Redacting", size or None)
