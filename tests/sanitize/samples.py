@@ -143,6 +143,13 @@ PASSWORD=«PASSWORD|*Pa55.word»
 password=«PASSWORD|supersecret»
 password = «PASSWORD|swordfish_two»
 password: «PASSWORD|CorrectHorseBattery»
+  - db_password: «PASSWORD|my_secret_pw»  # rotate
+password = «PASSWORD|my_secret_pw»
+access_token: «SECRET|my_token»
+docker run -e DB_PASSWORD=«PASSWORD|my_secret_pw» app
+Thanks for your order, «PHONE|415-555-2671». Order number: «PHONE|(415) 555-2671»
+installed «IP_ADDRESS|203.0.113.9», just in case: «PHONE|415-555-2671»
+Phone of the user: «PHONE|4155552671», «PHONE|+3221234567»
 mysql --password «PASSWORD|s3cr3t» -h db
 <password>«PASSWORD|s3cr3t»</password>
 PIN: «PASSWORD|4821», CVV «SECRET|123»
@@ -191,15 +198,18 @@ git@github.com:org/repo.git logo@2x.png user@localhost react@18.2.0 getty@tty1.s
 @app.route and x = a@b.T and w@np.linalg.inv(m)
 a[1::2], x[::100], std::abs, dead::beef, 12:30:45, ab:cd:ef:01:23:45:67:89
 PostgreSQL 12.9.3.7 is supported; libfoo (1:3.0.1.2-5), run time 01.02.03.04
-"phone_verified_at": 1773461894, message id 4995068099764165, claim #734-80-2305, meet@5.pm
+"phone_verified_at": 1773461894, message id 4995068099764165123, meet@5.pm
 11.3.2.8 Test the cursor
-File no. 333-63-8186, permit #415-555-2671, drawing 405-72-8574, 注文番号：090-1234-5678
+Part no. 333-63-8186, item #415-555-2671, waybill 405-72-8574, 注文番号：090-1234-5678
 net change +76 497 939,10 after a rise by +6911935364 and 3.68e+8685889636
 <a accesskey="n"> PASS: gdb.base/scope.exp: print
 max_tokens=4096 author=Jo token_count: 12 tokenizer: bert next_page_token=abc123def
 def login(password: str, token: Optional[str] = None, secret=secret):
 connect(password=password, api_key=settings.API_KEY, token=get_token())
-password = user_input
+    password = user_input
+    password: SecretStr
+    password: new_password,
+connect(DB_PASSWORD=db_password)
 password = input("Password: ")
 password=${DB_PASSWORD} token=$TOKEN secret={{ vault.secret }} api_key=<your key>
 The password is incorrect. Reset your password to continue.

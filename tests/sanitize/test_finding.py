@@ -170,3 +170,11 @@ def test_redacting_twice_changes_nothing(lines, gap):
         redactor = Redactor(patterns={"SHOUT": "EMAIL"}, **treatment)
         once = redactor.text(gap.join(lines))
         assert redactor.text(once) == once
+
+
+@pytest.mark.parametrize("value", ["415-555-2671", "030 12345678", "123-45-6789", "4111111111111111"])
+@pytest.mark.parametrize("form", ["{} {}", "{} number: {}", "{} ID: {}", "{} #{}"])
+def test_a_word_that_may_describe_a_person_spares_nothing(form, value):
+    words = "Customer employee member student delivery claim policy balance account booking driver message"
+    for word in [*words.split(), "MS", "Tag", "Vin", "total", "Auftraggeber", "员工编号", "Заказчик"]:
+        assert value not in redact(form.format(word, value)), word

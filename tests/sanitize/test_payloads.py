@@ -10,13 +10,13 @@ from pathlib import PurePosixPath
 import msgspec
 import pydantic
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sayso.errors import ConfigError
 from sayso.sanitize import Redactor, redact
 from sayso.sanitize.logs import RedactingFilter
-from tests.sanitize.samples import CLEAN, SENSITIVE, unmarked
+from tests.sanitize.samples import CLEAN, SENSITIVE, redacted, unmarked
 
 CARD = 4111111111111111
 CALL = {
@@ -182,7 +182,46 @@ def test_the_logging_filter_covers_arguments_tracebacks_and_extras():
 
 
 def test_a_name_beside_a_value_is_its_label():
-    settings = [{"name": "DB_PASSWORD", "value": "Tr0ub4dor"}, {"name": "COLOUR", "value": "green"}]
-    redacted = Redactor().payload(settings)
-    assert [each["value"] for each in redacted] == ["[PASSWORD]", "green"]
-    assert json.loads(Redactor().json(json.dumps(settings, separators=",:").encode())) == redacted
+    entries = [{"name": "DB_PASSWORD", "value": "Tr0ub4dor"}, {"name": "COLOUR", "value": "green"}]
+    result = Redactor().payload(entries)
+    assert [each["value"] for each in result] == ["[PASSWORD]", "green"]
+    assert json.loads(Redactor().json(json.dumps(entries, separators=",:").encode())) == result
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        '["mysql","--password","«PASSWORD|hunter2x9»","db"]',
+        '{"argv":["tool","--api-key","«SECRET|f8Hs72kd»","--token","--quiet"]}',
+        '["curl","-u","jo:«SECRET|hunter2x8»"]',
+        '["psql","--no-password","db","-u","1000:1000"]',
+        '[["mysql","--password","«PASSWORD|a»"],["ls","-l","b"]]',
+        '[["password","«PASSWORD|x1y2z3»"],["user","jo"],["Cookie",["«SECRET|a»"]]]',
+        '[[null,"user","password","phone"],[true,null,"«PASSWORD|a»","«PHONE|4155552671»"],[1,"al"]]',
+        '{"columns":["user","password"],"rows":[["jo","«PASSWORD|a»"]],"next":{"rows":[["al","b"]]}}',
+        '{"required":["password","email"],"tools":["get_secret","read"]}',
+        '{"token":"USDC","auth":"basic","pass":"«PASSWORD|secret»","a":{"token":"«SECRET|a1b2c3»"}}',
+    ],
+)
+def test_labels_in_lists(marked):
+    text, expected, redactor = unmarked(marked), redacted(marked), Redactor()
+    assert redactor.json(text.encode()).decode() == expected
+    assert redactor.payload(json.loads(text)) == json.loads(expected)
+    spread = json.dumps(json.loads(text), indent=1)
+    assert json.loads("".join(redactor.document(spread))) == json.loads(expected)
+
+
+def test_columns_may_be_named_after_their_rows():
+    table = {"rows": [["jo", "a"]], "columns": ["user", "password"]}
+    expected = {**table, "rows": [["jo", "[PASSWORD]"]]}
+    assert redact(table) == json.loads(Redactor().json(msgspec.json.encode(table))) == expected
+
+
+cells = st.sampled_from(["password", "tel", "--token", "-u", "jo:abc", "x", "a1", 4155552671, None, True])
+fields = st.sampled_from(["columns", "fields", "rows", "pwd"])
+
+
+@settings(max_examples=300)
+@given(st.recursive(cells, lambda inner: st.lists(inner) | st.dictionaries(fields, inner), max_leaves=12))
+def test_lists_in_json_and_in_payloads_are_redacted_alike(value):
+    assert json.loads(Redactor().json(msgspec.json.encode(value))) == redact(value)

@@ -106,6 +106,15 @@ def test_json_among_text_stays_valid_under_any_chunking(lines, indent, sizes):
         "Staff export\n\nname\tSSN\tTotal ($)\nJo\t«US_SSN|536904399»\t536904399\nAl\n",
         "| user | api_key |\n|---|---|\n| jo | «SECRET|abc» |\n",
         "Hi Jo, reset your password\nThanks, Al\n",
+        "SELECT id, password, email\nFROM users, accounts\n",
+        "SELECT id, password\nFROM users, accounts\n",
+        "INSERT INTO users (name, password, role)\nVALUES (?, ?, ?)\n",
+        "host,\npassword,\nport,\n",
+        "id,password,note\n1,«PASSWORD|a»\n2,«PASSWORD|b»,x,y\nWell, done\n3, «PASSWORD|c», z",
+        "user,password\njo,«PASSWORD|a»\n \nTwo were checked, both are fine.\nYes, both\n",
+        "user,password\r\r\njo,«PASSWORD|a»\r\r\nal,«PASSWORD|b»\r\r\n",
+        "user,password\njo,«PASSWORD|a»\n\nal,«PASSWORD|b2»\n\ncity,land\nOslo,Norway\n",
+        "user,password\njo,«PASSWORD|a»\n\nKeys\napi_key,owner\n«SECRET|b»,al\n\npin2,pwd\nc,«PASSWORD|d»",
         "import os, token\nimport re, sys\nprint(a, b)\n",
         '[\n"user","password",\n"a",1\n]',
     ],
@@ -113,6 +122,8 @@ def test_json_among_text_stays_valid_under_any_chunking(lines, indent, sizes):
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_a_csv_header_labels_its_columns(marked, size):
     assert "".join(Redactor().document(chunked(unmarked(marked), [size]))) == redacted(marked)
+    if not marked.startswith("Staff"):  # in a string, the header must be the first line
+        assert Redactor().payload(unmarked(marked)) == redacted(marked)
 
 
 def test_a_csv_header_labels_its_columns_within_a_payload():

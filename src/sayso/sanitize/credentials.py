@@ -38,7 +38,7 @@ _URL_PASSWORD = (
     r"://[^\s:/\"'\\。、]{0,128}+:(?![$%]?[{(<\[]|\*+@|\d+[?#,])"
     r"(?P<value>[^\s/\"\\。、]{1,256})@(?=[\w\[])"
 )
-_CURL_USER = r"""-u(?:ser)? ["']?[\w.@-]{1,64}+:(?![$/\[]|\d+\s)(?P<value>[^\s"'\\]{3,256})"""
+_CURL_USER = r"""-u(?:ser)?[ \n]["']?[\w.@-]{1,64}+:(?![$/\[]|\d+(?!\S))(?P<value>[^\s"'\\]{3,256})"""
 # "key" alone names too many things, so the value must look random as well.
 _RANDOM_KEY = (
     r"""(?:_KEY(?<!PUBLIC_KEY)|[?&]key|&sig)["']?[ ]?[=:\n][ ]?["']?"""
@@ -67,7 +67,7 @@ RULES = [
     Rule("private key(?: block)?-----", partial(_matches, _PRIVATE_KEY, "raw")),
     Rule(r"://[^\s/]*:[^\s/]*@", partial(_matches, _URL_PASSWORD, "raw")),
     Rule(r"://[\w-]+@", partial(_matches, _URL_TOKEN, "raw")),
-    Rule(r"""-u(?:ser)? ["']?[\w.@-]+:""", partial(_matches, _CURL_USER, "raw")),
+    Rule(r"""-u(?:ser)?(?:[ \n]|"[,:]\s*)["']?[\w.@-]+:""", partial(_matches, _CURL_USER, "raw")),
     Rule(r"""(?:(?-i:_KEY)|[?&]key|&sig)["']? ?[=:\n]""", partial(_matches, _RANDOM_KEY, "raw")),
 ]
 for _opening, _rest in _KEYS:

@@ -29,28 +29,25 @@ _WORDS = {
         deny ssh""",
     "version": r"""v ver \w*versi[o_]n\w* release\w* build firmware driver kernel rev revision upgrad\w*
         bump\w* patch sections? sec clause chapter paragraph appendix annex table figure rfc oid sdk
-        objectidentifier changelog installed""",
-    "thing": r"""orders?(?:id|n[ou]\w*)? invoice\w* tracking\w* shipment parcel sku part seri(?:al|en)\w* isbn
-        issn imei ean upc gtin barcode ticket item product model lot batch catalog\w* po rma job trace\w* seq
-        seed sequence nonce \w*timestamp ts epoch offset size bytes count total checksum crc hash inode pid
-        doi ndc usps fedex dhl bestel\w* rechnung\w* sendung\w* arti[ck]\w* commande pedido fa[ckt]tu+r\w*
-        case docket patent awb waybill consignment manifest container pallet voucher coupon promo drawing
-        asset apn nsn pmid orcid iccid vin wo ledger gl experiment sample specimen reading routes? resolution
-        dimensions coordinates winning lottery scores? dump latency duration elapsed [mn]s counter balance
-        amount revenue population span offsets checksums? auftrag\w* ordine encomenda rastre\w* seguimiento
-        suivi colis r_f_rence kunden(?:nummer|nr) ordernummer tag points claim policy""",
-    # Things, if "number" follows: "file no. N", but not "the phone on file is N".
-    "numbered": """file permit registration certificate contract document form record report project quote
-        application member(?:ship)? loyalty customer vendor supplier employee student badge flight train
-        meter unit stock inventory purchase sales delivery incident issue entry run test check cheque
-        message event tweet post""",
-    "id": """ids? uid identity ref reference code confirmation booking reservation transaction txn
-        request session receipt account acct error range""",
+        objectidentifier""",
+    # Only these rule out a clear phone number, SSN or card, so none may be said of a person or a contact.
+    "thing": r"""orders?(?:id|n[ou]\w*)? invoice\w* tracking\w* shipment parcel sku seri(?:al|en)\w* isbn
+        issn imei ean upc gtin barcode ticket catalog\w* po rma trace(?:id)? seq nonce \w*timestamp epoch
+        bytes checksums? crc inode pid doi ndc usps fedex dhl bestel(?:l?ung\w*|l?n[ru]\w*)? rechnung\w*
+        sendung\w* arti[ck][el]{2}(?:n[ru]\w*)? commande pedido fa[ckt]tu+r\w* docket patent awb waybill
+        consignment pallet voucher coupon apn nsn pmid orcid iccid auftrags?(?:n[ru]\w*)? ordine encomenda
+        rastre\w* colis""",
+    # Ordinary words, which name a thing if "number" follows: "case no. N", but not "just in case: N".
+    "numbered": "case part item product model lot batch job",
+    # These rule out only a number that has no clear shape.
+    "id": """ids? uid identity ref r[e_]f[e_]rence code confirmation booking reservation transaction txn
+        request session receipt policy claim account acct error range seed sequence ts offset size count total
+        hash""",
 }
 _KINDS = [(kind, regex("|".join(words.split()))) for kind, words in _WORDS.items()]
 _IN_OTHER_SCRIPTS = regex(
     "(?:(?P<phone>电话|手机|電話|携帯|전화|[Тт]ел|هاتف)|(?P<card>卡|カード|카드|[Кк]арт)"
-    "|(?P<thing>订单|单号|编号|注文|型番|주문|[Зз]аказ|[Аа]ртикул))[^0-9]{0,6}$"
+    "|(?P<thing>订单|单号|注文(?!者)|型番|주문(?!자)|[Зз]аказ(?!чик)|[Аа]ртикул))[^0-9]{0,6}$"
 )
 # Phrases that announce a phone number, and the initials in a signature.
 _OWN_NUMBER = regex(
@@ -58,6 +55,7 @@ _OWN_NUMBER = regex(
     rb"|text (?:me|us)(?: at| on)?|(?:a|can|please|or) text(?: to)?|[\n|] ?[tmpf]:) $"
 )
 _OWN_WORDS = frozenset(b"number text t m p f".split())
+_CLAUSE_ENDS = regex(rb"(?:[,;!]|[a-z]{4}\.)\s*+$")
 NOT_PERSONAL = ("thing", "id", "version")
 
 
@@ -69,8 +67,11 @@ def _kind(word: bytes) -> str | None:
     return next((kind for kind, words in _KINDS if words.fullmatch(name)), None)
 
 
-def cue_before(views: Views, offset: int) -> tuple[str | None, bool]:
-    """The kind of the nearest telling word, and whether it speaks directly of what is at `offset`."""
+def cue_before(views: Views, offset: int, ignored: str = "ip") -> tuple[str | None, bool]:
+    """The kind of the nearest telling word, and whether it speaks directly of what is at `offset`.
+
+    Words of the `ignored` kind are passed over, so that "user" hides no "phone" before it.
+    """
     start = offset - _WINDOW if offset > _WINDOW else 0
     before = views.lower[start:offset]
     if 93 in before:  # "]": a placeholder such as "[PHONE]" says nothing of the number after it
@@ -85,7 +86,7 @@ def cue_before(views: Views, offset: int) -> tuple[str | None, bool]:
         return "call", True
     direct, linked, is_id, is_numbered = True, False, False, 35 in before and 35 in before[-4:]  # "#"
     for kind in map(_kind, words):
-        if kind is None and not is_id:
+        if not is_id and (kind is None or kind == ignored):
             direct = False
             continue
         if kind == "filler":
@@ -104,6 +105,8 @@ def cue_before(views: Views, offset: int) -> tuple[str | None, bool]:
             linked = True
         elif kind == "id" and direct and not linked:
             is_id = True
+        elif kind == "thing" and _CLAUSE_ENDS.search(before[-8:]):  # "Thanks for your order. N"
+            return kind, False
         else:
             return kind, direct and not (linked and kind in NOT_PERSONAL)
     return ("id", True) if is_id else (None, False)

@@ -62,6 +62,11 @@ _CODE = regex(
 )
 _PASSED_TEST = regex(r"PASS: (?:(?i:test)|[\w.-]+[/:]|\w+\.(?:py|sh|c|js)\b)")
 _AMBIGUOUS = regex(rb"(?:token|auth|credentials?|pass|pin)\b")
+# A ticker or a setting. Under "auth" and "pass" people do keep passwords that are plain words.
+_MEANS_ANOTHER_THING = regex(
+    r"(?i:token|pin)=(?:[A-Z]{2,6}|[A-Z]?[a-z]{2,8})"
+    r"|(?i:(?:auth|pass)=(?:yes|no|on|off|ok|pass|fail|basic|digest|oauth2?|jwt|sso|saml|ldap|required|optional))"
+)
 _NAME = regex(r"[A-Za-z_-]+")
 _NAME_IN_CODE = regex(
     r"(?i:(?:pass|pwd|secret|token|key|auth|cookie).*|str(?:ing)?|bytes|int|bool|any|optional|required"
@@ -71,6 +76,15 @@ _NAME_IN_CODE = regex(
     r"|name|data|str|text|type|field|header|result))(?:[a-z]*_\w*|[A-Za-z][a-z]*+(?:[A-Z][a-z]{2,}+)+)"
 )
 _ENDS_A_SETTING = regex(r"""[ \t]{0,8}(?:[\r\n&;"'<]|\\[nr"]|$|\w{1,24}[=:]|--?\w)""")
+# A line that holds one name and one value, as in YAML. With "=" it is INI, unless it is indented as code is.
+_OPENS_A_LINE = regex(
+    r"(?m)(?:^|(?<=\\n))\ufeff?(?:[ \t]{0,32}+(?:- )?[\w.-]{1,64}+:|[\w.-]{1,64}+[ \t]{0,16}=)[ \t]{0,16}\Z"
+)
+_ENDS_A_LINE = regex(r"[ \t]{0,8}(?:[\r\n]|\\[nr]|$|[ \t][#;])")
+_A_TYPE = regex(
+    r"(?i:str(?:ing)?|bytes|int|bool|any|optional|required|undefined|text|value)"
+    r"|[A-Z]\w*(?:Str|String|Bytes|Type|Types|Field|Jar)"
+)
 _IDENTIFIER = regex(
     r"(?=[A-Za-z]{0,9}-?[0-9]|[A-Z]{1,4} [0-9])(?:[A-Z]{1,4} )?[A-Za-z0-9]{1,24}+"
     r"(?:-[A-Za-z0-9]{1,12}+|[ /][0-9]{2,12}+(?![:.][0-9])| [A-D]\b){0,5}(?![\w@]|[.,:][0-9])"
@@ -95,9 +109,11 @@ def is_label(text: str, start: int, type: str) -> bool:
     return type not in SECRETS or not _HARMLESS_BEFORE.search(before.lower())
 
 
-def fits(type: str, value: str) -> bool:
+def fits(type: str, value: str, key: str = "") -> bool:
     """Whether the whole of `value` could be what a label of this type announces."""
     if type in SECRETS:
+        if len(key) <= 5 and _MEANS_ANOTHER_THING.fullmatch(f"{key}={value[:16]}"):
+            return False
         return not (_NO_VALUE.fullmatch(value) or PLACEHOLDER.fullmatch(value))
     if type == "DATE_OF_BIRTH":
         return bool(_DATE.match(value)) or (value.isdigit() and len(value) > 4)  # as a spreadsheet keeps it
@@ -105,6 +121,16 @@ def fits(type: str, value: str) -> bool:
     enough = digits >= 6 and 2 * digits > len(value) if type == "BANK_ACCOUNT" else digits >= 4
     is_shaped = len(value) >= 6 and _IDENTIFIER.fullmatch(value) and not _NOT_AN_IDENTIFIER.match(value)
     return enough and bool(is_shaped)
+
+
+def _is_setting(text: str, label: re.Match[bytes], value: str, end: int) -> bool:
+    """Whether this is plainly configuration, where even `my_secret_pw` is a value and not a variable."""
+    if label[0].endswith(b"=") and text[label.start() : label.end()].isupper():  # an environment variable
+        return text[end : end + 1] not in (",", ")")
+    is_line = _ENDS_A_LINE.match(text, end) and _OPENS_A_LINE.search(
+        text, max(label.end() - 128, 0), label.end()
+    )
+    return bool(is_line) and not _A_TYPE.fullmatch(value) and ("_" in value or not _AMBIGUOUS.match(label[0]))
 
 
 def _is_bare_secret(text: str, label: re.Match[bytes], value: str, end: int, type: str) -> bool:
@@ -116,6 +142,8 @@ def _is_bare_secret(text: str, label: re.Match[bytes], value: str, end: int, typ
     if label["says"]:
         is_own = text[max(label.start() - 3, 0) : label.start()].lower() == "my "
         return is_own and type == "PASSWORD" and not value.endswith(("ed", "ing", "wrong", "not", "correct"))
+    if _is_setting(text, label, value, end):
+        return True
     if _AMBIGUOUS.match(label[0]) and len(value) < 16 and not text[label.start()].isupper():
         return False
     signs = [not _NAME_IN_CODE.fullmatch(value), _ENDS_A_SETTING.match(text, end)]

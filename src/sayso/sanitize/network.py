@@ -55,7 +55,7 @@ def _ipv4(views: Views) -> Iterator[Finding]:
         if not match or _NOBODYS.match(match[0]) or _AMOUNT_OR_FILE.match(views.plain, match.start()):
             continue
         start, end = match.span()
-        cue, direct = cue_before(views, start)
+        cue, direct = cue_before(views, start, ignored="")
         is_version = bool(_LOW_VERSION.match(match[0]) and (cue == "version" or _PRODUCT.match(lower, start)))
         if cue != "ip" and not is_version and _VERY_LOW.match(match[0]):
             is_named = _NAME_BEFORE.search(lower, max(start - 24, 0), start)

@@ -44,6 +44,7 @@ _ISSUED = regex(
 # A number with a country code has no set length, so its last groups may be the start of the next value.
 _RUNS_ON = regex(r"\D++(?:\d[-. ()]{0,3}){9,13}?\d(?= (?:\(|0\d|\d{3,4}[- ]+\d{3}))")
 _LAST_THREE = regex(rf" ([0-9]{{3}}){_ENDS}")
+_SHORT_PLANS = ("29", "32", "35", "36", "37", "38", "45", "46", "47", "50", "53", "64", "65")
 _VALID_SSN = regex(rb"(?!000|666|9)\d{3}(?!00)\d\d(?!0000)\d{4}")
 _DATE_OR_AMOUNT = regex(
     r"(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d\b|[0-3]?\d([-./ ])[0-3]?\d\2(?:19|20)\d\d\b"
@@ -76,8 +77,10 @@ def _is_card(digits: bytes, cue: str | None = None, direct: bool = False) -> boo
 
 
 def _is_phone(views: Views, number: str, end: int, length: int, cue: str | None, direct: bool) -> bool:
-    if length > 15 or (direct and cue in NOT_PERSONAL):
+    if length > 15 or (direct and cue == "thing" and ")" not in number):
         return False
+    if direct and cue in NOT_PERSONAL:
+        cue = None
     spaced, is_time = len(number) > length, number[0] == "1" and length in (10, 13)
     if cue == "phone" and direct:
         return not _DATE_OR_AMOUNT.match(number) or number.count(".") == 1
@@ -99,7 +102,7 @@ def _is_international(written: str, length: int) -> bool:
     number = written.lstrip("(+ ")
     is_sum = (written[:2] == "+ " and " " not in number) or ("." in number and _DATE_OR_AMOUNT.match(number))
     if len(number) == length:  # few countries' numbers are as short as ten digits
-        return not is_sum and length >= (10 if number.startswith(("35", "37", "45", "47", "65")) else 11)
+        return not is_sum and length >= (10 if number.startswith(_SHORT_PLANS) else 11)
     return not is_sum and (length >= 10 or (length >= 8 and not number.endswith(" 000")))
 
 
@@ -130,7 +133,9 @@ def _classify(views: Views, match: re.Match[str], start: int) -> Finding | None:
         return Finding(start, end, "CREDIT_CARD")
     if length == 9 and cue == "ssn" and (direct or form == "ssn"):
         return Finding(start, end, "US_SSN")
-    is_ssn = form == "ssn" and (match["dash"] == "-" or not (direct or _follows_digits(match, 1)))
+    is_ssn = form == "ssn" and (
+        match["dash"] == "-" or not ((cue == "call" and direct) or _follows_digits(match, 1))
+    )
     if is_ssn and _VALID_SSN.match(digits) and not (direct and cue in ("thing", "phone")):
         return Finding(start, end, "US_SSN")
     return Finding(start, end, "PHONE") if _is_phone(views, number, end, length, cue, direct) else None

@@ -3,7 +3,7 @@
 import codecs
 import copy
 from collections import defaultdict, deque, namedtuple
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set, ValuesView
 from contextlib import closing, suppress
 from decimal import Decimal
 from enum import Enum
@@ -14,11 +14,13 @@ from typing import Any
 import msgspec
 
 from sayso.errors import ConfigError
-from sayso.sanitize.documents import NAMING, Editor, distinct, key_within, string_edits
+from sayso.sanitize.documents import NAMING, Editor, distinct, string_edits
 from sayso.sanitize.findings import Edit, builtin, edited
+from sayso.sanitize.lists import NAMES_COLUMNS, Items, Place, header_of, key_within
 
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _ORM = "_sa_instance_state"
+_ALONE = Place()
 MAX_BITS = 1 << 17  # of an integer, whose digits take quadratic time to work out
 
 
@@ -100,19 +102,27 @@ def _field_names(value: Any) -> list[str]:
     return list(fields) if is_plain or type(value).__name__ == "CompletedProcess" else []
 
 
+def _place_among(fields: Mapping[Any, Any]) -> Place:
+    """In `{"columns": [...], "rows": [[...]]}`, one field is the header of the others."""
+    if NAMES_COLUMNS.isdisjoint(fields):
+        return _ALONE
+    headers = (header_of(item, is_row=False) for name, item in fields.items() if name in NAMES_COLUMNS)
+    return Place(next(filter(None, headers), ()))
+
+
 class _Copier:
     def __init__(self, editor: Editor) -> None:
         self._edits, self._changes = editor, 0
         self._unfinished: dict[int, Any] = {}  # where cycles lead back to
         # A shared part is copied once for each key. The original is kept so that its id is not reused.
-        self._copies: dict[tuple[int, str], tuple[Any, Any]] = {}
+        self._copies: dict[tuple[int, str, Place], tuple[Any, Any]] = {}
 
     def _editor(self, text: str, key: str) -> list[Edit]:
         edits = self._edits(text, key)
         self._changes += len(edits)
         return edits
 
-    def copy(self, value: Any, key: str) -> Any:
+    def copy(self, value: Any, key: str, place: Place = _ALONE) -> Any:
         if isinstance(value, str):
             edits = string_edits(value, key, self._editor)
             return edited(value, edits) if edits else value
@@ -123,29 +133,42 @@ class _Copier:
             return type(value)(self.copy(str(value, *encoding), key).encode(*encoding))
         if id(value) in self._unfinished:
             return self._unfinished[id(value)]
-        if (id(value), key) not in self._copies:
-            self._copies[id(value), key] = self._fresh(value, key), value
+        if (met := (id(value), key, place)) not in self._copies:
+            self._copies[met] = self._fresh(value, key, place), value
             self._unfinished.pop(id(value), None)
-        return self._copies[id(value), key][0]
+        return self._copies[met][0]
 
-    def _fresh(self, value: Any, key: str) -> Any:
+    def _fresh(self, value: Any, key: str, place: Place) -> Any:
         if isinstance(value, Mapping):
             return self._mapping(value, key)
         if isinstance(value, Sequence) and (columns := column_names(value)):
             return self._row(value, key, columns)
-        if isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str):  # a header, say
-            return self.copy(value[0], key), self.copy(value[1], key_within(key, value[0]))
-        if isinstance(value, tuple | Set):
-            kind = tuple if isinstance(value, tuple) else frozenset if isinstance(value, frozenset) else set
-            return kind([self.copy(item, key) for item in value])
+        if isinstance(value, tuple):  # two in a tuple are a pair wherever they stand
+            return tuple(
+                self._items(value, key, Place((), True) if place == _ALONE and len(value) == 2 else place)
+            )
+        if isinstance(value, Set):
+            return (frozenset if isinstance(value, frozenset) else set)(
+                [self.copy(item, key) for item in value]
+            )
         if isinstance(value, Sequence | ValuesView):
             sequence = deque(maxlen=value.maxlen) if isinstance(value, deque) else list[Any]()
             self._unfinished[id(value)] = sequence
-            sequence.extend([self.copy(item, key) for item in value])
+            sequence.extend(self._items(value, key, place))
             return sequence
         if type(value) is not int and (names := _field_names(value)):
             return self._record(value, key, names)
         return self._other(value, key)
+
+    def _items(self, values: Collection[Any], key: str, place: Place) -> list[Any]:
+        items, copies = Items(key, place), []
+        for index, item in enumerate(values):
+            is_last = index == 1 and (len(values) == 2 or isinstance(item, list | tuple | Mapping))
+            item_key = items.key_of(index, item if isinstance(item, str) else "", is_last)
+            copies.append(self.copy(item, item_key, items.of_rows))
+            if index == 0:
+                items.saw_first(item)
+        return copies
 
     def _row(self, row: Any, key: str, names: Sequence[str]) -> Any:
         cells = [self.copy(cell, key_within(key, name)) for cell, name in zip(row, names, strict=True)]
@@ -157,6 +180,7 @@ class _Copier:
         empty = defaultdict(value.default_factory) if isinstance(value, defaultdict) else dict[Any, Any]()
         mapping: dict[Any, Any] = self._unfinished.setdefault(id(value), empty)
         taken: dict[str, int] = {}
+        place = _place_among(value)
         for name, item in value.items():
             new_name = self.copy(name, "")
             if new_name is not name and new_name != name:
@@ -169,15 +193,17 @@ class _Copier:
                 label = next(
                     (text for text in siblings if isinstance(text, str) and builtin.type_of_key(text)), label
                 )
-            mapping[new_name] = self.copy(item, key_within(key, label))
+            mapping[new_name] = self.copy(item, key_within(key, label), place)
         return mapping
 
     def _record(self, value: Any, key: str, names: list[str]) -> Any:
         """Fields are set past validators and `frozen`: a placeholder is seldom a valid value."""
         record = self._unfinished.setdefault(id(value), copy.copy(value))
         assign = msgspec.structs.force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__
-        for name in names:
-            assign(record, name, self.copy(getattr(value, name), key_within(key, name)))
+        fields = {name: getattr(value, name) for name in names}
+        place = _place_among(fields)
+        for name, item in fields.items():
+            assign(record, name, self.copy(item, key_within(key, name), place))
         return record
 
     def _other(self, value: Any, key: str) -> Any:

@@ -105,7 +105,7 @@ class Redactor:
         if hints == builtin.ONLY_EMAILS and _NONE_IN_A_KEY.match(text):  # usual, and needs no parsing
             edits = [(start, end, escaped(new)) for start, end, new in self._edits(text, "")]
         else:
-            edits = string_edits(text, "", self._edits)
+            edits = string_edits(text, "", self._edits, wrapped=True)
         return edited(text, edits)[1:-1].encode("utf-8", "surrogateescape") if edits else data
 
     def stream(self) -> "RedactingStream":
@@ -155,7 +155,7 @@ class Redactor:
         if not key and len(value) < 16 and value.replace("_", "").isalpha() and not self._detectors:
             return []  # a field's name: too short for any rule, and half of all that a payload holds
         type = builtin.type_of_key(key) if key else None
-        if type and not (builtin.fits(type, value) and self._wants(type, value)):
+        if type and not (builtin.fits(type, value, key) and self._wants(type, value)):
             type = None
         context = f"{key[-48:]}\n" if key else ""
         shift = len(context)

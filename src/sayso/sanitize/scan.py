@@ -29,6 +29,7 @@ _DISGUISES = [
 # Each character's class, so that patterns for numbers can open with a literal too.
 _CLASSES = bytes.maketrans(b"123456789/()" + bytes(range(97, 123)), b"0" * 9 + b"   " + b"a" * 26)
 _NEEDS_PARSING = r'\\[\\"]|"(?:name|key)": ?"[^"]*", ?"value":'  # JSON within JSON; a label in a sibling
+_NEEDS_PARSING += rf'|[\[,]\s*"[^"]*(?:{labels.ANY_LABEL})"\s*[,\]]'  # a label in a list
 
 _options = re2.Options()
 _options.case_sensitive, _options.max_mem = False, 32 << 20
