@@ -263,3 +263,11 @@ def test_the_command_shows_real_values_but_no_secret_and_approves(world, tmp_pat
         assert "Nothing waits" in sayso("approve").stdout
         send(**arguments)
     assert world.ran == [("send", arguments)]
+
+
+def test_an_approver_learns_where_a_secret_came_from_and_not_what_it_is(world):
+    with world.acting():
+        world.tool("read", returns="Log in with hunter2xx", effect="read")()
+        hold(world.tool("login"), password="hunter2xx")
+    [(path, why)] = world.guard.pending()[0].doubts
+    assert (path, "came from read" in why, "hunter2xx" in why) == ("password", True, False)

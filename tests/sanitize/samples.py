@@ -146,6 +146,7 @@ password: «PASSWORD|CorrectHorseBattery»
   - db_password: «PASSWORD|my_secret_pw»  # rotate
 password = «PASSWORD|my_secret_pw»
 access_token: «SECRET|my_token»
+mysqldump -h db -uroot -p«SECRET|hunter2x9» shop
 docker run -e DB_PASSWORD=«PASSWORD|my_secret_pw» app
 Thanks for your order, «PHONE|415-555-2671». Order number: «PHONE|(415) 555-2671»
 installed «IP_ADDRESS|203.0.113.9», just in case: «PHONE|415-555-2671»

@@ -123,9 +123,8 @@ class Approvals:
         arguments = revealed(attempt.call.arguments)
         quoting = partial(scrubbed, data=arguments, treatment=_masked, types=["SECRET"])
         doubts = attempt.run._taint.doubts(attempt.tracing, 100) if attempt.run and attempt.tracing else []
-        shown = hiding.json(
-            encode([arguments, quoting(reason), [(path, quoting(why)) for path, why in doubts]])
-        )
+        said = [(hiding.text(path), hiding.text(quoting(why))) for path, why in doubts]
+        shown = encode([msgspec.Raw(hiding.json(encode(arguments))), hiding.text(quoting(reason)), said])
         return Hold(
             v=1,
             id=call[:SLOT] + os.urandom(2).hex(),

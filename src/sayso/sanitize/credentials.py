@@ -39,6 +39,10 @@ _URL_PASSWORD = (
     r"(?P<value>[^\s/\"\\。、]{1,256})@(?=[\w\[])"
 )
 _CURL_USER = r"""-u(?:ser)?[ \n]["']?[\w.@-]{1,64}+:(?![$/\[]|\d+(?!\S))(?P<value>[^\s"'\\]{3,256})"""
+_MYSQL = (
+    r"(?:mysql|mariadb)[a-z-]{0,8}+(?: [^\s|;&]{1,38}+){0,6}? -p"
+    r"""["']?(?![$<{\[])(?P<value>[^\s"'\\]{3,256})"""
+)
 # "key" alone names too many things, so the value must look random as well.
 _RANDOM_KEY = (
     r"""(?:_KEY(?<!PUBLIC_KEY)|[?&]key|&sig)["']?[ ]?[=:\n][ ]?["']?"""
@@ -68,6 +72,7 @@ RULES = [
     Rule(r"://[^\s/]*:[^\s/]*@", partial(_matches, _URL_PASSWORD, "raw")),
     Rule(r"://[\w-]+@", partial(_matches, _URL_TOKEN, "raw")),
     Rule(r"""-u(?:ser)?(?:[ \n]|"[,:]\s*)["']?[\w.@-]+:""", partial(_matches, _CURL_USER, "raw")),
+    Rule(r"(?:mysql|mariadb)[^\n]* -p\S", partial(_matches, _MYSQL, "raw")),
     Rule(r"""(?:(?-i:_KEY)|[?&]key|&sig)["']? ?[=:\n]""", partial(_matches, _RANDOM_KEY, "raw")),
 ]
 for _opening, _rest in _KEYS:
