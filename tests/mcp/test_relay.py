@@ -439,3 +439,26 @@ def test_an_expired_grant_is_replaced_unless_it_was_revoked(start, owner):
 def test_the_user_is_not_asked_what_only_another_can_approve(start):
     proxy = start(f'ttl = "1h"\n[tools.send]\napproval.by = ["{Identity.generate("bob").public}"]')
     assert "sayso approve" in str(proxy.call("send", **MODERN))
+
+
+def test_a_redacted_tool_promises_no_output_schema(start):
+    schema = {"type": "object", "properties": {"card": {"type": "integer"}}}
+    read, send = ({**SEND, "name": name, "outputSchema": schema} for name in ("read", "send"))
+    proxy = start(CAUTIOUS + "redact = true\n")
+    assert proxy.list(read, send) == [read, SEND]
+    result = proxy.call("send", said(structuredContent={"card": 4111111111111111}))
+    assert "4111" not in result["structuredContent"]["card"]
+
+
+@pytest.mark.parametrize(("kind", "key"), [("message", "data"), ("progress", "message")])
+def test_notifications_are_screened_and_redacted(start, kind, key):
+    proxy = start(OPEN + "[mcp]\nredact = true\n")
+    rest = {"level": "info", "progressToken": 4111111111111111, "progress": 1}
+
+    def heard(text):
+        return proxy.server(method=f"notifications/{kind}", params={**rest, key: text})["params"]
+
+    assert heard("Half way") == {**rest, key: "Half way"}
+    assert heard("At jo@example.com")[key].startswith("At [EMAIL")
+    assert "withheld" in heard(INJECTION)[key]
+    assert proxy.server(method="notifications/tools/list_changed")

@@ -88,7 +88,12 @@ class Gate:
             if not self.run._rules.tool_refusal(name):
                 shown.append(self._pins.shown(self._server, definition))
                 self._tools.pop(name, None)
-                if mistake := self._tool(name)[2]:
+                tool, _, mistake = self._tool(name)
+                if (
+                    tool.redact
+                ):  # a placeholder fits no number or pattern, and a client would reject the result
+                    shown[-1] = {key: value for key, value in shown[-1].items() if key != "outputSchema"}
+                if mistake:
                     log(f"{name} is refused: {mistake}")
         if complete and (absent := sorted(n for n in self._named - names if n[-1] != "*" and "/" not in n)):
             log(f"the limits name tools that this server does not list: {', '.join(absent)}")

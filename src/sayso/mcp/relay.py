@@ -13,6 +13,7 @@ from sayso.mcp.messages import CAPABILITIES, Json, Message, is_id, log, part
 
 MAX_PENDING = 10_000
 _TASK_RESULTS = ("tasks/get", "tasks/result", "notifications/tasks", "notifications/tasks/status")
+_SPOKEN = ("data", "logger", "message", "reason")  # the free text of a notification, such as a log line
 # Listings that are screened, and whether they can carry what a stranger wrote, such as a file's name.
 _TAINTS = {"resources/list": True, "prompts/list": False, "resources/templates/list": False}
 
@@ -117,7 +118,7 @@ class Relay:
         if "method" in fields:
             if _is_ours(id) or _is_ours(message.params.get("requestId")):
                 return None
-            if "id" in fields or fields["method"] not in _TASK_RESULTS:
+            if "id" in fields:
                 return message
             request, running = message, None
         elif id is None and "error" in fields:
@@ -141,6 +142,11 @@ class Relay:
             changed = gate.answer(running, body, last=not gate.unfinished.keep(request, running, result))
         elif method in _TASK_RESULTS:
             changed = self._take_task(request, body)
+        elif "method" in fields:
+            params = part(body, "params")
+            said: Json = {"said": {key: params[key] for key in _SPOKEN if key in params}}
+            changed = gate.other(method, said, taints=False, redact=gate.guard.redacts)
+            params |= said["said"]
         elif method in READS:
             changed = gate.other(method, body, taints=True, redact=gate.settings.redact)
         elif method in _TAINTS or "error" in body:
