@@ -23,6 +23,9 @@ effect = "read"
 [tools.lookup]
 effect = "read"
 trusted = ["iban"]
+[tools.export]
+effect = "read"
+redact = true
 [tools.pay]
 [tools.ship]
 once = true
@@ -269,6 +272,41 @@ def test_the_client_checks_objects_as_data_or_not_at_all(server):
         for path in (Path("/etc"), object()):
             with pytest.raises(Denied):
                 client.authorise("search", {"path": path})
+
+
+def test_the_client_never_records_work_that_did_not_happen_as_ok(server):
+    async def later():
+        pass
+
+    def lazily():
+        yield
+
+    async def both():
+        yield
+
+    grant = issue()
+    with Client(server.url, bot, grant) as client:
+        for function in (later, lazily, both):
+            with pytest.raises(ConfigError, match="cannot run"):
+                client.call("search", function)
+        assert not list(server.guard.ledger.entries(kind="decision", link=grant.id))
+        for function in (later, lazily, both):
+            with pytest.raises(Unproven, match="not done"):
+                client.call("search", lambda function=function: function())
+            assert server.guard.ledger[-1].leaf.decision == "failed"
+        with pytest.raises(Unproven, match="cannot be screened"):
+            client.call("search", object)
+
+
+def test_the_client_returns_its_callers_own_values_wherever_nothing_changed(server):
+    exact = Decimal("1.10000000000000000001")
+    with Client(server.url, bot, issue()) as client:
+        for value in (b"%PDF\xff\xd8", exact, (1, Path("a")), {1: {2}}, float("inf")):
+            assert client.call("search", lambda value=value: value) is value
+        row = {"sum": exact, "files": [b"caf\xe9 jo@example.com"]}
+        shown = client.call("export", lambda: row)
+        assert (shown["sum"], shown["files"][0][:11]) == (exact, b"caf\xe9 [EMAIL")
+        assert INJECTION not in client.call("search", lambda: INJECTION)
 
 
 def test_a_body_over_the_limit_is_refused_with_or_without_a_length(server):

@@ -1,7 +1,10 @@
 """A small client of the sidecar, for a process that should hold neither the ledger nor the policy."""
 
+import inspect
+import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from sayso.authority.call import Opaque, leaves, plain
@@ -10,9 +13,29 @@ from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied, Held, TrustError, Unproven, needs_extra
 from sayso.guard.scribe import encode
 from sayso.integrations.httpx import GrantAuth
+from sayso.sanitize.payloads import encoding_of
 
 with needs_extra("server"):
     import httpx
+
+_DEFERRING = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+_BY_HAND = "run it yourself, between `authorise` and `report`"
+
+
+def _kept(own: Any, shown: Any) -> Any:
+    """`shown` came through JSON. Wherever the sidecar changed nothing, the caller gets its own value."""
+    data = plain(own)
+    if shown == json.loads(encode(data)):
+        return own
+    if isinstance(own, bytes | bytearray) and type(shown) is str:
+        text = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda byte: chr(int(byte[1], 16)), shown)  # not UTF-8
+        return type(own)(text.encode(*encoding_of(own)))
+    parts = own if isinstance(own, dict | list | tuple) else data
+    if isinstance(parts, dict) and type(shown) is dict:
+        return {key: _kept(parts[key], each) if key in parts else each for key, each in shown.items()}
+    if isinstance(parts, list | tuple) and type(shown) is list and len(parts) == len(shown):
+        return list(map(_kept, parts, shown))
+    return shown
 
 
 class Client:
@@ -38,6 +61,8 @@ class Client:
 
     def call(self, tool: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
         """Run `function(**arguments)` if the sidecar admits it, and return what the agent may see."""
+        if any(defers(each) for defers in _DEFERRING for each in (function, type(function).__call__)):
+            raise ConfigError(f"{tool} is async or a generator, which `call` cannot run: {_BY_HAND}")
         entry = self.authorise(tool, arguments)
         try:
             result = function(**arguments)
@@ -66,11 +91,22 @@ class Client:
         cost: Mapping[str, Any] | None = None,
     ) -> Any:
         """Record the outcome. Returns the result, or the error's text, as the agent may see it."""
-        told = {"entry": entry, "result": plain(result), "error": error, "cost": dict(cost or {})}
+        if isinstance(result, Awaitable | Iterator | AsyncIterator):
+            if inspect.iscoroutine(result):
+                result.close()
+            reason = f"the tool returned a {type(result).__name__}, whose work is not done"
+            self.report(entry, error=reason, cost=cost)
+            raise Unproven(f"{reason}: {_BY_HAND}", code="withheld", entry=entry)
+        data = plain(result)
+        told = {"entry": entry, "result": data, "error": error, "cost": dict(cost or {})}
         try:
-            return self._post("/v1/outcome", told)["result"]
+            shown = self._post("/v1/outcome", told)["result"]
         except TrustError as trouble:  # the tool has run, so no error may look like a refusal
             raise Unproven(trouble.reason, code=trouble.code, entry=trouble.entry) from None
+        if unreadable := [leaf for leaf in leaves(data) if type(leaf) is Opaque]:
+            reason = f"the tool ran, but {unreadable[0]} cannot be screened; return the data that it holds"
+            raise Unproven(reason, code="withheld", entry=entry)
+        return _kept(result, shown)
 
     def verify_claims(self, claims: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         return self._post("/v1/claims", {"claims": list(claims)})
@@ -79,7 +115,10 @@ class Client:
         return self._post("/v1/screen", {"text": text, "channel": channel})
 
     def redact(self, value: Any) -> Any:
-        return self._post("/v1/redact", {"value": plain(value)})["value"]
+        data = plain(value)
+        is_data = not any(type(leaf) is Opaque for leaf in leaves(data))
+        shown = self._post("/v1/redact", {"value": data})["value"]
+        return _kept(value, shown) if is_data else shown
 
     def _post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
         try:
