@@ -1,4 +1,5 @@
 import json
+from base64 import b64decode, b64encode
 
 import httpx
 import pytest
@@ -52,6 +53,42 @@ def test_redaction_is_repeatable_and_spares_only_the_structure(world, provider, 
     assert first == second
     assert (first["tools"], first["messages"][0]["content"][0]) == (tools, thought)
     assert "jo@example.com" not in str(first)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_each_spelling_of_a_value_comes_back_as_it_was(world, provider, stream):
+    provider.echo = True
+    text = "(415) 555-0132 or +14155550132, 4111 1111 1111 1111 or 4111111111111111, JO@A.COM or jo@a.com"
+    with world.acting(REDACT):
+        assert ask(provider, "chat", stream, text=text)[0] == text
+    assert wire.last_message(provider.bodies[0]).count("[") == 6
+
+
+ATTACHMENTS = [
+    lambda data: {"type": "document", "source": {"type": "base64", "media_type": "text/plain", "data": data}},
+    lambda data: {"type": "input_file", "file_data": f"data:text/csv;charset=utf-8;base64,{data}"},
+    lambda data: {"type": "input_file", "file_url": f"data:application/json;base64,{data}"},
+    lambda data: {"type": "file", "file": {"filename": "a.txt", "file_data": data}},
+    lambda data: {"inlineData": {"mimeType": "application/octet-stream", "data": data}},
+]
+
+
+@pytest.mark.parametrize("attach", ATTACHMENTS)
+@pytest.mark.parametrize("codec", ["utf-8", "utf-16", "latin-1"])
+def test_text_attachments_are_redacted(world, attach, codec):
+    with world.acting(REDACT) as run:
+        part = attach(b64encode("café: jo@example.com".encode(codec)).decode())
+        (sent,) = exchange_for(run, "chat", False, [part])[1]["messages"][0]["content"]
+    data = json.dumps(sent).rstrip('"}').replace(",", '"').rpartition('"')[2]
+    assert sent == attach(data)
+    assert b64decode(data).decode(codec).startswith("café: [EMAIL_")
+
+
+@pytest.mark.parametrize("head", [b"%PDF-1.4 ", b"PK\x03\x04\0 "])
+def test_other_attachments_go_as_they_are(world, head):
+    parts = [attach(b64encode(head + b"jo@example.com").decode()) for attach in ATTACHMENTS[2:]]
+    with world.acting(REDACT) as run:
+        assert exchange_for(run, "chat", False, parts)[1]["messages"][0]["content"] == parts
 
 
 def exchange_for(run, api, stream, text="Hi"):

@@ -57,9 +57,9 @@ def test_fifty_threads_with_no_limit_of_their_own_cannot_overspend(world, provid
         create = gpt.chat.completions.create
         calls = [pool.submit(copy_context().run, create, model="local", messages=HELLO) for _ in range(50)]
         admitted = sum(call.exception() is None for call in calls)
-    assert all(call.exception() is None or call.exception().code == "budget" for call in calls)
+    assert all(call.exception() is None or call.exception().code == "reserved" for call in calls)
     assert len(provider.received) == admitted > 0
-    assert all(0 < body["max_tokens"] <= 8192 for body in provider.bodies)
+    assert all(body["max_tokens"] == 8192 for body in provider.bodies)
     assert world.spent("tokens") == 15 * admitted
 
 
@@ -112,6 +112,88 @@ def test_a_stream_closed_before_its_usage_is_still_charged(world, provider, gpt,
             next(stream)
     assert world.spent("tokens") == first + 10 + 100
     assert [entry.leaf.decision for entry in world.guard.ledger.entries(kind="outcome")] == ["unverified"] * 2
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_a_loop_that_breaks_at_the_finish_is_charged_its_usage(world, provider, api, is_async):
+    provider.pause = 0.02
+    path = "chat/completions" if api == "chat" else api
+    request = {"model": MODELS[api], "messages": HELLO, "max_tokens": 100, "stream": True}
+    asked = {"method": "POST", "url": f"{provider.url}/v1/{path}", "json": request}
+
+    def is_finished(line):
+        return '"stop"' in line or '"end_turn"' in line
+
+    async def read():
+        async with httpx.AsyncClient() as client, client.stream(**asked) as response:
+            async for line in response.aiter_lines():
+                if is_finished(line):
+                    return world.spent("tokens")
+        return None
+
+    with world.acting(budget=TOKENS):
+        if is_async:
+            assert asyncio.run(read()) == 15
+        else:
+            with httpx.stream(**asked) as response:
+                next(filter(is_finished, lines := response.iter_lines()))
+                assert world.spent("tokens") == 15  # with the stream still open
+                lines.close()
+    assert (world.spent("tokens"), world.last("outcome").leaf.decision) == (15, "ok")
+
+
+def admitted(run, **more):
+    body = json.dumps({"model": "gpt-5", "messages": HELLO, **more}).encode()
+    exchange = Exchange(run.guard, run, Endpoint("chat", "http://127.0.0.1", "/"), body)
+    return exchange, json.loads(exchange.admit()).get("max_completion_tokens", 128_000)
+
+
+@pytest.mark.parametrize(("usd", "at_once"), [(20, 32), (1, 2)])
+def test_calls_in_flight_never_shrink_an_answer_below_the_floor(world, usd, at_once):
+    calls = []
+    with world.acting(budget={"usd": usd}) as run:
+        with pytest.raises(Denied, match="only reserved") as refusal:
+            calls.extend(admitted(run) for _ in range(1000))
+        assert (refusal.value.code, len(calls) >= at_once) == ("reserved", True)
+        assert min(limit for _, limit in calls) >= 25_000
+        assert world.spent("usd") <= usd
+        with pytest.raises(Denied) as refusal:
+            admitted(run, max_completion_tokens=10**7)
+        assert refusal.value.code == "budget"
+        for exchange, _ in calls:
+            exchange.settle(sent=False)
+        assert admitted(run)[1] == calls[0][1]
+
+
+def test_a_call_that_was_sized_before_another_reserved_is_sized_again(world):
+    with world.acting(budget={"usd": 2}) as run:
+        rivals = [{"max_completion_tokens": 150_000}]
+        world.guard.checks = [lambda call: not rivals or bool(admitted(run, **rivals.pop()))]
+        assert admitted(run)[1] == 25_000
+
+
+def test_a_connection_that_aiohttp_loses_after_sending_stays_charged(world):
+    async def hang_up(reader, writer):
+        await reader.readuntil(b"Hello")
+        writer.close()
+
+    async def call():
+        async with await asyncio.start_server(hang_up, "127.0.0.1", 0) as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+            options = {"api_key": "test", "max_retries": 0, "http_client": openai.DefaultAioHttpClient()}
+            async with openai.AsyncOpenAI(base_url=url, **options) as client:
+                await client.chat.completions.create(model="gpt-4o", messages=HELLO)
+
+    with world.acting(budget=TOKENS), pytest.raises(openai.APIConnectionError):
+        asyncio.run(call())
+    assert world.spent("tokens") == reserved(world)
+
+
+def test_a_proxy_that_refuses_the_connection_costs_nothing(world, provider):
+    with world.acting(budget=TOKENS), pytest.raises(httpx.ProxyError):
+        httpx.post(f"https://{provider.host}/v1/responses", json={"model": "gpt-4o"}, proxy=provider.url)
+    assert world.spent("tokens") == 0
 
 
 def test_a_stream_that_breaks_is_still_charged(world, provider):

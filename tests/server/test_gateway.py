@@ -27,6 +27,8 @@ POLICY = """
 [tools.refund]
 cost = {{ usd = "amount" }}
 [tools.pay]
+[tools.mcp]
+[tools.web_search]
 [llm]
 redact = true
 [llm.models."*"]
@@ -191,6 +193,49 @@ def test_a_stream_that_the_client_closes_early_is_still_charged(server, provider
     (outcome,) = eventually(lambda: user.entries("outcome"))
     assert outcome.leaf.decision == "unverified"
     assert user.spent() > 100
+
+
+def test_a_loop_that_breaks_at_the_finish_is_charged_its_usage(server, provider):
+    user, provider.pause = User(server), 0.05
+    with (
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key=user.key) as client,
+        client.chat.completions.create(**CHAT, stream=True) as stream,
+    ):
+        assert any(chunk.choices[0].finish_reason for chunk in stream)
+    (outcome,) = eventually(lambda: user.entries("outcome"))
+    assert (outcome.leaf.decision, user.spent()) == ("ok", 15)
+
+
+def test_a_budget_that_is_only_reserved_is_a_429(server, provider):
+    user, provider.pause = User(server, budget={"tokens": 1500}), 600
+    request = {"json": CHAT | {"stream": True, "max_tokens": 1000}, "headers": user.headers}
+    with server.http.stream("POST", "/v1/chat/completions", **request):
+        refused = user.post(max_tokens=1000)
+    assert (refused.status_code, code(refused), refused.headers["retry-after"]) == (429, "reserved", "5")
+    eventually(lambda: user.entries("outcome"))
+    assert (user.post(max_tokens=1000).status_code, len(provider.received)) == (403, 1)
+
+
+@pytest.mark.parametrize("tool", ["mcp", "web_search"])
+def test_a_tool_that_the_provider_runs_must_be_in_the_grant(server, provider, tool):
+    assert code(User(server, tools=["pay"]).post(tools=[{"type": tool}])) == "tool"
+    assert provider.received == []
+    assert code(User(server, tools=[tool]).post(tools=[{"type": tool}])) == "ok"
+
+
+def test_a_path_that_is_not_served_says_which_are(server):
+    key = User(server).key
+    with (
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key=key) as gpt,
+        pytest.raises(openai.NotFoundError, match="/v1/chat/completions") as missing,
+    ):
+        gpt.models.list()
+    assert missing.value.code == "not_found"
+    with (
+        anthropic.Anthropic(base_url=server.url, api_key=key) as claude,
+        pytest.raises(anthropic.NotFoundError, match="not_found_error"),
+    ):
+        claude.messages.count_tokens(model="claude-x", messages=HELLO)
 
 
 def test_a_stream_that_breaks_off_is_an_error_and_stays_charged(server, provider):

@@ -15,6 +15,7 @@ from sayso.llm.exchange import Exchange
 from sayso.llm.tapes import Player, Recorder, playing, request_key
 
 _ENDPOINT = "sayso.endpoint"
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol")
 _SDK_ERRORS = {"Anthropic": ("anthropic", "AnthropicError"), "OpenAI": ("openai", "OpenAIError")}
 
 
@@ -35,6 +36,14 @@ def _unretried(error: TrustError, request: Any) -> TrustError:
             vars(twin).update(vars(error))
             return twin
     return error
+
+
+def _is_unsent(error: BaseException, library: Any) -> bool:
+    cause, aiohttp = error.__cause__, sys.modules.get("aiohttp")
+    if aiohttp and isinstance(cause, aiohttp.ClientConnectionError):
+        # Its transport reports a connection that was lost as one that was never made.
+        return isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    return isinstance(error, tuple(getattr(library, name) for name in _NEVER_SENT))
 
 
 class _Passage:
@@ -97,11 +106,11 @@ class _Passage:
         tape, self._tape, library = self._tape, None, self.library
         if isinstance(tape, Recorder) and not error:
             tape.keep(self._key, self.exchange.status, self._type, bytes(self._seen))
-        unsent = error and isinstance(
-            error, library.ConnectError | library.ConnectTimeout | library.PoolTimeout
-        )
+        self._settle(error, sent=not (error and _is_unsent(error, library)))
+
+    def _settle(self, error: BaseException | None = None, *, sent: bool = True) -> None:
         try:
-            self.exchange.settle(error, sent=not unsent)
+            self.exchange.settle(error, sent=sent)
         except TrustError as trouble:  # a retry would pay for the answer again
             raise _unretried(trouble, self._request) from None
 
@@ -122,7 +131,10 @@ class _Passage:
     def __iter__(self) -> Iterator[bytes]:
         try:
             chunks = self._source if self._packed is None else self._packed.iter_bytes()
-            yield from filter(None, map(self._passed, chain(chunks, [None])))
+            for passed in filter(None, map(self._passed, chain(chunks, [None]))):
+                if self.exchange.is_complete:  # a loop that breaks here may never close its stream
+                    self._settle()
+                yield passed
         except Exception as error:
             self._end(error)
             raise
@@ -131,6 +143,8 @@ class _Passage:
         try:
             async for chunk in self._source if self._packed is None else self._packed.aiter_bytes():
                 if passed := self._passed(chunk):
+                    if self.exchange.is_complete:
+                        await patiently(self._settle)
                     yield passed
             if rest := self._passed(None):
                 yield rest

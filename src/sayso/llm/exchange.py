@@ -8,25 +8,24 @@ exchange.settle()                    # always, however far things got
 """
 
 from collections.abc import Set
-from decimal import Decimal
 from functools import lru_cache, partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from sayso.authority.amounts import EXACT, ZERO
+from sayso.authority.amounts import ONE, ZERO
 from sayso.authority.limits import MODEL
 from sayso.authority.rules import Refusal, Rules
 from sayso.authority.traits import Traits
-from sayso.errors import ConfigError
+from sayso.errors import ConfigError, Denied
 from sayso.guard import pipeline
 from sayso.guard.attempt import Attempt
 from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import must_wait, patiently
-from sayso.llm import hosted, meter
+from sayso.llm import budgets, hosted, meter
 from sayso.llm.anchor import Anchor
 from sayso.llm.endpoints import METERED, Endpoint
 from sayso.llm.masking import Mask
@@ -89,7 +88,7 @@ class Exchange:
     _reply: Whole | None = None
     _obstacle: tuple[str, str] | None = None  # the code and reason of a rule that the request cannot meet
     _hosted: Set[str] = frozenset()  # the kinds of tool that the provider is to run
-    _hides_usage = _ended = False
+    _hides_usage = _ended = _is_frugal = False
 
     def __init__(
         self,
@@ -105,13 +104,37 @@ class Exchange:
 
     def admit(self) -> bytes:
         """Reserve the worst case, and return the body to send."""
-        return self._admitted(pipeline.admit(self._attempt()))
+        try:
+            return self._admitted(pipeline.admit(self._attempt()))
+        except Denied as refusal:
+            self._reconsider(refusal)
+        return self.admit()
 
     async def admit_async(self) -> bytes:
-        return self._admitted(await pipeline.admit_async(await patiently(self._attempt)))
+        try:
+            return self._admitted(await pipeline.admit_async(await patiently(self._attempt)))
+        except Denied as refusal:
+            await patiently(partial(self._reconsider, refusal))
+        return await self.admit_async()
+
+    def _reconsider(self, refusal: Denied) -> None:
+        """Raise a refusal, unless smaller limits may fit: other calls can reserve while this one is sized."""
+        if refusal.code != "budget" or not self._meter:
+            raise refusal
+        cost = {"calls": ONE, **self._meter.cost()}
+        rooms = budgets.rooms(self.run, *cost)
+        lacking = {room.unit for room in rooms if cost[room.unit] > room.free + room.reserved}
+        if self._meter.could_shrink and "calls" not in lacking:
+            self._is_frugal = True
+        elif lacking:
+            raise refusal
+        else:
+            advice = "More is only reserved by calls in flight: try again, or ask for fewer output tokens"
+            raise Denied(f"{refusal.reason}. {advice}", code="reserved", entry=refusal.entry) from None
 
     def _admitted(self, running: Running) -> bytes:
         self.running = running
+        budgets.count_in_flight(self.run, running.attempt.call.cost, 1)
         if self.run and (outward := self._hosted - hosted.INWARD):  # whose results will be in the answer
             self.run.saw("", f"the provider's tool {min(outward)}")
         return self._sent
@@ -163,19 +186,10 @@ class Exchange:
             attempt.objection = terms.host_refusal
         elif self._obstacle:
             attempt.objection = attempt.refusal(*self._obstacle)
+        elif run and self.holds_calls:  # the provider's own calls cannot be held, so they need leave now
+            refusals = map(run._rules.tool_refusal, sorted(self._hosted - hosted.INWARD))
+            attempt.objection = next(filter(None, refusals), None)
         return attempt
-
-    def _left(self) -> dict[str, Decimal]:
-        """What is left of the tightest budget in each unit."""
-        left: dict[str, Decimal] = {}
-        if self.run:
-            mandate, counter = self.run._mandate, self.guard.ledger.store.counter
-            caps = ((key, unit, total) for unit, (key, total) in mandate.caps.items())
-            for key, unit, total in (*mandate.accounts.budgets, *caps):
-                if unit in _NOTHING:
-                    rest = EXACT.subtract(total, counter(key))
-                    left[unit] = min(rest, left.get(unit, rest))
-        return left
 
     def _rewrite(self, request: dict[str, Any], terms: _Terms, exact: dict[str, Any]) -> None:
         """Redact, pin and bound the request, or note a rule that it cannot meet."""
@@ -215,7 +229,8 @@ class Exchange:
             self._sent = _encode(request)
         if api in METERED:
             self._meter = self._meter_for(request, settings.of(self.model), "usd" in terms.units)
-            if imposed := self._meter.bound(self.model, self._sent, self._left):
+            self._meter.is_frugal, left = self._is_frugal, partial(budgets.rooms, self.run, *_NOTHING)
+            if imposed := self._meter.bound(self.model, self._sent, left):
                 exact |= imposed
                 self._sent = _encode(request)
 
@@ -267,6 +282,11 @@ class Exchange:
         return rest
 
     @property
+    def is_complete(self) -> bool:
+        """Whether a stream has given its last event and its usage, so that it can be settled."""
+        return bool(self._reply and self._reply.is_over and self._reply.final)
+
+    @property
     def tool_calls(self) -> list[ToolCall]:
         """What the model proposes, after `end()` and with `holds_calls`. Values are restored."""
         return self._reply.tool_calls if self._reply else []
@@ -280,7 +300,7 @@ class Exchange:
         if running is None or running.ended:
             return
         cost, note = None, dict[str, Any]()
-        if not sent or (self.status >= 300 and self.status not in _MAY_HAVE_RUN):
+        if not (sent or self.status) or (self.status >= 300 and self.status not in _MAY_HAVE_RUN):
             cost = _NOTHING
         elif reply and gauge:
             is_whole = reply.final or (self._ended and self.endpoint.api in ("chat", "completions"))
@@ -301,6 +321,7 @@ class Exchange:
             running.finish(None, cost=cost, note=note)
         else:
             running.abandon("its answer was not read to the end", cost=cost)
+        budgets.count_in_flight(self.run, running.attempt.call.cost, -1)
 
     async def settle_async(self, error: BaseException | None = None, *, sent: bool = True) -> None:
         await patiently(partial(self.settle, error, sent=sent))

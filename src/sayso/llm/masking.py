@@ -1,6 +1,7 @@
 """Keeping personal data and secrets from the provider, and putting them back into its answer."""
 
 import json
+from base64 import b64decode, b64encode
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -8,6 +9,7 @@ from weakref import WeakKeyDictionary
 from sayso.guard.waiting import lazy
 from sayso.outbound import assigned
 from sayso.sanitize import Pseudonyms, Redactor, Vault
+from sayso.sanitize.payloads import encoding_of
 from sayso.sanitize.treatments import RestoringStream
 
 if TYPE_CHECKING:
@@ -17,11 +19,13 @@ if TYPE_CHECKING:
 _STRUCTURE = frozenset({
     "model", "type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "file_id", "container",
     "conversation", "previous_response_id", "tools", "functions", "tool_choice", "mcp_servers",
-    "response_format", "format", "signature", "encrypted_content", "encrypted_index", "file_data",
-    "image_url", "file_url", "input_audio", "images", "inlineData", "inline_data", "thoughtSignature",
+    "response_format", "format", "signature", "encrypted_content", "encrypted_index",
+    "input_audio", "images", "thoughtSignature",
 })  # fmt: skip
-# Media, and reasoning that the provider signs and refuses if it comes back changed.
-_UNTOUCHED = ("base64", "url", "thinking", "redacted_thinking", "reasoning")
+# Reasoning that the provider signs, and refuses if it comes back changed.
+_UNTOUCHED = ("thinking", "redacted_thinking", "reasoning")
+_ATTACHMENTS = frozenset({"file_data", "file_url", "image_url", "inlineData", "inline_data"})
+_MEDIA = ("image/", "audio/", "video/", "application/pdf")
 # Where an object's keys are the user's own.
 _FREE_FORM = ("input", "metadata", "variables", "arguments", "args", "functionResponse")
 _found: ContextVar[dict[str, str]] = ContextVar("sayso_masked")
@@ -32,7 +36,9 @@ def _redactor(guard: "Guard") -> Redactor:
     pseudonyms = Pseudonyms(guard.home.secret("model tokens"))
 
     def token_for(type: str, value: str) -> str:
-        _found.get().setdefault(token := pseudonyms(type, value), value)
+        # Each spelling must come back as it was, so each has a token of its own, as a secret's does.
+        token = pseudonyms("SECRET", value).replace("SECRET", type, 1)
+        _found.get()[token] = value
         return token
 
     return _REDACTORS.setdefault(guard, Redactor(**guard.scribe._options, treatment=token_for))
@@ -73,12 +79,52 @@ def _mapped(value: Any, change: Any) -> Any:
         return [_mapped(member, change) for member in value]
     if type(value) is not dict:
         return change(value) if type(value) is str else value
-    if value.get("type") in _UNTOUCHED:
+    if (kind := value.get("type")) in _UNTOUCHED:
         return value
+    if kind in ("base64", "url"):
+        return _attached(value, "", change)
     copy = value.copy()
     for key, member in value.items():
-        if key not in _STRUCTURE:
+        if key in _ATTACHMENTS:
+            copy[key] = _attached(member, key, change)
+        elif key not in _STRUCTURE:
             copy[key] = (
                 change(member) if type(member) is dict and key in _FREE_FORM else _mapped(member, change)
             )
     return copy
+
+
+def _attached(value: Any, key: str, change: Any, media_type: str = "") -> Any:
+    """An attachment, with `change` applied if it carries text. A link stays as it is."""
+    if type(value) is dict:
+        named = str(value.get("media_type") or value.get("mimeType") or value.get("mime_type"))
+        return {name: _attached(member, name, change, named.lower()) for name, member in value.items()}
+    if type(value) is not str:
+        return value
+    if value[:5].lower() == "data:":
+        head, comma, data = value.partition(",")
+        if head.lower().endswith(";base64"):
+            return head + comma + _recoded(data, head[5:].lower(), change)
+        return head + comma + change(data)
+    return _recoded(value, media_type, change) if key in ("data", "file_data") else value
+
+
+def _recoded(data: str, media_type: str, change: Any) -> Any:
+    """Text often comes with no type or a wrong one, so its bytes decide."""
+    if media_type.startswith(_MEDIA):
+        return data
+    try:
+        digits = "".join(data.split())
+        raw = b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
+    except ValueError:  # what is not base64 is text
+        return change(data)
+    codec = encoding_of(raw)[0]
+    is_binary = raw.startswith(b"%PDF") or (codec == "utf-8" and b"\0" in raw[:4096])
+    if is_binary and not media_type.startswith("text/"):
+        return data
+    try:
+        text = raw.decode(codec)
+    except UnicodeError:
+        text = raw.decode(codec := "latin-1")
+    changed = change(text)
+    return data if changed == text else b64encode(changed.encode(codec, "replace")).decode()

@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 
 from sayso.authority.amounts import EXACT
 from sayso.llm import hosted
+from sayso.llm.budgets import Room
 from sayso.llm.endpoints import Api, Endpoint
 from sayso.llm.prices import Price, Usage
 from sayso.llm.replies import Whole
@@ -19,6 +20,7 @@ from sayso.llm.settings import ModelSettings
 FRAMING, TOOL_FRAMING = 64, 1024  # tokens that a provider adds around a prompt, and to explain tools
 IMAGE, MOST_USES = 50_000, 20  # the tokens of the dearest image; the uses of tools that are given no limit
 UNKNOWN_CONTEXT, UNKNOWN_OUTPUT, LEAST_OUTPUT = 200_000, 8192, 256
+AMPLE_OUTPUT, AMPLE_USES = 25_000, 3  # other calls' reservations never push a limit below these
 
 _LONGEST_ANSWER = (
     (r"gpt-5(?:\.\d+)?-chat|gpt-4o(?!-2024-05)|chatgpt-4o", 16_384),
@@ -77,6 +79,8 @@ class Meter:
     """One request. `worst` is the most that it can use, once `bound` has counted its answer and its tools."""
 
     _marks: Sequence[bytes] = ()  # the types of its parts that are not plain text
+    is_frugal = False  # set to keep the limits that are put in at their floors
+    could_shrink = False  # whether one of them is above its floor
 
     def __init__(
         self,
@@ -92,7 +96,7 @@ class Meter:
         self._context = own.context or (price and price.context) or UNKNOWN_CONTEXT
         self.unlisted = kinds - hosted.FREE - price.tiers[0].each.keys() if price and kinds else set()
 
-    def bound(self, model: str, encoded: bytes, left: Callable[[], Mapping[str, Decimal]]) -> dict[str, int]:
+    def bound(self, model: str, encoded: bytes, left: Callable[[], list[Room]]) -> dict[str, int]:
         """Find the worst case. Where only a limit keeps it within what is `left`, put one in the request.
 
         `encoded` is the request as compact JSON. No token is shorter than a byte, so its size is a bound.
@@ -109,37 +113,47 @@ class Meter:
         if not limit:
             known, rest = _longest_answer(model), left()
             longest = self._own.max_output or known or UNKNOWN_OUTPUT
-            limit = self._affordable(self._add_answer, rest, LEAST_OUTPUT, longest)
+            limit = self._affordable(self._add_answer, rest, LEAST_OUTPUT, AMPLE_OUTPUT, longest)
             if rest and limit != known:
                 imposed["max_output"] = request[self._limit_name(known is not None)] = limit
         self._add_answer(limit)
         return imposed
 
-    def _bound_tools(self, left: Mapping[str, Decimal]) -> dict[str, int]:
+    def _bound_tools(self, left: list[Room]) -> dict[str, int]:
         if self._api == "messages" and self._kinds == {"tool_search"}:  # each pass adds the request at most
             most = (hosted.LOOP + 1) * self.worst.input + _count(self._request.get("max_tokens"))
             self._context = min(self._context, most)
         places, fixed = hosted.limits_on_uses(self._api, self._request)
         unset = [(holder, name) for holder, name in places if holder.get(name) != _count(holder.get(name))]
         self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))
-        uses = self._affordable(lambda n: self._add_uses(n * len(unset)), left, 1, MOST_USES)
+        uses = self._affordable(lambda n: self._add_uses(n * len(unset)), left, 1, AMPLE_USES, MOST_USES)
         self._add_uses(uses * len(unset))
         for holder, name in unset if left else ():
             holder[name] = uses
         return {"max_tool_uses": uses} if unset and left else {}
 
     def _affordable(
-        self, count_in: Callable[[int], None], left: Mapping[str, Decimal], least: int, most: int
+        self, count_in: Callable[[int], None], left: list[Room], least: int, ample: int, most: int
     ) -> int:
-        """How many of a thing take half of what is left at most, so that parallel calls can start."""
+        """How many of a thing to allow: a share of what is free, so that parallel calls can start.
+
+        Below the floor, a refusal is better than an answer that is cut short.
+        """
         count_in(1)
         one = self.cost()
         count_in(-1)
         none = self.cost()
-        halves = (
-            int((left[u] - none[u]) / (one[u] - none[u]) / 2) for u in left if one.get(u) != none.get(u)
-        )
-        return min(most, max(least, min(halves, default=most)))
+        share, floor = most, min(ample, most)
+        for unit, total, free, reserved in left:
+            if each := one.get(unit, 0) - none.get(unit, 0):
+                share = min(share, int((free - none[unit]) / each / (16 if reserved else 2)))
+                # Other processes' reservations look spent, so an eighth of the total is taken to be left.
+                floor = min(floor, int((max(free + reserved, total / 8) - none[unit]) / each / 2))
+        floor = min(most, max(least, floor))
+        if self.is_frugal or share <= floor:
+            return floor
+        self.could_shrink = True
+        return share
 
     def _add_unseen(self, encoded: bytes) -> None:
         """Count what the model will read but the request does not spell out."""

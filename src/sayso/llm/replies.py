@@ -16,10 +16,12 @@ from sayso.sanitize.treatments import RestoringStream
 MAX_HELD = 256 << 20  # bytes of an answer that may wait here
 _EVENT_END = re.compile(rb"(\r\n\r\n|\n\n|\r\r)")
 _USAGE = re.compile(rb'usage"\s*:\s*\{')
+_FINISH = re.compile(rb'finish_reason"\s*:\s*"')
 # In JSON text, where a string may end just after the bracket. Each is found much faster alone.
 _TOKEN_STARTS = re.compile(rb'\[[A-Z"]'), re.compile(rb"\\u005[bB]")
 _ANYTHING = re.compile(b"")
-_FINAL = ("message_delta", "response.completed", "response.incomplete", "response.failed")
+_LAST = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+_FINAL = ("message_delta", *_LAST)
 _CALLS = ("tool_use", "function_call", "custom_tool_call")
 _MISSHAPEN = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
 
@@ -70,6 +72,8 @@ def _chat_calls(message: dict[str, Any]) -> Iterator[tuple[Any, Any, dict[str, A
 
 class Whole:
     """An answer that is one JSON document."""
+
+    is_over = False  # whether a stream's last event has come
 
     def __init__(self, api: Api, mask: Mask | None, holds_calls: bool) -> None:
         self.api, self._mask, self._holds_calls = api, mask, holds_calls
@@ -142,10 +146,11 @@ class Events(Whole):
     """An answer that is a stream of server-sent events. Only whole events are passed on."""
 
     hides_usage = False  # set where the client did not ask for the chunk that carries it
+    _is_closing = False  # whether the latest event says that the answer has finished
 
     def __init__(self, api: Api, mask: Mask | None, holds_calls: bool) -> None:
         super().__init__(api, mask, holds_calls)
-        self._signs.append(_USAGE)
+        self._signs += [_USAGE, _FINISH] if api in ("chat", "completions") else [_USAGE]
         self._channels: dict[tuple[Any, ...], _Channel] = {}
         self._waiting: list[tuple[bytes, Any]] = []  # each event, with its data if that has to be rewritten
         self._waiting_size = 0
@@ -179,19 +184,26 @@ class Events(Whole):
             return raw
         lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
         data, event = b"\n".join(line[5:] for line in lines if line.startswith(b"data:")), None
-        if data.strip() not in (b"", b"[DONE]"):
+        if data.strip() == b"[DONE]":
+            self._is_closing, self.is_over = False, True
+        elif data.strip():
             try:
                 event = msgspec.json.decode(data)
                 self._read_usage(event, data)
-                if self.hides_usage and event.get("usage") and not event.get("choices"):
-                    return b""
+                if event.get("usage") and "type" not in event and not event.get("choices"):
+                    self._is_closing = True
+                    if self.hides_usage:
+                        return b""
                 self._read_choices(event) if "choices" in event else self._read_typed(event)
             except _MISSHAPEN:
                 self._unreadable()
         self._waiting.append((raw, event if self._mask else None))
         self._waiting_size += len(raw)
         # An event waits while its text may end in half a token, and while a tool call is still unchecked.
-        if (self._holds_calls and self._calls) or any(c.restoring._held for c in self._channels.values()):
+        # One that finishes the answer waits for the usage behind it, since many clients read no further.
+        if self._is_closing or (self._holds_calls and self._calls):
+            return b""
+        if any(c.restoring._held for c in self._channels.values()):
             return b""
         return self._release()
 
@@ -211,6 +223,7 @@ class Events(Whole):
 
     def _read_choices(self, event: dict[str, Any]) -> None:
         for choice in event["choices"] or ():
+            self._is_closing = bool(choice.get("finish_reason"))
             index, delta = choice.get("index"), choice.get("delta") or {}
             for holder, key in ((choice, "text"), (delta, "content"), (delta, "refusal")):
                 self._piece((index, key), holder, key)
@@ -220,11 +233,12 @@ class Events(Whole):
                 whole[2] += self._piece(
                     (index, number), call, "arguments" if "input" not in call else "input"
                 )
-            if choice.get("finish_reason"):
+            if self._is_closing:
                 self._close(index)
 
     def _read_typed(self, event: dict[str, Any]) -> None:
         kind, index = str(event.get("type")), event.get("index", event.get("output_index"))
+        self._is_closing, self.is_over = kind == "message_delta", kind in _LAST
         if kind == "content_block_delta":
             self._piece((index, "text"), event["delta"], "text")
             piece = self._piece((index, 0), event["delta"], "partial_json")

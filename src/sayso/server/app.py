@@ -18,7 +18,7 @@ from sayso.integrations.asgi import MAX_BODY, App
 from sayso.peers import directory
 from sayso.sanitize import Redactor
 from sayso.server import assertions, sidecar
-from sayso.server.endpoint import Endpoint, Incoming, answer, openapi
+from sayso.server.endpoint import Access, Endpoint, Incoming, answer, openapi
 from sayso.server.gate import Gate, log
 from sayso.server.gateway import Gateway
 
@@ -100,6 +100,8 @@ def create_app(
     ]
     described = answer(openapi(every))
     own = [endpoint.route(callers, max_body) for endpoint in every]
-    router = Router([*own, *directory.routes(guard)], redirect_slashes=False, lifespan=lifespan)
-    gate = Gate(router, guard, origins, token, {each.path: each.access for each in every})
+    routes = [*own, *directory.routes(guard)]
+    access: dict[str, Access] = {route.path: "token" for route in routes}
+    access |= {each.path: each.access for each in every}
+    gate = Gate(Router(routes, redirect_slashes=False, lifespan=lifespan), guard, origins, token, access)
     return gate

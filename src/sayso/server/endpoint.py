@@ -115,6 +115,7 @@ _MEANINGS = {
     403: "Refused.",
     413: "The body is too large.",
     422: "The request has the wrong shape.",
+    429: "Calls in flight have reserved the budget.",
     503: "Not ready.",
 }
 

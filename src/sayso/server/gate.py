@@ -9,20 +9,26 @@ from collections.abc import Collection, Mapping
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Histogram, generate_latest, multiprocess
+from starlette.responses import JSONResponse
 
 from sayso.errors import Denied, TrustError, Unproven
 from sayso.guard.guard import Guard
-from sayso.integrations.asgi import App, Event, Receive, Scope, Send, send_error
+from sayso.integrations.asgi import App, Event, Receive, Scope, Send, describe_error, send_error
 from sayso.server.endpoint import ACTED, HEADERS, Access, bearer
 from sayso.wire import printable
 
 log = logging.getLogger("sayso")
 SHARED_METRICS = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+# Errors that providers' SDKs know by their status: each with its type and headers.
+_FOR_SDKS = {
+    "not_found": (404, "not_found_error", {}),
+    "reserved": (429, "rate_limit_error", {"retry-after": "5"}),
+}
 
 
 class Gate:
-    """A path that `access` does not name needs the token."""
+    """`access` names every path that is served."""
 
     def __init__(
         self, app: App, guard: Guard, origins: Collection[str], token: str, access: Mapping[str, Access]
@@ -54,25 +60,37 @@ class Gate:
 
         try:
             if access != "open":  # an orchestrator's probes come by any address, and with no token
-                self._check(headers, access)
+                self._check(headers, scope["path"], access)
             await self.app(scope, receive, watched)
         except Exception as error:
             refusal = self._refusal(error, scope)
             code = refusal.code
-            if not status:  # else the server cuts the connection, so that half an answer cannot pass as whole
+            if not status and code in _FOR_SDKS:
+                said = describe_error(refusal)
+                number, said["error"]["type"], more = _FOR_SDKS[code]
+                await JSONResponse(said, number, more)(scope, receive, watched)
+            elif (
+                not status
+            ):  # else the server cuts the connection, so that half an answer cannot pass as whole
                 await send_error(refusal, watched)
         finally:
             self._times(scope["path"] if access else "other", status, code).observe(
                 time.perf_counter() - began
             )
 
-    def _check(self, headers: dict[bytes, bytes], access: Access | None) -> None:
+    def _check(self, headers: dict[bytes, bytes], path: str, access: Access | None) -> None:
         if headers.get(b"host", b"").lower().removesuffix(b":80").removesuffix(b":443") not in self.hosts:
             raise Denied("this server does not go by that Host; name it with `--url`", code="wrong_host")
         if (origin := headers.get(b"origin")) and origin not in self.origins:
             raise Denied("pages from other origins may not call this server", code="wrong_origin")
-        if self.token and access != "key" and not hmac.compare_digest(bearer(headers), self.token):
+        # An SDK that asks for more of its provider's API has a key, and no token.
+        needs_token = access != "key" if access else not path.startswith("/v1/")
+        if self.token and needs_token and not hmac.compare_digest(bearer(headers), self.token):
             raise Denied("send the server's SAYSO_TOKEN as `Authorization: Bearer ...`", code="bad_token")
+        if access is None:
+            served = ", ".join(each for each, needs in self.access.items() if needs == "key")
+            reason = f"this path is not served: the gateway has only POST {served}; see /openapi.json"
+            raise Denied(reason, code="not_found")
 
     def _refusal(self, error: Exception, scope: Scope) -> TrustError:
         acted, path = ACTED in scope, printable(scope["path"][:100])

@@ -22,7 +22,7 @@ from sayso.llm import endpoints
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
 from sayso.outbound import own_requests
-from sayso.server.endpoint import ACTED, HEADERS, Endpoint, bearer
+from sayso.server.endpoint import ACTED, HEADERS, Endpoint, Refused, bearer
 from sayso.server.proposals import admit_proposals
 from sayso.server.upstreams import GatewaySettings, Upstream
 
@@ -121,7 +121,7 @@ class Gateway:
         self.guard, self._callers, self._max_body = guard, callers, max_body
         self.settings = section(guard.policy, "gateway", GatewaySettings)
         settings_of(guard)  # report a wrong `[llm]` table now
-        self.endpoints = [Endpoint(path, self, ModelRequest, access="key") for path in _APIS]
+        self.endpoints = [Endpoint(path, self, ModelRequest, {429: Refused}, "key") for path in _APIS]
         self._targets = {
             path: [
                 _Target(upstream, path)
