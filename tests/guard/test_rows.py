@@ -82,13 +82,13 @@ def test_an_orm_row_is_screened_and_its_session_is_left_alone(world, bases):
         note: orm.Mapped[str]
 
     Base.metadata.create_all(engine := sqlalchemy.create_engine("sqlite://"))
-    with orm.Session(engine) as session, world.acting():
+    with orm.Session(engine, expire_on_commit=False) as session, world.acting():
         rows = [Ticket(id=1, email="jo@example.com", note=PAGE), Ticket(id=2, email="", note="fine")]
         session.add_all(rows)
         session.commit()
         flagged, clean = world.tool("read", returns=rows, effect="read", trusted=["email"])()
         assert "withheld" in flagged.note
-        assert redact(rows[0]).email == "[EMAIL]"
+        assert [(each.email, each in rows) for each in redact(rows)] == [("[EMAIL]", False), ("", False)]
         world.tool("send")(to=flagged.email)
         clean.note = "edited"
         session.commit()
@@ -111,6 +111,25 @@ def test_what_an_object_holds_is_screened_and_never_passed_as_redacted(world, re
             world.tool("read", returns=result, effect="read", redact=True)()
     assert "Monday" in seen
     assert "passwords" not in seen
+
+
+def test_a_stand_in_prints_no_more_than_its_object_did(world):
+    class Account:
+        def __init__(self, note):
+            self.note, self.hint, self.owner = note, "blue-heron", self
+
+        def __repr__(self):
+            return "<Account>"
+
+    with world.acting():
+        first, second = world.tool("read", returns=[Account(PAGE), Account(PAGE)], effect="read")()
+    assert (repr(first), first.owner, first.hint) == ("<Account>", "<Account>", "blue-heron")
+    assert "passwords" not in first.note + second.note
+
+
+@pytest.mark.parametrize("table", ["name, password, note\njo, hunter2\n", 'name,password\n"j\no",hunter2\n'])
+def test_an_uneven_table_keeps_no_password(table):
+    assert redact(table) == table.replace("hunter2", "[PASSWORD]")
 
 
 def test_a_pseudonym_is_not_saved_over_the_real_value(world):

@@ -169,6 +169,14 @@ def test_the_calls_in_a_logged_answer_count_too(under):
         play(json.dumps({"messages": [], "response": {"body": answer}}).encode(), {"tools": ["look"]})
 
 
+@pytest.mark.parametrize(("error", "status"), [("no such order", "confirmed"), ("timed out", "unverified")])
+def test_a_recorded_write_that_lost_touch_may_have_happened(error, status):
+    call = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+    answer = {"role": "tool", "tool_call_id": "1", "content": f"Error: {error}"}
+    log = {"messages": [{"role": "assistant", "tool_calls": [call]}, answer], "expected": []}
+    assert play(json.dumps(log).encode(), {"tools": ["pay"]}).tasks == {status: 1}
+
+
 def test_a_large_file_is_shared_among_processes_and_gives_the_same_report(tmp_path):
     padding = {"role": "user", "content": "please " * 30_000}
     expected = [{"tool": "pay", "args": {"n": 5}}]

@@ -89,7 +89,11 @@ def _simpler(value: Any) -> Any:
 
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(kind, "__attrs_attrs__"):
-        return {field.name: getattr(value, field.name) for field in kind.__attrs_attrs__}
+        return {
+            field.name: getattr(value, field.name)
+            for field in kind.__attrs_attrs__
+            if hasattr(value, field.name)
+        }
     if isinstance(value, SimpleNamespace):
         return vars(value)
     if kind.__module__ in ("uuid", "ipaddress") or (

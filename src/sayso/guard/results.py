@@ -91,6 +91,8 @@ def sort_by_trust(
 def withhold(result: Any, screen: Screen, marker: str, sure: list[Any]) -> Any:
     """A copy of a result, of the same shape and types, with the marker in place of each offending span."""
     spared = {value for value in sure if type(value) is str}
-    return copied(
-        result, lambda text, key: [] if text in spared else [(*span, marker) for span in screen(text).spans]
-    )
+
+    def gaps(text: str, key: str) -> list[tuple[int, int, str]]:
+        return [] if text in spared else [(*span, marker) for span in screen(text).spans]
+
+    return copied(result, gaps, keeps_rows=True)

@@ -30,6 +30,7 @@ from sayso.sanitize.findings import PLACEHOLDER
 
 T = TypeVar("T")
 Names = defaultdict[str, set[str]]  # of the arguments in the calls of each tool
+_LOST_TOUCH = r"(?i)timed? ?out|connection"
 MAX_LISTED = 1000  # of refusals and of task checks; the counts are always whole
 UNTIMED = ("not_before", "windows", "rate")  # a transcript does not say when its calls were made
 UNRECORDED = ("holds for untrusted content", "rules on personal data", "model calls")  # by a ledger
@@ -160,7 +161,8 @@ class Player:
         if isinstance(call, Running):
             with suppress(Unproven):
                 call.fail(_RecordedFailure(event.content)) if event.failed else call.finish(event.content)
-            if check and event.failed:  # in a recording, an error is the tool's word that it did nothing
+            # In a recording, an error is the tool's word that it did nothing, unless it lost touch.
+            if check and event.failed and not re.search(_LOST_TOUCH, str(event.content)):
                 check.unsettled.pop(call.entry, None)
             self.report.screened += bool(call.intake.findings)
             return

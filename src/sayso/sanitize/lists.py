@@ -14,6 +14,7 @@ Header = tuple[str, ...]  # for each column its name if that tells, or else ""
 MAX_COLUMNS = 4096
 NAMES_COLUMNS = frozenset({"columns", "cols", "column_names", "columnNames", "fields", "header", "headers"})
 _SAYS_NOTHING = frozenset({"number", "no", "value", "values", "home", "work", "primary"})
+_HTTP = ("authorization", "proxy-authorization", "cookie", "x-api-key")  # these head no column
 _CUE = regex(r"(?i)phone|mobile|cell|\btel|fax|ssn|social|card|iban")
 _PROSE = regex(r"(?i)(?:.* )?(?:my|your|the|an?|is|to|and|with) |(?:\S+ ){4}")
 _OPTION = regex(r"--[a-z][\w-]*+(?:=|$)|-[A-Za-z]$")
@@ -40,7 +41,12 @@ def header_of(cells: Any, *, is_row: bool) -> Header:
     names = [cell for cell in cells if cell is not None]
     if not all(isinstance(name, str) and name[:2] != "--" for name in names):
         return ()
-    if is_row and len(names) == 2 and tells(names[0]) and not _NAME.fullmatch(names[1]):
+    if (
+        is_row
+        and len(names) == 2
+        and tells(names[0])
+        and (names[0].lower() in _HTTP or not _NAME.fullmatch(names[1]))
+    ):
         return ()
     header = tuple(name if name and tells(name) else "" for name in cells)
     return header if any(header) else ()

@@ -4,7 +4,7 @@ import codecs
 import copy
 from collections import defaultdict, deque, namedtuple
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set, ValuesView
-from contextlib import closing, suppress
+from contextlib import closing
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache, partial
@@ -15,10 +15,11 @@ import msgspec
 
 from sayso.errors import ConfigError
 from sayso.sanitize.documents import NAMING, Editor, distinct, string_edits
-from sayso.sanitize.findings import Edit, builtin, edited
+from sayso.sanitize.findings import builtin, edited
 from sayso.sanitize.lists import NAMES_COLUMNS, Items, Place, header_of, key_within
 
 _WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_PLAIN_MODULES = ("builtins", "datetime", "decimal", "uuid")
 _ORM = "_sa_instance_state"
 _ALONE = Place()
 MAX_BITS = 1 << 17  # of an integer, whose digits take quadratic time to work out
@@ -63,9 +64,10 @@ def named_row(names: Sequence[str], cells: Iterable[Any], *, is_sqlite: bool = F
     return _row_maker(tuple(names), is_sqlite)(tuple(cells))
 
 
-def copied(value: Any, editor: Editor) -> Any:
+def copied(value: Any, editor: Editor, *, keeps_rows: bool = False) -> Any:
+    """An ORM row leads to others, so a stand-in takes its place. `keeps_rows` spares those with no change."""
     try:
-        return _Copier(editor).copy(value, "")
+        return _Copier(editor, keeps_rows).copy(value, "")
     except RecursionError:
         raise ConfigError("the value is nested too deeply to redact", code="malformed") from None
 
@@ -76,11 +78,27 @@ def held_by(value: Any) -> dict[str, Any]:
         return {"text": " ".join(value.itertext())}
     if isinstance(value, type | ModuleType):
         return {}
-    fields = getattr(value, "__dict__", {})
-    with suppress(Exception):  # an ORM forgets a row's values at each commit, until one is read again
-        for name in list(fields[_ORM].expired_attributes):
-            getattr(value, name)
-    return {name: held for name, held in fields.items() if name[:1] != "_" or name == "_content"}
+    fields = getattr(value, "__dict__", {})  # never its properties, which may run a query
+    return {name.lstrip("_"): held for name, held in fields.items() if name[:1] != "_" or name == "_content"}
+
+
+def _without_objects(value: Any) -> Any:
+    """Data in which each further object, which could lead anywhere, is only named."""
+    if isinstance(value, Mapping):
+        return {key: _without_objects(member) for key, member in value.items()}
+    if isinstance(value, list | tuple | Set):
+        return [_without_objects(member) for member in value]
+    is_data = isinstance(value, Enum) or type(value).__module__ in _PLAIN_MODULES
+    return value if is_data else f"<{type(value).__name__}>"
+
+
+class StandIn(SimpleNamespace):
+    """What an object held, changed. It prints as that object did, which may have hidden some of it."""
+
+    __slots__ = ("_printed",)
+
+    def __repr__(self) -> str:
+        return str(self._printed)
 
 
 def _field_names(value: Any) -> list[str]:
@@ -97,7 +115,7 @@ def _field_names(value: Any) -> list[str]:
     if hasattr(type(value), "__pydantic_fields__"):
         return [*fields, "__pydantic_extra__", "__pydantic_private__"]
     if hasattr(type(value), "__attrs_attrs__"):
-        return [field.name for field in value.__attrs_attrs__]
+        return [field.name for field in value.__attrs_attrs__ if hasattr(value, field.name)]
     is_plain = isinstance(value, SimpleNamespace) or repr(value) == object.__repr__(value)
     return list(fields) if is_plain or type(value).__name__ == "CompletedProcess" else []
 
@@ -111,16 +129,11 @@ def _place_among(fields: Mapping[Any, Any]) -> Place:
 
 
 class _Copier:
-    def __init__(self, editor: Editor) -> None:
-        self._edits, self._changes = editor, 0
+    def __init__(self, editor: Editor, keeps_rows: bool) -> None:
+        self._editor, self._keeps_rows = editor, keeps_rows
         self._unfinished: dict[int, Any] = {}  # where cycles lead back to
         # A shared part is copied once for each key. The original is kept so that its id is not reused.
         self._copies: dict[tuple[int, str, Place], tuple[Any, Any]] = {}
-
-    def _editor(self, text: str, key: str) -> list[Edit]:
-        edits = self._edits(text, key)
-        self._changes += len(edits)
-        return edits
 
     def copy(self, value: Any, key: str, place: Place = _ALONE) -> Any:
         if isinstance(value, str):
@@ -208,11 +221,12 @@ class _Copier:
 
     def _other(self, value: Any, key: str) -> Any:
         """A number, date, path or unknown object is kept, unless what it holds or prints needs changing."""
-        if not isinstance(value, int | float) and (held := held_by(value)):
-            self._unfinished[id(value)], before = value, self._changes
-            fields = {name.lstrip("_"): self.copy(each, key_within(key, name)) for name, each in held.items()}
-            if self._changes != before:
-                return SimpleNamespace(**fields)
+        is_row = not self._keeps_rows and _ORM in getattr(value, "__dict__", ())
+        held = _without_objects(held_by(value))
+        if (changed := held and self.copy(held, key)) != held or is_row:
+            stand_in = StandIn(**changed)
+            stand_in._printed = self.copy(str(value), key)
+            return stand_in
         for spell in (str,) if isinstance(value, int | float) else (str, repr):
             text = spell(as_decimal(value) if type(value) is int else value)  # `str` stops at 4,300 digits
             if edits := self._editor(text, key):

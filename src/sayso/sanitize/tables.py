@@ -14,8 +14,11 @@ from sayso.sanitize.lists import tells
 MAX_ROW = 1 << 22
 _HEAD = 2048  # titles and comments may stand above a header, up to this many characters
 _NAME = r"""(?: ?"[^"\r\n]{0,200}+"|[^,;|"\x00-\x1f:={}<>]{0,64}+)"""
+_QUOTED = r'(?:"[^"]{0,2048}+")'  # a first cell, which may have line breaks in it
 # A line of names, above a line with the same separator.
-_HEADER = regex(rf"(?:\A\ufeff?+|(?<=[\r\n])(?!\s)){_NAME}([,;\t|]){_NAME}(?:\1{_NAME})*+(?=[\r\n]++.*\1)")
+_HEADER = regex(
+    rf"(?:\A\ufeff?+|(?<=[\r\n])(?!\s)){_NAME}([,;\t|]){_NAME}(?:\1{_NAME})*+(?=[\r\n]++{_QUOTED}?.*\1)"
+)
 _CODE = regex(r"""\s*(?:(?:from \S+ )?import|SELECT|select) |[^()",]*+\([^()]*,[^(),]*+\)[ :;]*$""")
 _DATA = regex(r"[\d@]")
 
@@ -58,12 +61,13 @@ def _ends(table: _Table, row: re.Match[str]) -> bool:
 
 
 def _cell_edits(table: _Table, row: re.Match[str], editor: Editor) -> Iterator[Edit]:
-    if (row["last"] and not row["more"]) or _is_packed(row[0], table.gap):
-        for group, name in table.names.items():
-            cell = row[group].strip()
-            if value := cell[1:-1] if cell[:1] == '"' == cell[-1:] else cell:
-                shift = row.start(group) + row[group].index(value, len(value) < len(cell))
-                yield from ((start + shift, end + shift, new) for start, end, new in editor(value, name))
+    is_sure = (row["last"] and not row["more"]) or _is_packed(row[0], table.gap)
+    for group, name in table.names.items() if is_sure or table.gap in row[0] else ():
+        cell = row[group].strip()
+        value = cell[1:-1] if cell[:1] == '"' == cell[-1:] else cell
+        if value and (is_sure or not (" " in value or value.isalpha())):  # an uneven line may be prose
+            shift = row.start(group) + row[group].index(value, len(value) < len(cell))
+            yield from ((start + shift, end + shift, new) for start, end, new in editor(value, name))
 
 
 def _read(
