@@ -16,6 +16,7 @@ BARS = [
     ("a guarded call", "tenuo", "a guarded call"),
     ("delegating and encoding", "tenuo", "delegate"),
     ("importing, then a first call", "tenuo", "import, and a first call"),
+    ("... that returns text", "tenuo", "the same, with a text result"),
     ("a first sight of a chain", "tenuo", "verify a new chain"),
     ("call over A2A, signed both ways", "a2a-sdk", "a call over A2A"),
     ("4 KB of look-alikes", "cloakrs", "redact 4 KB of look-alikes"),
