@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
+from sayso import wire
 from sayso.authority import hosts, paths
 from sayso.authority.amounts import number
 from sayso.sanitize.payloads import column_names, encoding_of, held_by
@@ -176,6 +177,11 @@ def mapped(value: Any, change: Callable[[Any], Any], rekey: Callable[[Any], Any]
 def revealed(value: Any) -> Any:
     """Plain data with each opaque object as the text that it prints."""
     return mapped(value, lambda scalar: scalar.text() if type(scalar) is Opaque else scalar)
+
+
+def loosely(scalar: Any) -> Any:
+    """As a lenient system would read it: many take "Root " for "root"."""
+    return wire.folded(scalar) if type(scalar) is str else scalar
 
 
 def identity_of(value: Any) -> str:

@@ -7,10 +7,9 @@ from typing import Any
 
 from msgspec import UNSET, Struct, structs
 
-from sayso import wire
 from sayso.authority import hosts, paths
 from sayso.authority.amounts import number
-from sayso.authority.call import MAX_DEPTH, Call, identity_of, show
+from sayso.authority.call import MAX_DEPTH, Call, identity_of, loosely, show
 
 Test = Callable[[Any, Call], bool]
 MAX_PATTERN_TEXT, MAX_PATTERN_SIZE = 100_000, 5_000_000  # characters and RE2 instructions, for all together
@@ -61,9 +60,6 @@ def _unlisted(values: tuple[Any, ...]) -> Test:
     # A tool may read "0" as 0, or ["root"] as "root", so a value must be of a kind that the list has.
     def kind(value: Any) -> type:
         return Decimal if number(value) is not None else type(value)
-
-    def loosely(value: Any) -> Any:  # many systems take "Root " for "root"
-        return wire.folded(value) if type(value) is str else value
 
     listed, kinds = _listed(tuple(map(loosely, values))), {type(None), *map(kind, values)}
     return lambda value, call: (kind(value) in kinds or not values) and not listed(loosely(value), call)

@@ -14,8 +14,8 @@ import click
 from sayso.cli.output import progress
 from sayso.errors import ConfigError
 from sayso.sanitize import NameDetector, Pseudonyms, Redactor, Treatment, placeholder
+from sayso.sanitize.payloads import BY_BOM
 
-_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 # How files begin whose text is packed out of the rules' sight, or that a change of length would break.
 _PACKED = {
     "gzip": rb"\x1f\x8b",
@@ -42,7 +42,7 @@ def _filter(redactor: Redactor, file: BufferedReader) -> None:
     for kind, opening in _PACKED.items():
         if re.match(opening, head + file.peek()):
             raise ConfigError(f"cannot redact {kind} files: unpack or extract the text first")
-    encoding = _ENCODINGS.get(head[:2], "utf-8")
+    encoding = BY_BOM.get(head[:2], "utf-8")
     size = os.fstat(file.fileno()).st_size
     # A bar would garble the text if both went to the terminal.
     bar = nullcontext(lambda steps: None) if sys.stdout.isatty() else progress("Redacting", size or None)

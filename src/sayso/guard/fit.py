@@ -45,9 +45,11 @@ def _check_budgets(layers: Sequence[Layer], charges: Mapping[str, set[str]]) -> 
         *(["tokens"] if root.models != () else []),
         *(["usd"] if any(layer.limits.models for layer in layers) else []),
     }
-    for unit in sorted(budgeted - {"calls"}):
-        matched = [[n for n in charges if names_tool(p, n) or names_tool(n, p)] for p in root.tools or ()]
-        charged = {each: name for names in matched for name in names for each in charges[name]}
+    if not (units := sorted(budgeted - {"calls"})):
+        return
+    matched = [[n for n in charges if names_tool(p, n) or names_tool(n, p)] for p in root.tools or ()]
+    charged = {each: name for names in matched for name in names for each in charges[name]}
+    for unit in units:
         for other in sorted(charged.keys() - budgeted):
             if other.lower().rstrip("s") == unit.lower().rstrip("s"):
                 raise ConfigError(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sayso import wire
 from sayso.authority.amounts import ONE, ZERO
-from sayso.authority.call import Opaque, leaves, mapped, select
+from sayso.authority.call import Opaque, leaves, loosely, mapped, select
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied
 from sayso.guard.decision import Terms
@@ -46,7 +46,7 @@ def reserve(attempt: "Attempt", terms: Terms) -> bool:
     )
     if not any(type(leaf) is str and leaf.lower() != leaf.upper() for leaf in leaves(list(values.values()))):
         return False
-    caseless = mapped(values, lambda value: wire.folded(value) if type(value) is str else value)
+    caseless = mapped(values, loosely)
     alike = f"alike:{guard.scribe.digest_of('alike', name, caseless)}"
     seen, last = guard.ledger.store.counter(alike), guard.ledger.fact(alike)
     terms.add(marks={alike: "1"}, facts={alike: key.encode()}, ceilings={alike: seen + 1})

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from sayso import wire
+from sayso.authority.call import mapped
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
@@ -144,8 +145,6 @@ def _base64(text: str) -> str:
 
 
 def _swapped(value: Any, names: dict[str, str]) -> Any:
-    if names and type(value) is dict:
-        return {key: _swapped(member, names) for key, member in value.items()}
-    if names and type(value) is list:
-        return [_swapped(member, names) for member in value]
-    return names.get(value, value) if type(value) is str else value
+    return (
+        mapped(value, lambda leaf: names.get(leaf, leaf) if type(leaf) is str else leaf) if names else value
+    )

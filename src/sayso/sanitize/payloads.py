@@ -18,7 +18,7 @@ from sayso.sanitize.documents import NAMING, Editor, distinct, string_edits
 from sayso.sanitize.findings import builtin, edited
 from sayso.sanitize.lists import NAMES_COLUMNS, Items, Place, header_of, key_within
 
-_WIDE = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+BY_BOM = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _PLAIN_MODULES = ("builtins", "datetime", "decimal", "uuid")
 _ORM = "_sa_instance_state"
 _ALONE = Place()
@@ -37,7 +37,7 @@ def as_decimal(number: int | Decimal) -> Decimal:
 
 def encoding_of(data: bytes | bytearray | memoryview) -> tuple[str, str]:
     """An encoding and an error handler that read any bytes as text, and write the same bytes back."""
-    wide = _WIDE.get(bytes(data[:2])) if len(data) % 2 == 0 else None
+    wide = BY_BOM.get(bytes(data[:2])) if len(data) % 2 == 0 else None
     return (wide, "surrogatepass") if wide else ("utf-8", "surrogateescape")
 
 
