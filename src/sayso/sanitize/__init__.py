@@ -3,11 +3,13 @@
 from typing import Any, overload
 
 from sayso.sanitize.detectors import NameDetector, PresidioDetector
-from sayso.sanitize.findings import TYPES, Detector, Finding, Treatment
+from sayso.sanitize.findings import PLACEHOLDER, PSEUDONYM, TYPES, Detector, Finding, Treatment
 from sayso.sanitize.redactor import Redactor
 from sayso.sanitize.treatments import Pseudonyms, Vault, placeholder
 
 __all__ = [
+    "PLACEHOLDER",
+    "PSEUDONYM",
     "TYPES",
     "Detector",
     "Finding",

@@ -43,7 +43,10 @@ SECRETS = frozenset({"SECRET", "PASSWORD"})
 TYPES = SECRETS | {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
 TYPES |= {"PASSPORT", "DRIVER_LICENSE", "MEDICAL_RECORD", "BANK_ACCOUNT", "DATE_OF_BIRTH", "ID_NUMBER"}
 TYPE_NAME = "[A-Z][A-Z0-9_]{0,39}"
+# Anything that a built-in treatment writes: a placeholder, a vault's token or a pseudonym.
 PLACEHOLDER = regex(rf"\[{TYPE_NAME}(?:_[a-p]{{8,16}})?\]")
+# A pseudonym in text, such as `[EMAIL_foplolcbabkdagdl]`. Its groups are `type` (1) and `tag` (2).
+PSEUDONYM = regex(rf"\[(?P<type>{TYPE_NAME})_(?P<tag>[a-p]{{16}})\]")
 
 
 class Finding(msgspec.Struct, frozen=True, gc=False):
