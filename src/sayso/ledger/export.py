@@ -22,6 +22,7 @@ from sayso.ledger.store import Progress, Row, Tables, check_whole
 from sayso.ledger.tree import WIDTH
 
 VERSION = b"sayso-export/1\n"
+VERSION_WITHOUT_BODIES = b"sayso-export/1 without-bodies\n"
 NULL = Raw(b"null")
 _STAMPS = f"{timestamps.KIND}:"
 _PATIENCE = 10  # seconds
@@ -60,8 +61,14 @@ def fact_path(key: str) -> str:
     return f"{folder}/{quote(key.removeprefix(_STAMPS).replace(':', '-'), safe='')}"
 
 
-def export(ledger: Ledger, folder: str | os.PathLike[str], progress: Progress = None) -> Exported:
-    """Write all that is sealed to a new or empty folder, which appears whole or not at all."""
+def export(
+    ledger: Ledger, folder: str | os.PathLike[str], progress: Progress = None, *, bodies: bool = True
+) -> Exported:
+    """Write all that is sealed to a new or empty folder, which appears whole or not at all.
+
+    With `bodies=False`, the export holds no task, tool call, argument or reason. It holds no salt either,
+    so nobody can test a guess about a body against its digest.
+    """
     target = Path(os.path.realpath(folder))
     taken = ConfigError(f"{folder} exists and is not an empty folder; an export overwrites nothing")
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
@@ -72,7 +79,7 @@ def export(ledger: Ledger, folder: str | os.PathLike[str], progress: Progress = 
     scratch = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
     try:
         scratch.mkdir(mode=0o700)
-        exported = _write_sealed(ledger, scratch, progress)
+        exported = _write_sealed(ledger, scratch, progress, bodies)
         scratch.rename(target)  # which fails, rather than replace a folder that now holds something
     except OSError as error:
         if error.errno == errno.ENOTEMPTY:
@@ -83,7 +90,7 @@ def export(ledger: Ledger, folder: str | os.PathLike[str], progress: Progress = 
     return exported
 
 
-def _write_sealed(ledger: Ledger, folder: Path, progress: Progress) -> Exported:
+def _write_sealed(ledger: Ledger, folder: Path, progress: Progress, bodies: bool) -> Exported:
     deadline = time.monotonic() + _PATIENCE
     while time.monotonic() < deadline:
         ledger.checkpoint()
@@ -92,13 +99,15 @@ def _write_sealed(ledger: Ledger, folder: Path, progress: Progress) -> Exported:
             # An erasure that is not sealed yet would leave bodies missing, with nothing to account for them.
             if not any(b'"erased":' in leaf for leaf in tables.leaves(checkpoint.size, tables.size())):
                 ledger.store.sync()  # this checkpoint may be newer than the one above
-                return _Writer(tables, folder).write(checkpoint, progress)
+                return _Writer(tables, folder, bodies).write(checkpoint, progress)
     raise TrustError("entries are being erased; export again when that is over", code="busy")
 
 
 class _Writer:
-    def __init__(self, tables: Tables, folder: Path) -> None:
-        self.tables, self.folder = tables, folder
+    def __init__(self, tables: Tables, folder: Path, bodies: bool) -> None:
+        self.tables = tables
+        self.folder = folder
+        self.bodies = bodies
         self.personal: dict[str, list[str]] = {}
 
     def put(self, name: str, data: bytes) -> None:
@@ -108,7 +117,7 @@ class _Writer:
 
     def write(self, checkpoint: Checkpoint, progress: Progress) -> Exported:
         size = checkpoint.size
-        self.put("version", VERSION)
+        self.put("version", VERSION if self.bodies else VERSION_WITHOUT_BODIES)
         self.put("checkpoint", checkpoint.note.encode())
         for level in range((size.bit_length() + 7) // 8):
             for number in range(((size >> 8 * level) + WIDTH - 1) // WIDTH):
@@ -124,9 +133,10 @@ class _Writer:
 
     def _block(self, number: int, rows: list[Row]) -> None:
         bundle = b"".join([len(row[1]).to_bytes(2) + row[1] for row in rows])
-        lines = [BodyLine(index, salt, NULL if body is None else Raw(body)) for index, _, salt, body in rows]
         self.put(tile_path("tile/entries", number, len(rows)), bundle)
-        self.put(tile_path("bodies", number, len(rows)), encode_bodies(lines))
+        if self.bodies:
+            lines = [BodyLine(i, salt, NULL if body is None else Raw(body)) for i, _, salt, body in rows]
+            self.put(tile_path("bodies", number, len(rows)), encode_bodies(lines))
         for index, leaf, _, _ in rows if b'"sets":' in bundle else ():
             for key in (b'"sets":' in leaf and Entry.read(index, leaf, None).leaf.sets) or ():
                 if key.startswith(EVIDENCE) and not (self.folder / fact_path(key)).exists():
