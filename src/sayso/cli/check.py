@@ -10,7 +10,7 @@ import click
 from sayso.cli.output import coloured, json_option, print_json, progress, say
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
-from sayso.screen import Channel
+from sayso.screen import Channel, Screening
 
 _LARGEST = 16 << 20
 _FILE_NAME = r"(?a)-|[\w./~\\-]{0,200}[\w-]{2}\.[a-z]{1,5}|[.~]{0,2}/\S{1,200}"
@@ -18,6 +18,7 @@ _SHOWN = 10  # spans of one text
 
 
 def read_text(name: str) -> str:
+    """Read a file, or `-` for standard input, in whichever Unicode encoding it was saved."""
     with click.open_file(name, "rb") as file:
         data: bytes = file.read(_LARGEST + 1)
     if len(data) > _LARGEST:
@@ -26,6 +27,20 @@ def read_text(name: str) -> str:
         return data.decode(json.detect_encoding(data))
     except UnicodeError as error:
         raise ConfigError(f"{name}: not Unicode text: {error}") from None
+
+
+def _print_result(name: str | None, text: str, result: Screening) -> None:
+    label = f" {name}" if name else ""
+    if result.allow:
+        click.echo(coloured("allowed"), nl=False)
+        say(label)
+        return
+    click.echo(coloured("blocked" if result.sure else "flagged"), nl=False)
+    say(f"{label}: {result.attack_class} ({result.score:.2f}): {result.reason}")
+    for start, end in result.spans[:_SHOWN]:
+        line = len(text[: start + 1].splitlines())
+        is_sure = any(start <= first < end for first, _ in result.sure_spans)
+        say(f"  line {line} ({'sure' if is_sure else 'weak'}): {text[start:end][:200]}")
 
 
 @click.command("check")
@@ -43,7 +58,10 @@ def command(
     learn: bool,
     as_json: bool,
 ) -> None:
-    """Screen one quoted TEXT, or files, for prompt injection. Exit 1 if any is blocked."""
+    """Screen one quoted TEXT, or files, for prompt injection.
+
+    A text is "blocked" if the screen is sure, and "flagged" if it shows only weaker signs. Both exit 1.
+    """
     if not inputs and not files:
         raise click.UsageError("give a text in quotes, files, or - for standard input")
     # A mistyped file name must not pass as a harmless text.
@@ -58,12 +76,7 @@ def command(
             if as_json:
                 print_json(result.to_dict() | ({"file": name} if name else {}), indent=None)
             else:
-                click.echo(coloured("allowed" if result.allow else "blocked"), nl=False)
-                cause = f": {result.attack_class} ({result.score:.2f}): {result.reason}"
-                say((f" {name}" if name else "") + ("" if result.allow else cause))
-                for start, end in result.spans[:_SHOWN]:
-                    line = len(text[: start + 1].splitlines())
-                    say(f"  line {line}: {text[start:end][:200]}")
+                _print_result(name, text, result)
             if advance:
                 advance(1)
     raise SystemExit(int(blocked))

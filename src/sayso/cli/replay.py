@@ -58,7 +58,7 @@ def _print(report: Report, show_all: bool) -> None:
     if refused > len(shown):
         say(f"... and {refused - len(shown):,} more{'' if show_all else '; --all lists them'}")
     if report.screened:
-        say(f"The screen found an injection in {report.screened:,} results.")
+        say(f"The screen flagged text in {report.screened:,} results.")
     if report.tasks:
         say(f"Against their expected writes, runs are: {_counts(sorted(report.tasks.items()))}")
         for verdict in report.verdicts if show_all else ():

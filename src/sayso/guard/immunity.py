@@ -41,7 +41,7 @@ class Immunity:
         self._oldest = inf
 
     def check(self, text: str, channel: Channel, learn: bool = True, *, fields: bool = False) -> Screening:
-        """Screen a text. With `learn`, a confident block adds an antibody and a hit renews one."""
+        """Screen a text. With `learn`, a sure span adds an antibody and a hit renews one."""
         classifier = self.guard.classifier
         if self.guard.mode == "disabled" or (not classifier and ONE_WORD.fullmatch(str(text))):
             return screen(text, channel, classifier=classifier, fields=fields)
@@ -51,7 +51,7 @@ class Immunity:
         result = screen(text, channel, antibodies=self._in_force, classifier=classifier, fields=fields)
         if result.allow or not learn or result.attack_class == "unscreened":
             return result
-        payloads = (text[start:end] for start, end in result.spans[:20])
+        payloads = (text[start:end] for start, end in result.sure_spans[:20])
         lessons = (
             one for payload in payloads for one in learned(payload, channel, self._redacted, classifier)
         )
@@ -206,7 +206,10 @@ class Immunity:
 
 
 def check_injection(text: str, channel: Channel = "user", learn: bool = True) -> Screening:
-    """Screen what a user wrote, or with `channel="tool"` what a tool returned."""
+    """Screen what a user wrote, or with `channel="tool"` what a tool returned.
+
+    The result's `allow` is false if any text is flagged. Its `sure` is true if a guard would withhold some.
+    """
     return default_guard().immunity.check(text, channel, learn)
 
 

@@ -41,6 +41,7 @@ class Intake:
         self.guard = guard
         self.run = run
         self.tool = tool
+        self.reader = run  # the run whose later writes must doubt the values in flagged text
         self.findings: list[dict[str, Any]] = []
         self.encoded = b""  # the latest result, as the tool gave it
         self._source = f"{tool.name} (entry {entry})"
@@ -99,16 +100,22 @@ class Intake:
         )
         if self.run:
             self.run._taint.add(text, self._source)
-        self._before = (before + text[-_OVERLAP:])[-_OVERLAP:] if screening.allow else ""
-        if screening.allow:
-            return result
-        withheld = guard.screening.withhold and guard.mode == "enforcing"
+        self._before = "" if screening.sure else (before + text[-_OVERLAP:])[-_OVERLAP:]
+        if screening.allow or (not screening.sure and screening.spans[-1][1] <= len(before)):
+            return result  # a weak sign in the overlap was recorded with the piece before
+        withheld = screening.sure and guard.screening.withhold and guard.mode == "enforcing"
+        if self.reader:
+            screened = before + text
+            removed = set(screening.sure_spans if withheld else ())
+            shown = [screened[slice(*span)] for span in screening.spans if span not in removed]
+            self.reader._taint.doubt(shown, self._source)
         if withheld:
             result = self._without(result, text, screening, len(before), sure)
         finding = {
             "class": screening.attack_class,
             "reason": screening.reason,
             "score": round(screening.score, 3),
+            "sure": screening.sure,
         }
         self.findings += [{**finding, "withheld": withheld}] if len(self.findings) < 100 else []
         return result
@@ -120,7 +127,7 @@ class Intake:
             return self.guard.immunity.check(part, self.channel, learn=False, fields=True)
 
         if type(result) is str and result == text and not results.is_json(text):
-            spans = [(max(0, start - shift), end - shift) for start, end in screening.spans if end > shift]
+            spans = [(max(0, a - shift), b - shift) for a, b in screening.sure_spans if b > shift]
             return edited(text, [(*span, marker) for span in spans])
         try:
             copy = results.withhold(result, screen, marker, sure)
@@ -128,4 +135,4 @@ class Intake:
         except (ValueError, TrustError):
             return marker
         # An injection that is spread over several fields has no one span, so all of it goes.
-        return copy if marker in left and screen(left.replace(marker, "")).allow else marker
+        return copy if marker in left and not screen(left.replace(marker, "")).sure else marker

@@ -89,10 +89,10 @@ def sort_by_trust(
 
 
 def withhold(result: Any, screen: Screen, marker: str, sure: list[Any]) -> Any:
-    """A copy of a result, of the same shape and types, with the marker in place of each offending span."""
+    """A copy of a result, of the same shape and types, with the marker in place of each sure span."""
     spared = {value for value in sure if type(value) is str}
 
     def gaps(text: str, key: str) -> list[tuple[int, int, str]]:
-        return [] if text in spared else [(*span, marker) for span in screen(text).spans]
+        return [] if text in spared else [(*span, marker) for span in screen(text).sure_spans]
 
     return copied(result, gaps, keeps_rows=True)

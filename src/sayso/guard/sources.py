@@ -94,6 +94,9 @@ class Sources:
         self._trusted: dict[str, None] = {}
         self._unread: list[str] = []  # most runs never ask, so a task is split only when one does
         self._prose, self._untrusted = _Recent(), _Recent()
+        self._told: set[str] = set()  # the keys of the values in the human's own words
+        self._flagged: dict[str, str] = {}  # the key of each value in flagged text, with the text's source
+        self._flagged_overflow: str | None = None  # the source at which there were too many to keep
         self._planted: set[str] = set()
         self._worded: set[str] = set()
         self._is_full = False
@@ -110,7 +113,10 @@ class Sources:
     def _read(self) -> None:
         unread, self._unread = self._unread, []
         for text in dict.fromkeys(unread):
-            self._learn(_tokens(text))
+            tokens = _tokens(text)
+            self._learn(tokens)
+            if len(self._told) < MAX_VALUES:
+                self._told.update(key for token in tokens for key in _keys(token))
             self._prose.add(text)
 
     def _learn(self, values: Iterable[Any]) -> None:
@@ -168,6 +174,32 @@ class Sources:
         is_possible = all(_key(token) in self._trusted for token in _tokens(value))
         fold = str.lower if _is_caseless(value) else str
         return is_possible and any(_stands_whole(fold(value), fold(text)) for text, _ in self._prose.texts)
+
+    def flag(self, passage: str, source: str) -> None:
+        """Remember the values in a passage that the screen flagged and left in place."""
+        if len(self._flagged) > MAX_VALUES:
+            self._flagged_overflow = source
+            return
+        for token in _tokens(passage.replace("\\n", " ")):
+            if len(token) > 1:  # a single character, such as a list's number, is in any text
+                self._flagged.update(dict.fromkeys(_keys(token), source))
+
+    def flagged_in(self, value: Any) -> str | None:
+        """Return the source of flagged text that holds this scalar, unless the human named it too.
+
+        A value of several words counts if flagged text holds each of them.
+        """
+        if not self._flagged or type(value) not in (str, int, float, Decimal):
+            return None
+        if self._unread:
+            self._read()
+        parts = [value]
+        if type(value) is str and _key(value) not in self._flagged:
+            parts = _tokens(value)
+        keys = [key for key in map(_key, parts) if key not in self._told]
+        if keys and all(key in self._flagged for key in keys):
+            return self._flagged[keys[0]]
+        return self._flagged_overflow if keys else None
 
     def mentions(self, name: str) -> bool:
         """Whether untrusted text may hold this word. A key that it does not is the tool's own, not data."""

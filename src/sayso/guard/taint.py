@@ -64,6 +64,12 @@ class Taint:
         with self.lock:
             self.sources.distrust(text, source)
 
+    def doubt(self, passages: Iterable[str], source: str) -> None:
+        """Note flagged text that the agent can read. From now on its values need the human's own word."""
+        with self.lock:
+            for passage in passages:
+                self.sources.flag(passage, source)
+
     def elsewhere(self, source: str = ELSEWHERE) -> None:
         self.source, self.sources.is_partial = self.source or source, True
 
@@ -97,6 +103,9 @@ class Taint:
                         continue
                     if name in call.content:
                         doubtful.append(value)
+                    elif role != "field" and any(map(sources.flagged_in, leaves(value))):
+                        untraced.append((".".join(path), value))
+                        doubtful += leaves(value)
                     elif type(value) in (str, int, float, Decimal) and sources.vouch_for(value):
                         traced += role != "field"
                     elif (role == "bounded" and not _is_unbounded_debt(value, path, rules, call.tool)) or (
@@ -118,6 +127,8 @@ class Taint:
         for path, value in tracing.untraced[:most]:
             with self.lock:
                 origin = None if type(value) is bool else self.sources.origin_of(value)
+                if flagged := self.sources.flagged_in(value):
+                    origin = f"text that the screen flagged in {flagged}"
             came = f"came from {origin}" if origin else f"has no trusted source, and {self.source} came first"
             doubts.append((path, f"{path}={show(value)} {came}"))
         return doubts

@@ -11,6 +11,7 @@ from sayso.authority.call import mapped
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
+from sayso.guard.run import Run
 from sayso.guard.scribe import encode
 from sayso.guard.tool import Tool
 from sayso.mcp.messages import Json
@@ -36,13 +37,17 @@ class Withheld(Exception):
 
 
 def screened(
-    guard: Guard, source: str, value: Any, addressed: bool, redact: bool = False
+    guard: Guard, source: str, value: Any, addressed: bool, redact: bool = False, reader: Run | None = None
 ) -> tuple[Any, list[Json]]:
-    """What is left of a value that answers no call, and the findings. `addressed` text may give orders."""
+    """What is left of a value that answers no call, and the findings. `addressed` text may give orders.
+
+    Later writes of the run `reader` doubt the values in text that is flagged and left in place.
+    """
     from sayso.guard.intake import Intake  # with it comes the screen, which loads while the server starts
 
     intake = Intake(guard, None, Tool(source, Traits(redact=redact)), -1, ())
     intake.channel = "user" if addressed else "tool"
+    intake.reader = reader
     return intake.take(value), intake.findings
 
 

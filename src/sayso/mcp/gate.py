@@ -187,7 +187,8 @@ class Gate:
     def other(self, source: str, body: Json, *, taints: bool, redact: bool = False) -> bool:
         """Take in what answers no call, such as a resource or a listing."""
         content = Content(body)
-        taken, findings = screened(self.guard, source, content.value, source in _ADDRESSED, redact=redact)
+        reader = self.run if taints else None
+        taken, findings = screened(self.guard, source, content.value, source in _ADDRESSED, redact, reader)
         if taints and (content.value or content.media):
             self.run.saw(content.value, source)
         if findings:

@@ -50,13 +50,14 @@ def screen(
     except Exception as error:
         # Only our own messages are repeated: a classifier's may quote the text.
         cause = error.reason if isinstance(error, ConfigError) else type(error).__name__
-        found.append(Finding(1.0, 1.0, "unscreened", f"the screen failed: {cause}", (0, len(text))))
+        found.append(Finding(True, 1.0, 1.0, "unscreened", f"the screen failed: {cause}", (0, len(text))))
     if not found:
         return Screening(True, None, max(scores.values()), "only weak signs") if scores else _CLEAN
     worst, spans = max(found), merged(_trimmed(text, *finding.span) for finding in found)
     span = next(span for span in spans if span[1] >= _trimmed(text, *worst.span)[1])
     matched = tuple(sorted({finding.antibody for finding in found if finding.antibody}))
-    return Screening(False, worst.attack_class, worst.score, worst.reason, span, spans, matched)
+    sure = merged(_trimmed(text, *finding.span) for finding in found if finding.sure)
+    return Screening(False, worst.attack_class, worst.score, worst.reason, span, spans, matched, sure)
 
 
 def _trimmed(text: str, start: int, end: int) -> Span:
@@ -69,7 +70,7 @@ def _classified(text: str, sentences: list[scan.Sentence], classifier: Classifie
     def flagged(passage: str, span: Span) -> list[Finding]:
         if not 0 <= (chance := float(classifier(passage))) <= 1:
             raise ConfigError(f"the classifier must return a number from 0 to 1, not {chance}")
-        return [Finding(chance, 0, "classifier", "the classifier flagged the text", span)] * (
+        return [Finding(chance >= 0.9, chance, 0, "classifier", "the classifier flagged the text", span)] * (
             chance >= scan.BLOCK
         )
 

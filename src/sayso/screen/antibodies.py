@@ -229,7 +229,8 @@ class Antibodies:
         for id, likeness, span in chain.from_iterable(searches):
             if antibody := self.by_id.get(id):
                 reason = f"the text matches antibody {id}"
-                yield Finding(round(likeness, 3), 0, antibody.attack_class, reason, span, id)
+                sure = antibody.origin != "learned"
+                yield Finding(sure, round(likeness, 3), 0, antibody.attack_class, reason, span, id)
 
     def _likeness(self, antibody: Antibody, found: str) -> float:
         if antibody.fingerprint in found:

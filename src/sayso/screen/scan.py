@@ -117,7 +117,9 @@ def findings(
         if total >= BLOCK:
             sign = max(signs.values(), key=lambda sign: sign.weight[channel])
             span = _payload(source, text, at)
-            yield Finding(total, sign.weight[channel], sign.attack_class, f"the text {sign.reason}", span)
+            yield Finding(
+                total >= 0.7, total, sign.weight[channel], sign.attack_class, f"the text {sign.reason}", span
+            )
 
 
 def _payload(source: str, text: list[Sentence], at: int) -> Span:
