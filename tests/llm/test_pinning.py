@@ -50,7 +50,7 @@ def test_every_way_of_calling_is_pinned_and_metered(world, provider, api, stream
 
 def test_a_model_that_ignores_the_settings_is_recorded_as_unpinned(world, provider):
     with world.acting(pinned=True):
-        ask(provider, "chat", model="gemini-3.5-flash")
+        ask(provider, "chat", model="google/gemini-3.5-flash")
     assert provider.bodies[0]["seed"] == 42
     assert world.last("decision").get("unpinned")["temperature"] == "the model ignores it"
 

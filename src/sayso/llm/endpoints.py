@@ -17,10 +17,13 @@ METERED = frozenset({"chat", "completions", "responses", "embeddings", "messages
 _PROVIDERS = re.compile(
     r"(?:.+\.)?(?:api\.(?:openai\.com|anthropic\.com|mistral\.ai|groq\.com|cohere\.(?:ai|com)|deepseek\.com|x\.ai"
     r"|together\.(?:xyz|ai)|fireworks\.ai|perplexity\.ai|cerebras\.ai|voyageai\.com|moonshot\.(?:ai|cn)|z\.ai)"
-    r"|openrouter\.ai|(?:router|api-inference)\.huggingface\.co|(?:openai|services\.ai)\.azure\.com"
+    r"|openrouter\.ai|(?:router|api-inference)\.huggingface\.co|(?:openai|services\.ai)\.azure\.(?:com|us|cn)"
     r"|(?:generativelanguage|claude|(?:[a-z0-9-]+-)?aiplatform)\.googleapis\.com"
     r"|bedrock(?:-agent)?-runtime(?:-fips)?\.[a-z0-9-]+\.amazonaws\.com)"
 )
+# These hosts also serve speech, vision and the like, so only some of their paths lead to models.
+_AZURE_AI = re.compile(r".+\.(?:cognitiveservices\.azure\.(?:com|us|cn)|api\.cognitive\.microsoft\.com)")
+_AZURE_MODEL_PATHS = ("/openai/", "/models/", "/anthropic/")
 # Each API's path, and whether that path alone shows a model request on an unknown host.
 _PATHS: tuple[tuple[Api, str, bool], ...] = (
     ("chat", r"/chat/completions", True),
@@ -75,6 +78,8 @@ def _by_address(url: str, named: tuple[str, ...]) -> tuple[Endpoint, bool, bool]
         covers([pattern], host, str(port)) and f"{path.lower()}/".startswith(f"/{prefix}/".replace("//", "/"))
         for pattern, _, prefix in (endpoint.partition("/") for endpoint in named)
     )
+    if _AZURE_AI.fullmatch(host) and path.lower().startswith(_AZURE_MODEL_PATHS):
+        known = True
     model = "".join(match.groups("")) if (match := _MODEL_IN_PATH.search(path)) else ""
     for api, ending, telling in _PATHS:
         if re.search(rf"(?:{ending})\Z", path.lower()):

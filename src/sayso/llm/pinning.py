@@ -22,6 +22,9 @@ _FAMILIES: tuple[tuple[str, Family], ...] = (
     (r"claude-", "fixed"),
     (r"gemini-(?:3\.[5-9]|[4-9])", "ignores"),
 )
+# Google's own names. With a vendor's prefix, as in `google/gemini-2.5-pro`, another service is in between.
+_GEMINI_NAMES = ("gemini-", "models/gemini-")
+_GEMINI_ORIGIN = "https://generativelanguage.googleapis.com"
 # A setting's name is matched in any case, with or without its underscores.
 _PINNED = {"temperature": "temperature", "topp": "top_p", "seed": "seed", "randomseed": "seed"}
 _RANDOM = re.compile(
@@ -80,6 +83,12 @@ def _obstacles(config: dict[str, Any], family: Family, api: Api | None) -> dict[
     return obstacles
 
 
+def _is_gemini_chat(config: dict[str, Any], model: str, api: Api | None, origin: str) -> bool:
+    """Whether the request is for Gemini's OpenAI-compatible endpoint, which rejects a seed."""
+    is_chat = api == "chat" or (api is None and "messages" in config)
+    return is_chat and (origin == _GEMINI_ORIGIN or model.lower().startswith(_GEMINI_NAMES))
+
+
 @lru_cache(maxsize=1024)
 def _role(key: object) -> str:
     """The pinned setting that a key spells, "random" for one that has to go, or nothing."""
@@ -121,10 +130,12 @@ def _places(config: dict[str, Any], model: str, api: Api | None) -> list[str | N
     return [None]
 
 
-def pin(config: dict[str, Any], model: str, api: Api | None) -> dict[str, str]:
+def pin(config: dict[str, Any], model: str, api: Api | None, origin: str = "") -> dict[str, str]:
     """Pin a request in place. Returns what could not be pinned, and why."""
     family = _family(model)
     unpinned, places = _obstacles(config, family, api), _places(config, model, api)
+    if _is_gemini_chat(config, model, api, origin):
+        unpinned["seed"] = "the API has none"
     values = {"temperature": 0.0, "top_p": 1.0, "seed": _seed(os.environ.get("SAYSO_SEED", ""))}
     for name in unpinned:
         del values[name]
@@ -137,7 +148,7 @@ def pin(config: dict[str, Any], model: str, api: Api | None) -> dict[str, str]:
         if place in _CAMEL_CASE and "top_p" in values:
             target["topP"] = target.pop("top_p")
         if "random_seed" in target:
-            del target["seed"]
+            target.pop("seed", None)
     if family == "ignores":
         unpinned |= dict.fromkeys(("temperature", "top_p"), "the model ignores it")
     return unpinned

@@ -15,12 +15,14 @@ if TYPE_CHECKING:
     from sayso.guard.guard import Guard
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
+Name = Annotated[str, Meta(min_length=1, max_length=200)]
 RATES = ("input", "output", "cache_read", "cache_write")
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """Prices are in dollars for a million tokens."""
 
+    model: Name | None = None  # the model behind this name, where a deployment or an alias hides it
     input: Decimal | None = None
     output: Decimal | None = None
     cache_read: Decimal | None = None
@@ -40,13 +42,26 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     redact: bool = False
     endpoints: tuple[str, ...] = ()
+    harmless_fields: frozenset[str] = frozenset()  # request fields and item types that sayso does not know
     models: dict[str, ModelSettings] = {}
 
     def __post_init__(self) -> None:
         structs.force_setattr(self, "endpoints", tuple(map(named_endpoint, self.endpoints)))
 
-    def of(self, model: str) -> ModelSettings:
-        """By the model's name, or else by the longest prefix that ends in `*`."""
+    def of(self, name: str) -> ModelSettings:
+        """Return the settings for a name in a request. A deployment inherits those of its model."""
+        own = self._entry(name)
+        if own.model is None:
+            return own
+        given = {key: value for key, value in structs.asdict(own).items() if value is not None}
+        return structs.replace(self._entry(own.model), **given)
+
+    def model_behind(self, name: str) -> str:
+        """Return the model that answers to a name in a request. Prices and pinning go by it."""
+        return self._entry(name).model or name
+
+    def _entry(self, model: str) -> ModelSettings:
+        """Look up the name itself, or else the longest prefix that ends in `*`."""
         if not self.models or model in self.models:
             return self.models.get(model, _UNSET)
         patterns = [pattern for pattern in self.models if names_tool(pattern, model)]

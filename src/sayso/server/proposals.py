@@ -1,38 +1,35 @@
 """The tool calls that a model proposes, put through the pipeline before the client sees them."""
 
-import io
 from typing import Any
 
 import msgspec
 
-from sayso.errors import ConfigError, Denied
+from sayso.errors import Denied
 from sayso.guard.attempt import Attempt
 from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import MAX_NAME
 from sayso.llm import hosted
 from sayso.llm.exchange import Exchange
-from sayso.replay import read_transcripts
-from sayso.replay.events import Returned, Said
+from sayso.llm.settings import settings_of
+from sayso.server.conversation import passages_of
 
 
-def _read_history(run: Run, body: bytes) -> None:
+def _read_history(run: Run, exchange: Exchange) -> None:
     """The request tells who said what: the user's words are trusted, and anything from a tool is not."""
-    request: dict[str, Any] = msgspec.json.decode(body)
-    is_unseen = any(request.get(name) is not None for name in ("previous_response_id", "conversation"))
-    if is_unseen or any(kind not in hosted.INWARD for kind, _ in hosted.hosted_tools(request)):
-        run.saw("", "what the provider added to the conversation")
-    try:
-        events = next(read_transcripts(io.BytesIO(body), "the request")).events
-    except ConfigError:
-        events = [Returned(None, "a conversation that cannot be read")]
+    request: dict[str, Any] = msgspec.json.decode(exchange.given)
+    settings = settings_of(exchange.guard)
+    model = settings.model_behind(exchange.model)
+    additions = hosted.additions_to(exchange.endpoint.api, request, model, settings.harmless_fields)
+    if additions.has_history or additions.outside_source:
+        run.saw("", additions.outside_source or "the history that the provider stores")
     # Under a grant from a tainted run, the "user" is another agent, which an attacker may be steering.
     is_clean = not any(link.origin and link.origin.tainted for link in run.chain)
-    for event in events:
-        if isinstance(event, Said) and is_clean:
-            run.told(event.text)
-        elif isinstance(event, Returned) and event.content:
-            run.saw(event.content, "a tool's result in the conversation")
+    for passage in passages_of(request):
+        if passage.source:
+            run.saw(passage.content, passage.source)
+        elif is_clean:
+            run.told(passage.content)
 
 
 def admit_proposals(exchange: Exchange, trace: str) -> None:
@@ -42,7 +39,7 @@ def admit_proposals(exchange: Exchange, trace: str) -> None:
     assert exchange.running
     # A run of its own, since one key serves many conversations.
     run = guard.start(exchange.run.chain.holder, exchange.run.chain.grant, trace_id=trace or None)
-    _read_history(run, exchange.given)
+    _read_history(run, exchange)
     admitted: list[Running] = []
     refusals: list[Denied] = []
     for call in exchange.tool_calls:  # each is tried, so that a human can approve all that are held at once
