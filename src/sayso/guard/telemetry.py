@@ -1,9 +1,11 @@
 """OpenTelemetry spans, by the gen_ai conventions. Nothing is done until the program has set a provider."""
 
+import re
 import sys
 from contextlib import nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from sayso.authority.limits import MODEL
 from sayso.errors import TrustError
@@ -12,6 +14,23 @@ if TYPE_CHECKING:
     from sayso.guard.attempt import Attempt
 
 _GOOD = ("ok", "confirmed", "allowed", "waived")  # a remote call's span ends at its decision
+# The names that the conventions give to providers, by their domains.
+_PROVIDERS = {
+    "openai": r"api\.openai\.com",
+    "anthropic": r"api\.anthropic\.com",
+    "azure.ai.openai": r"(openai|cognitiveservices)\.azure\.com",
+    "azure.ai.inference": r"(services|models|inference)\.ai\.azure\.com",
+    "aws.bedrock": r"bedrock[\w-]*\.[\w-]+\.amazonaws\.com",
+    "gcp.gemini": r"generativelanguage\.googleapis\.com",
+    "gcp.vertex_ai": r"([\w-]+-)?aiplatform\.googleapis\.com",
+    "cohere": r"api\.cohere\.(ai|com)",
+    "deepseek": r"api\.deepseek\.com",
+    "groq": r"api\.groq\.com",
+    "mistral_ai": r"api\.mistral\.ai",
+    "perplexity": r"api\.perplexity\.ai",
+    "x_ai": r"api\.x\.ai",
+}
+_AUTHORS_OF_APIS = {"messages": "anthropic", "gemini": "gcp.gen_ai", "ollama": "ollama"}
 
 
 @cache
@@ -19,6 +38,15 @@ def _tracing() -> tuple[Any, Any]:
     from opentelemetry import trace
 
     return trace, trace.get_tracer("sayso")
+
+
+def provider_name(origin: str, api: str) -> str:
+    """Return `gen_ai.provider.name`. A proxy or a local server counts as the provider whose API it speaks."""
+    host = urlsplit(origin).hostname or ""
+    for name, domain in _PROVIDERS.items():
+        if re.search(rf"(\A|\.){domain}\.?\Z", host):
+            return name
+    return _AUTHORS_OF_APIS.get(api, "openai")
 
 
 def start(attempt: "Attempt") -> Any:
@@ -35,6 +63,9 @@ def start(attempt: "Attempt") -> Any:
     # Samplers see only what a span starts with.
     called = "gen_ai.tool.name" if is_tool else "gen_ai.request.model"
     known = {"gen_ai.operation.name": operation, called: name}
+    if not is_tool:
+        exact = attempt.exact
+        known["gen_ai.provider.name"] = provider_name(exact.get("host", ""), exact.get("api", ""))
     kind = api.SpanKind.INTERNAL if is_tool else api.SpanKind.CLIENT
     span = tracer.start_span(f"{operation} {name}", kind=kind, attributes=known)
     if run and span.is_recording():
