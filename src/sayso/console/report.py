@@ -15,14 +15,17 @@ from markupsafe import Markup
 from sayso import wire
 from sayso.authority import board
 from sayso.authority.keys import PublicKey
-from sayso.console.reading import Totals, Tree, tell
+from sayso.console.masking import masked_key, masked_member, masked_tree
+from sayso.console.reading import Totals, tell
 from sayso.console.render import asset, render
 from sayso.errors import ConfigError
+from sayso.guard.erasure import parents_of_erased_runs
 from sayso.guard.guard import Guard
 from sayso.guard.stops import REVOKED
 from sayso.guard.story import Story, Told
 from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.ledger import Ledger
+from sayso.sanitize import Redactor
 
 _SECTIONS = {
     **dict.fromkeys(("approval", "release", "revocation", "withdrawal"), "signed"),
@@ -50,9 +53,28 @@ def _section(entry: Entry) -> str:
     return "" if entry.leaf.decision in ("ok", "failed") else _SECTIONS.get(entry.leaf.kind, "other")
 
 
-def _chosen(guard: Guard, scope: Scope, size: int) -> Iterator[Entry]:
+def _nested_runs(ledger: Ledger, run: str | None, size: int) -> tuple[set[str], list[str]]:
+    """Return a run with all that are nested in it, and the later runs whose parent is no longer known."""
+    if run is None:
+        return set(), []
+    runs = {run}
+    unplaced = []
+    erased_parents = parents_of_erased_runs(ledger)
+    first = next((entry.index for entry in ledger.entries(0, size, run=run)), size)
+    for entry in ledger.entries(0, size, kind="run"):
+        parent = erased_parents.get(entry.leaf.run) if entry.body is None else entry.get("within", "")
+        if parent and parent in runs:
+            runs.add(entry.leaf.run)
+        elif parent is None and entry.leaf.run and entry.index > first:
+            unplaced.append(entry.leaf.run)
+    return runs - {""}, unplaced
+
+
+def _chosen(guard: Guard, scope: Scope, runs: set[str], size: int) -> Iterator[Entry]:
     """The entries in scope, their answers, and then the revocations and erasures that bear on them."""
-    ledger, runs, chosen, links = guard.ledger, {scope.run or None}, dict[int, None](), set[str]()
+    ledger = guard.ledger
+    chosen: dict[int, None] = {}
+    links: set[str] = set()
     chain = cache(ledger.chain)
     # Links hold a name as it was given, and bodies hold it redacted.
     names = {name.casefold() for name in (scope.person, guard.scribe.text(scope.person or "")) if name}
@@ -63,8 +85,6 @@ def _chosen(guard: Guard, scope: Scope, size: int) -> Iterator[Entry]:
         return human.casefold() in names or str(entry.get("by", "")).casefold() in names
 
     for entry in ledger.entries(0, size):
-        if entry.leaf.kind == "run" and entry.get("within", "") in runs:
-            runs.add(entry.leaf.run)
         # An outcome goes with its call, or two periods would each count it.
         timely = first <= entry.time < last and entry.leaf.kind != "outcome"
         in_scope = timely and (scope.run is None or entry.leaf.run in runs)
@@ -85,18 +105,22 @@ def _chosen(guard: Guard, scope: Scope, size: int) -> Iterator[Entry]:
                 yield entry
 
 
-def _signer(ledger: Ledger, entry: Entry) -> PublicKey | None:
+def _signer(ledger: Ledger, entry: Entry, redactor: Redactor) -> PublicKey | None:
     """Whose signature an entry carries. Unlike the name in its body, this outlives erasure."""
     for key in entry.leaf.sets or ():
         if key.startswith(("signed:", REVOKED)) and (token := ledger.fact(key)):
-            return PublicKey.parse(wire.loads(wire.unb64url(token.decode().split(".")[1]), key)["iss"])
+            issuer = wire.loads(wire.unb64url(token.decode().split(".")[1]), key)["iss"]
+            return masked_key(PublicKey.parse(issuer), redactor)
     return None
 
 
-def _board_signatures(ledger: Ledger, facts: Iterable[str]) -> Iterator[tuple[str, str, board.Signer]]:
+def _board_signatures(
+    ledger: Ledger, facts: Iterable[str], redactor: Redactor
+) -> Iterator[tuple[str, str, board.Signer]]:
     for key in facts:
         approval = board.Approval(msgspec.json.decode(ledger.fact(key) or b"", type=board.Evidence))
-        yield from ((approval.spec, board.name_of(signer.member), signer) for signer in approval.signers)
+        for signer in approval.signers:
+            yield approval.spec, board.name_of(masked_member(signer.member, redactor)), signer
 
 
 def report(
@@ -109,7 +133,9 @@ def report(
     size, story, totals = audit.entries - audit.unsealed, Story(ledger), Totals()
     sections: defaultdict[str, dict[int, Told]] = defaultdict(dict)
     counts, links, boards = Counter[str](), dict[str, None](), set[str]()
-    for entry in _chosen(guard, scope, size):
+    redactor = guard.scribe.redactor
+    runs, unplaced = _nested_runs(ledger, scope.run, size)
+    for entry in _chosen(guard, scope, runs, size):
         leaf, section = entry.leaf, _section(entry)
         totals.add(entry)
         counts.update(("entries", section))
@@ -119,7 +145,7 @@ def report(
             sections["ran"][leaf.of] |= {"outcome": leaf.decision, "result": entry.body or {}}
         if section and counts[section] <= most:
             # A story would also tell of an outcome that came after the verified entries.
-            more = {"outcome": None, "signer": _signer(ledger, entry), "stretches": leaf.erased}
+            more = {"outcome": None, "signer": _signer(ledger, entry, redactor), "stretches": leaf.erased}
             sections[section][entry.index] = tell(story, entry) | more
     if not counts and (scope.run, scope.person) != (None, None):
         raise ConfigError("no entry meets these conditions: see `sayso log` for the runs and the names")
@@ -127,7 +153,12 @@ def report(
     used, style = list(filter(None, links)), asset("style.css")
     checked = {"audit": audit, "size": size, "began": began, "stamps": audit.timestamps, "key": ledger.key}
     found = {"sections": sections, "counts": counts, "totals": totals, "grants": len(used)}
-    signed = {"tree": Tree(guard, used[:most]), "board": list(_board_signatures(ledger, sorted(boards)))}
+    signed = {
+        "tree": masked_tree(guard, used[:most]),
+        "board": list(_board_signatures(ledger, sorted(boards), redactor)),
+        "people": [masked_member(member, redactor) for member in audit.roots + audit.board],
+    }
+    asked = {"scope": scope, "person": redactor.text(scope.person or ""), "most": most, "unplaced": unplaced}
     looks = {"style": Markup(style), "style_hash": b64encode(sha256(style.encode()).digest()).decode()}
-    page = render("report", scope=scope, most=most, **checked, **found, **signed, **looks)
+    page = render("report", **asked, **checked, **found, **signed, **looks)
     return page, {"verified": size, **counts}

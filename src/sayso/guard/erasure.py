@@ -20,7 +20,7 @@ from sayso.authority.times import instant, seconds
 from sayso.errors import ConfigError, Denied
 from sayso.guard.holds import Slot
 from sayso.guard.signers import statement
-from sayso.ledger.entry import Entry, Leaf
+from sayso.ledger.entry import Entry, Leaf, digest
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.store import Conflict
 from sayso.ledger.tree import WIDTH
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _BATCH = 2000  # entries for each erasure entry: its leaf stays within bounds, and no writer waits long
 _PSEUDONYM = re.compile(rf"\[({TYPE_NAME})_[a-p]{{16}}\]")
+_NESTING = "nesting:"  # facts that say which run each erased run was nested in
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _LETTER = "[0-9a-z\u00e0-\u052f]"  # Latin, Greek and Cyrillic, which set their words apart
 
@@ -127,6 +128,7 @@ def erase(
         fields = {"by": by.name, "reason": _literal(subject).sub("[subject]", reason) if subject else reason}
         for stretches in _batches(chosen):
             _, facts = statement(by, "erasure", now, log=ledger.key.name, erased=stretches)
+            facts |= _nesting_facts(ledger, stretches)
             records.append(guard.record("erasure", fields, facts=facts, erased=stretches))
         _drop_holds(guard)
         ledger.store.scrub()  # even if nothing was left to erase, since the last scrub may have failed
@@ -151,6 +153,27 @@ def _batches(chosen: bytearray) -> Iterator[list[tuple[int, int]]]:
     while batch := set(islice(indexes, _BATCH)):
         firsts, lasts = (sorted(i for i in batch if i + step not in batch) for step in (-1, 1))
         yield list(zip(firsts, lasts, strict=True))
+
+
+def _nesting_facts(ledger: Ledger, stretches: list[tuple[int, int]]) -> dict[str, bytes]:
+    """Keep each run's parent, which only its body names. Run ids are random, so they identify nobody."""
+    parents = {}
+    for first, last in stretches:
+        for index, leaf, _, body in ledger.store.rows(first, last + 1):
+            if Entry.read(index, leaf, None).leaf.kind == "run" and body:
+                start = Entry.read(index, leaf, body)
+                parents[start.leaf.run] = start.get("within", "")
+    parents.pop("", None)  # a run that was refused has no id
+    value = msgspec.json.encode(parents)
+    return {_NESTING + digest(value): value} if parents else {}
+
+
+def parents_of_erased_runs(ledger: Ledger) -> dict[str, str]:
+    """Map each run whose first entry was erased to the run that it was nested in, or to "" if none."""
+    parents: dict[str, str] = {}
+    for fact in ledger.store.facts(_NESTING):
+        parents |= msgspec.json.decode(fact.value or b"{}", type=dict[str, str])
+    return parents
 
 
 def _drop_holds(guard: "Guard") -> None:
