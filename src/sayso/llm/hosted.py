@@ -269,8 +269,8 @@ def _tools_in_item(item: Json) -> Iterator[HostedTool]:
             for change in _objects(item.get("tool_changes")):
                 yield from (HostedTool(tool.kind) for tool in _tools_in_item(change))
         case {"tools": dict(update)}:
-            yield from _provider_tools(update.get("add"))
-            yield from _provider_tools(update.get("replace"))
+            for entry in _objects(update.get("add")) + _objects(update.get("replace")):
+                yield from _provider_tools([entry.get("definition") or entry.get("reference") or entry])
         case {"tools": tools}:
             yield from _provider_tools(tools)
 
@@ -299,8 +299,7 @@ def _is_run_by_client(kind: str, tool: Json) -> bool:
     if kind == "shell":
         environment = tool.get("environment")
         return not environment or (isinstance(environment, dict) and environment.get("type") == "local")
-    # A reference only enables a tool whose definition is elsewhere in the request.
-    return bool(_CLIENT_TOOL.fullmatch(kind)) or kind.endswith("_reference")
+    return bool(_CLIENT_TOOL.fullmatch(kind))
 
 
 def _plugin_tools(plugins: list[Any]) -> Iterator[HostedTool]:

@@ -57,7 +57,7 @@ _OPENAI_ITEM_TYPES = _names("""
 """)
 _OPENAI_BLOCK_TYPES = _names("""
     audio_url computer_screenshot encrypted_content file image_url input_audio input_file input_image
-    input_text output_text reasoning_text refusal summary_text text video_url
+    input_text input_video_reference output_text reasoning_text refusal summary_text text video_url
 """)
 _ANTHROPIC_BLOCK_TYPES = _names("""
     advisor_tool_result bash_code_execution_tool_result code_execution_tool_result container_upload document
