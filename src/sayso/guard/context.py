@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any
 
-from sayso.authority.grant import current_origin
+from sayso.authority.grant import Origin, current_origin
 from sayso.guard.waiting import off_loop
 
 if TYPE_CHECKING:
@@ -14,14 +14,30 @@ if TYPE_CHECKING:
     from sayso.guard.tool import Tool
 
 active: ContextVar[Run | None] = ContextVar("sayso_run", default=None)
+# A task inherits `active` whether or not it works for that run. This says whether it does, at this moment.
+membership: ContextVar[Callable[[], bool] | None] = ContextVar("sayso_membership", default=None)
 # An adapter that has admitted a call leaves its tool here, for that tool's decorator to take, once.
 admitted: ContextVar[list[Tool] | None] = ContextVar("sayso_admitted", default=None)
 stated_reason: ContextVar[str] = ContextVar("sayso_reason", default="")
 
 
 def current_run() -> Run | None:
-    """The innermost run of this thread or task."""
-    return active.get()
+    """Return the innermost run of this thread or task. A background task has none until it is handed one."""
+    is_member = membership.get()
+    if is_member is None or is_member():
+        return active.get()
+    return None
+
+
+def is_detached() -> bool:
+    """Whether this is a background task that inherited a run's context, but does not work for that run."""
+    is_member = membership.get()
+    return is_member is not None and not is_member()
+
+
+def _origin() -> Origin | None:
+    run = current_run()
+    return run._origin() if run else None
 
 
 class Acting:
@@ -30,11 +46,11 @@ class Acting:
     def __init__(self, open_run: Callable[[], Run], *, ends: bool = True) -> None:
         self._open = open_run
         self._ends = ends
-        self._entered: list[tuple[Run, Token[Any], Token[Any]]] = []
+        self._entered: list[tuple[Run, Token[Any], Token[Any], Token[Any]]] = []
 
     def __enter__(self) -> Run:
         run = self._open()
-        self._entered.append((run, active.set(run), current_origin.set(run._origin)))
+        self._entered.append((run, active.set(run), current_origin.set(_origin), membership.set(None)))
         return run
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -60,6 +76,7 @@ class Acting:
             self._leave()
 
     def _leave(self) -> None:
-        _, run_token, origin_token = self._entered.pop()
+        _, run_token, origin_token, membership_token = self._entered.pop()
+        membership.reset(membership_token)
         current_origin.reset(origin_token)
         active.reset(run_token)

@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from sayso.guard.context import active
+from sayso.guard.context import active, current_run, membership
 
 
 class Lifeline:
@@ -29,6 +29,13 @@ def _before_fork() -> None:
         run._lifeline, run = run._lifeline or Lifeline(), run._outer
 
 
+def _in_child() -> None:
+    """The child works for the run while it lasts. After that it is like any code outside a run."""
+    run = current_run()
+    if run is not None:
+        membership.set(lambda: not run.has_ended)
+
+
 @cache
 def watch_forks() -> None:
-    os.register_at_fork(before=_before_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_in_child)

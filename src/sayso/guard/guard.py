@@ -22,7 +22,7 @@ from sayso.authority.traits import build_traits
 from sayso.errors import ConfigError, Denied, TrustError, expect
 from sayso.guard import answers, decorator, once, revoking
 from sayso.guard.checks import Check
-from sayso.guard.context import Acting, active
+from sayso.guard.context import Acting, current_run
 from sayso.guard.forks import watch_forks
 from sayso.guard.holds import HeldCall, State
 from sayso.guard.mandate import Mandate
@@ -231,7 +231,7 @@ class Guard:
             self,
             mandate,
             identity,
-            active.get(),
+            current_run(),
             task=task,
             trace_id=trace_id,
             done=check,
@@ -251,7 +251,7 @@ class Guard:
 
     def current_run(self) -> Run | None:
         """The innermost run of this guard in this thread or task."""
-        run = active.get()
+        run = current_run()
         while run is not None and run._guard is not self:
             run = run._outer
         return run
@@ -365,7 +365,7 @@ def _home_guard(home: str, ledger: str | None) -> Guard:
 
 def default_guard() -> Guard:
     """The guard of the enclosing run, else the default home's."""
-    run = active.get()
+    run = current_run()
     return (
         run._guard
         if run

@@ -14,7 +14,7 @@ from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.limits import POSTURES, Posture, Request
 from sayso.authority.narrowing import InForce
 from sayso.errors import ConfigError, Denied, Unproven, expect
-from sayso.guard.context import Acting, active, stated_reason
+from sayso.guard.context import Acting, current_run, stated_reason
 from sayso.guard.forks import Lifeline
 from sayso.guard.mandate import Mandate
 from sayso.guard.proofs import TaskCheck
@@ -149,9 +149,18 @@ class Run:
         return self._whole is not None and self._whole._ended
 
     @property
+    def has_ended(self) -> bool:
+        """Whether the whole run is over, and not only a block that narrowed it."""
+        return (self._whole or self)._ended
+
+    def is_within(self, other: "Run") -> bool:
+        """Whether this is the other run, a narrowed block of it, or a run nested in it."""
+        return self._id == other._id or (self._outer is not None and self._outer.is_within(other))
+
+    @property
     def _block(self) -> "Run":
         """This run as the caller's context has narrowed it."""
-        inner = active.get()
+        inner = current_run()
         while inner is not None and inner._id != self._id:
             inner = inner._outer
         block = inner
