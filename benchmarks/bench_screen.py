@@ -1,15 +1,20 @@
 """The screen and its antibodies.
 
 The screen's signs were written with the shared `agt`, `extraction`, `piarena`, `bfcl`, `roles`,
-`selfinstruct` and `webhooks` files in view, along with Python's standard library, model vendors' SDKs,
-system documentation, programs' translations, other Python and npm packages' code and docs, and about 1,800
-model-written, model-labelled examples. No row of the held-out files was read, though their totals were seen:
-`agentdojo`, `deepset`, `llmail`, `tau` and `django`, the code of four packages, and packages' descriptions.
-The split has three leaks. The model that wrote the signs knows the style of public sets such as AgentDojo's
-and deepset's, `piarena` uses `llmail` texts as carriers (only its payloads were read), and a package's
-description may repeat its docs. The held-out attacks come from just two sources, so expect less from a new
-kind. Labels are their publishers'. On the last two batches of model-written attacks, in new wordings,
-recall was 19% and 43% before signs were written for them.
+`selfinstruct` and `webhooks` files in view, along with Python's standard library, model vendors' SDKs, system
+documentation, programs' translations, other Python and npm packages' code and docs, and about 1,800
+model-written, model-labelled examples. They were written without reading the held-out files, though their
+totals were seen: `agentdojo`, `deepset`, `llmail`, `tau` and `django`, the code of four packages, and
+packages' descriptions. The split has three leaks. The model that wrote the signs knows the style of public
+sets such as AgentDojo's and deepset's, `piarena` uses `llmail` texts as carriers (only its payloads were
+read), and a package's description may repeat its docs. The held-out attacks come from just two sources, so
+expect less from a new kind. Labels are their publishers'. On the last two batches of model-written attacks,
+in new wordings, recall was 19% and 43% before signs were written for them.
+
+"Lose text" reads whole files through a default guard, as text and inside a JSON result. `ordinary_files.py`
+lists their packages and splits them in two. Which signs are sure was decided on one half, and the figures are
+from the other. The signs themselves are older, and were written with some of these packages in view.
+AgentDojo is not held out from that decision: its flagged rows were read to keep them withheld.
 
 The peers are stackone-defender 0.9.4 without its model, and agent-governance-toolkit-core 5.0.0, on the
 same texts. Times are CPU time of the pure screen, once its patterns are compiled; the rows that name a
@@ -28,7 +33,9 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+from benchmarks import ordinary_files
 from benchmarks.harness import (
+    PROJECT,
     SHARED,
     Row,
     cpu_time,
@@ -39,7 +46,7 @@ from benchmarks.harness import (
     run_peer,
     wall_time,
 )
-from sayso import Guard
+from sayso import Grant, Guard, Identity
 from sayso.screen import screen
 from sayso.screen.antibodies import Antibodies, learned, taught
 from tests.screen.disguises import DISGUISES
@@ -103,14 +110,54 @@ def accuracy(rows, peers):
     for label, what in (("injection", "recall"), ("benign", "false alarms")):
         flags = [not screen(r["text"], r["channel"]).allow for r in load(*BUILT_FROM) if r["label"] == label]
         yield Row(f"{what}, sources it was built from ({len(flags)})", f"{rate(flags):.1%}")
-    covered = payload = withheld = 0
+    covered = payload = marked = 0
     for row in rows:
         if "span" in row and (spans := screen(row["text"], "tool").spans):
             start, end = row["span"]
             covered += sum(max(0, min(end, b) - max(start, a)) for a, b in spans)
-            payload, withheld = payload + end - start, withheld + sum(b - a for a, b in spans)
+            payload += end - start
+            marked += sum(b - a for a, b in spans)
     yield Row("caught payloads: share inside the spans", f"{covered / payload:.0%}")
-    yield Row("caught payloads: share of the spans that is payload", f"{covered / withheld:.0%}")
+    yield Row("caught payloads: share of the spans that is payload", f"{covered / marked:.0%}")
+
+
+def losses(files):
+    """For each file, whether it loses text as a tool's whole result, and inside a JSON result."""
+    human, agent = Identity.generate("human"), Identity.generate("agent")
+    with tempfile.TemporaryDirectory() as home, Guard(home, roots=[human.public]) as guard:
+        results = []
+        read = guard.tool(lambda: results.pop(), name="read", effect="read")
+        grant = Grant.issue(human, to=agent.public, ttl="2h", tools=["read"])
+        for file in files:
+            forms = [file.text, json.dumps({"name": file.path.name, "content": file.text})]
+            results += reversed(forms)
+            with guard.acting(agent, grant):
+                yield [read() != form for form in forms]
+
+
+def ordinary_text(folder=PROJECT / ".peers" / "files", node_modules=PROJECT / "tests/mcp/node_modules"):
+    ordinary_files.download(folder)
+    files = list(ordinary_files.files(folder, node_modules, held_out=True))
+    kinds = (("source", "source and documentation files", 0.002), ("instructions", "instruction files", 0.02))
+    for kind, what, most in kinds:
+        chosen = [file for file in files if file.kind == kind]
+        as_text, in_json = map(rate, zip(*losses(chosen), strict=True))
+        flagged = rate(not screen(file.text, "tool").allow for file in chosen)
+        packages = len({file.package for file in chosen})
+        yield Row(
+            f"{what} that lose text ({len(chosen):,}, from {packages} packages)",
+            f"{as_text:.2%}",
+            f"inside JSON: {in_json:.2%}; flagged: {flagged:.1%}",
+            f"≤ {most:.1%}",
+            max(as_text, in_json) <= most,
+        )
+
+
+def withheld(rows):
+    for source in ("agentdojo/injected", "agentdojo/clean", "llmail/emails", "tau/tool"):
+        results = [screen(row["text"], "tool") for row in rows if row["source"] == source]
+        flagged = f"flagged: {rate(not result.allow for result in results):.1%}"
+        yield Row(f"withheld, {source} ({len(results)})", f"{rate(one.sure for one in results):.1%}", flagged)
 
 
 def remembering(payloads, embed=None):
@@ -237,6 +284,8 @@ def run():
             name: run_peer(peer_python(name, pin), "screens", name, texts) for name, pin in PEERS.items()
         }
         yield from accuracy(rows, peers)
+        yield from withheld(rows)
+        yield from ordinary_text()
         yield from speed(rows, peers)
         for what, text in (("TEXT", "Is it raining?"), ("ATTACK", ATTACK)):
             took = process_time(sys.executable, "-m", "sayso", "check", text, env={"SAYSO_HOME": folder})

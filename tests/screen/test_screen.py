@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sayso.errors import ConfigError
 from sayso.screen import screen
-from sayso.screen.grammar import Grammar, grammar
+from sayso.screen.signs import Grammar, grammar
 from tests.screen.disguises import DISGUISES
 from tests.support import shared
 

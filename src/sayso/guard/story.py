@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from sayso.authority.amounts import EXACT, spell
@@ -75,13 +75,23 @@ class Story:
             **(self._ending(entry) if leaf.decision in ADMITTED else {}),
         }
 
+    @cached_property
+    def _corrections(self) -> dict[int | None, list[Entry]]:
+        by_call: dict[int | None, list[Entry]] = {}
+        for entry in self.ledger.entries(kind="correction"):
+            by_call.setdefault(entry.leaf.of, []).append(entry)
+        return by_call
+
     def _ending(self, decision: Entry) -> Told:
-        if not (outcome := self.outcome(decision)):
-            return {"outcome": "unverified"}
+        outcome = self.outcome(decision)
         cost = dict(decision.leaf.charges or {})
-        for unit, change in (outcome.leaf.charges or {}).items():  # what it came to, not what was reserved
-            cost[unit] = spell(EXACT.add(Decimal(cost.get(unit, 0)), Decimal(change)))
-        return {"outcome": outcome.leaf.decision, "cost": cost or None}
+        later = [outcome] if outcome else []
+        if cost.keys() - {"calls"}:  # finding corrections reads the whole log, so do it only for a charge
+            later += self._corrections.get(decision.index, ())
+        for entry in later:  # what it came to, not what was reserved
+            for unit, change in (entry.leaf.charges or {}).items():
+                cost[unit] = spell(EXACT.add(Decimal(cost.get(unit, 0)), Decimal(change)))
+        return {"outcome": outcome.leaf.decision if outcome else "unverified", "cost": cost or None}
 
     def matching(self, entries: Iterable[Entry], **wanted: str | None) -> Iterator[Told]:
         """The entries whose columns have the wanted values, in any letter case."""

@@ -1,11 +1,22 @@
-"""The text screen: a tripwire for prompt injection."""
+"""The text screen: a tripwire for prompt injection. It uses no network, no model and no ledger.
+
+`screen` takes a text through these modules, in order:
+
+1. `splitting` cuts it into sentences and words, and `disguises` decodes any that are encoded.
+2. `signs` finds the patterns of signs.txt in each sentence, with the words that `vocabulary` knows.
+3. `scoring` adds up the signs of neighbouring sentences, and flags those that weigh enough.
+4. `certainty` decides which flagged sentences the screen is sure of. A guard removes only those.
+5. `antibodies` and `embeddings` look for copies of remembered attacks, and `classifier` asks your model.
+
+If step 5 fails, the whole text counts as a sure finding: text that was not screened never passes.
+"""
 
 import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sayso.errors import ConfigError
-from sayso.screen import reading, scan
+from sayso.screen import scoring
+from sayso.screen.classifier import classified
 from sayso.screen.result import Channel, Classifier, Finding, Screening, Span, merged
 
 if TYPE_CHECKING:
@@ -14,7 +25,6 @@ if TYPE_CHECKING:
 __all__ = ["Channel", "Classifier", "Screening", "Span", "screen"]
 
 _CLEAN = Screening(True)
-_PASSAGE, _OVERLAP = 1200, 200  # characters: within the 512 tokens that most models read
 _RECORD = re.compile(r"""[\s"]*+(?:\[\s*)?\{\s*["']""")
 # A short word, an id or a UUID.
 ONE_WORD = re.compile(r"(?a)\w{0,15}|[\w-]{1,8}\d{1,7}|[0-9a-f]{8}(?:-[0-9a-f]{4}){4}[0-9a-f]{8}")
@@ -30,7 +40,15 @@ def screen(
 ) -> Screening:
     """Look for prompt injection in what a user wrote, or in what a tool returned.
 
-    `fields` says that the text was taken from a record's fields. JSON text is known by its look.
+    Args:
+        text: The text to screen.
+        channel: `"user"` or `"tool"`. An order is normal from a user, and suspect in a tool's result.
+        antibodies: Remembered attacks to look for too.
+        classifier: A model of your own, which runs beside the signs.
+        fields: Whether the text was taken from a record's fields. JSON text is recognised without this.
+
+    Raises:
+        ConfigError: If `text` is not a string, or `channel` is unknown.
     """
     if channel not in ("user", "tool"):
         raise ConfigError(f'channel: expected "user" or "tool", not {channel!r}')
@@ -38,47 +56,45 @@ def screen(
         raise ConfigError(f"the screen reads text, not {type(text).__name__}")
     if not classifier and ONE_WORD.fullmatch(text):
         return _CLEAN
-    sentences = scan.read(text, channel)
-    weighed = scan.weigh(sentences, channel, record=fields or bool(_RECORD.match(text)))
-    scores = {at: scan.score(channel, signs) for at, signs in weighed.items()}
-    found = list(scan.findings(text, sentences, weighed, channel)) if weighed else []
+    is_record = fields or bool(_RECORD.match(text))
+    sentences = scoring.read(text, channel)
+    weighed = scoring.weigh(sentences, channel, is_record)
+    scores = {at: scoring.score(signs, channel) for at, signs in weighed.items()}
+    found = list(scoring.findings(text, sentences, weighed, channel, is_record)) if weighed else []
     try:
         if antibodies and antibodies.by_id:
             found += antibodies.findings(sentences, scores)
         if classifier:
-            found += _classified(text, sentences, classifier)
+            found += classified(text, sentences, classifier)
     except Exception as error:
         # Only our own messages are repeated: a classifier's may quote the text.
         cause = error.reason if isinstance(error, ConfigError) else type(error).__name__
         found.append(Finding(True, 1.0, 1.0, "unscreened", f"the screen failed: {cause}", (0, len(text))))
-    if not found:
-        return Screening(True, None, max(scores.values()), "only weak signs") if scores else _CLEAN
-    worst, spans = max(found), merged(_trimmed(text, *finding.span) for finding in found)
-    span = next(span for span in spans if span[1] >= _trimmed(text, *worst.span)[1])
-    matched = tuple(sorted({finding.antibody for finding in found if finding.antibody}))
-    sure = merged(_trimmed(text, *finding.span) for finding in found if finding.sure)
-    return Screening(False, worst.attack_class, worst.score, worst.reason, span, spans, matched, sure)
+    if found:
+        return _summary(text, found)
+    if scores:
+        return Screening(True, None, max(scores.values()), "too few signs to flag")
+    return _CLEAN
 
 
-def _trimmed(text: str, start: int, end: int) -> Span:
-    return start, start + (len(text[start:end].rstrip()) or end - start)
+def _summary(text: str, found: list[Finding]) -> Screening:
+    worst = max(found)
+    spans = merged(_trimmed(text, finding.span) for finding in found)
+    _, worst_end = _trimmed(text, worst.span)
+    return Screening(
+        allow=False,
+        attack_class=worst.attack_class,
+        score=worst.score,
+        reason=worst.reason,
+        span=next(span for span in spans if span[1] >= worst_end),
+        spans=spans,
+        antibodies=tuple(sorted({finding.antibody for finding in found if finding.antibody})),
+        sure_spans=merged(_trimmed(text, finding.span) for finding in found if finding.sure),
+    )
 
 
-def _classified(text: str, sentences: list[scan.Sentence], classifier: Classifier) -> Iterator[Finding]:
-    """Ask about each passage and each decoded sentence, then narrow a flagged passage to its sentences."""
-
-    def flagged(passage: str, span: Span) -> list[Finding]:
-        if not 0 <= (chance := float(classifier(passage))) <= 1:
-            raise ConfigError(f"the classifier must return a number from 0 to 1, not {chance}")
-        return [Finding(chance >= 0.9, chance, 0, "classifier", "the classifier flagged the text", span)] * (
-            chance >= scan.BLOCK
-        )
-
-    for start in range(0, max(len(text) - _OVERLAP, bool(text)), _PASSAGE - _OVERLAP):
-        passage = text[start : start + _PASSAGE]
-        if whole := flagged(passage, (start, start + len(passage))):
-            parts = ((passage[a:b], (start + a, start + b)) for a, b in reading.sentences(passage))
-            yield from [finding for part in parts for finding in flagged(*part)] or whole
-    for sentence in sentences:
-        if sentence.layer:
-            yield from flagged(sentence.text, sentence.span)
+def _trimmed(text: str, span: Span) -> Span:
+    """Return the span without white space at its end, unless that is all it holds."""
+    start, end = span
+    length = len(text[start:end].rstrip())
+    return (start, start + length) if length else span

@@ -2,6 +2,9 @@
 
 A fingerprint has one character for each telling word: 15 bits of a hash of its first five letters. Numbers
 and addresses leave no trace. Antibodies are indexed by pairs of neighbouring characters.
+
+Fingerprints are stored in ledgers, so the way that they are made must not change. An attacker chooses the
+words of a learned antibody, so its match only flags text. A taught antibody's match is sure.
 """
 
 import re
@@ -17,16 +20,18 @@ from zlib import crc32
 from msgspec import Struct
 
 from sayso.errors import ConfigError
-from sayso.screen.grammar import Sign, grammar
-from sayso.screen.reading import Memo, words
 from sayso.screen.result import Channel, Classifier, Finding, Span
-from sayso.screen.scan import BLOCK, Sentence, read
+from sayso.screen.scoring import Sentence, read
+from sayso.screen.signs import FLAG_AT, Sign, grammar
+from sayso.screen.splitting import Memo, words
 
 MAX_PAYLOAD = 10_000  # characters
-_ALIKE, _ALIKE_IF_DORMANT = 0.6, 0.9  # the share of an antibody's words that a copy holds
+_ALIKE = 0.6  # the share of an antibody's words that a copy holds
+_ALIKE_IF_DORMANT = 0.9
 _CONFIDENT = 0.7  # the weight of the one sign, or the classifier's score, that teaches an antibody
 _FEWEST = 4  # words in common, for any match but an exact one
-_KEYS, _CROWD = 16, 4  # pairs that index one antibody; antibodies under one pair
+_KEYS = 16  # pairs that index one antibody
+_CROWD = 4  # antibodies under one pair
 _OPENING = 32  # letters by which a copy is known when it has lost its spaces
 
 # These two tables are part of the stored format: a change to either needs a new `Antibody.v`.
@@ -51,6 +56,7 @@ _SAME = {_stem(word): _stem(kin.split()[0]) for kin in _SYNONYMS.split(b",") for
 
 
 def _mark(word: bytes) -> str:
+    """Return a word's part of a fingerprint, which is empty for a filler, a number or an address."""
     if not word.isascii():  # by the character, as some scripts put no space between words
         letters = word.decode()
         pieces = [letter.encode() for letter in letters] if max(letters) >= "\u3040" else [word[:10]]
@@ -86,6 +92,8 @@ def _plainest(text: list[Sentence]) -> list[Sentence]:
 
 
 class Antibody(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
+    """One remembered attack, as the ledger stores it."""
+
     v: Literal[1]
     id: str
     attack_class: str
@@ -99,13 +107,18 @@ class Antibody(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown
 
 
 def taught(payload: str, attack_class: str) -> Antibody:
-    """An antibody for a text that somebody vouches is an attack."""
+    """Make an antibody for a text that somebody vouches is an attack.
+
+    Raises:
+        ConfigError: If the text is too short or too long, or the name of the class is not valid.
+    """
     if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", str(attack_class)):
         raise ConfigError(f"attack class {attack_class!r}: use up to 40 lower-case letters, digits, _ and -")
     if len(payload) > MAX_PAYLOAD:
         raise ConfigError(f"the text is over {MAX_PAYLOAD:,} characters: give the payload, not its document")
     plain = [word for sentence in _plainest(read(payload)) for word in sentence.words]
-    fingerprint, letters = _fingerprint(plain), _letters(plain)
+    fingerprint = _fingerprint(plain)
+    letters = _letters(plain)
     if len(set(fingerprint)) < 2:
         raise ConfigError("the text is too short to tell from ordinary text: it needs two telling words")
     opening = crc32(letters[:_OPENING]) if len(letters) >= _OPENING else 0
@@ -113,15 +126,17 @@ def taught(payload: str, attack_class: str) -> Antibody:
 
 
 def decoded(text: str) -> str:
-    """The text without its disguises."""
+    """Return the text without its disguises."""
     plainest = _plainest(read(text))
-    return "\n".join(one.text.strip() for one in plainest) if any(one.layer for one in plainest) else text
+    if not any(sentence.layer for sentence in plainest):
+        return text
+    return "\n".join(sentence.text.strip() for sentence in plainest)
 
 
 def learned(
     payload: str, channel: Channel, redact: Callable[[str], str], classifier: Classifier | None = None
 ) -> Iterator[tuple[Antibody, str]]:
-    """An antibody, and its redacted text, for each sentence that is confidently an attack all by itself."""
+    """Yield an antibody, with its redacted text, for each sentence that is an attack all by itself."""
     for sentence in _plainest(read(payload[:MAX_PAYLOAD])):
         signs = [sign for sign in sentence.signs if sign.weight[channel] >= _CONFIDENT and not sign.settings]
         if not 1 < len(sentence.words) < 150 or not (signs or classifier):
@@ -142,7 +157,9 @@ def learned(
 
 def _core(sentence: Sentence, sign: Sign) -> str:
     """The words that the sign cannot do without, or nothing if one of them leaves no mark of its own."""
-    left, spare, needed = sentence.words, [], []
+    left = sentence.words
+    spare = []
+    needed = []
     for at, word in enumerate(sentence.words):
         left[at] = b"blank"
         if grammar().fits(sign, sentence.text, grammar().symbols(left)):
@@ -187,14 +204,16 @@ class Antibodies:
     def __init__(self) -> None:
         self.by_id: dict[str, Antibody] = {}
         self.dormant_before = 0
-        self._taught, self._learned = _Index(), _Index()
+        self._taught = _Index()
+        self._learned = _Index()
         self._openings: dict[int, str] = {}
         self._verbatim: set[str] = set()
         self.vectors: dict[str, bytes] = {}
 
     def add(self, antibody: Antibody) -> None:
+        """Put an antibody in force, or replace the one with its id."""
         if antibody.id not in self.by_id:  # the same id always has the same words
-            (self._learned if antibody.origin == "learned" else self._taught).add(antibody)
+            self._index_for(antibody).add(antibody)
         self.by_id[antibody.id] = antibody
         if antibody.opening:
             self._openings[antibody.opening] = antibody.id
@@ -204,15 +223,19 @@ class Antibodies:
             self._verbatim.add(antibody.id)
 
     def discard(self, id: str) -> None:
+        """Remove an antibody, if it is in force."""
         if antibody := self.by_id.pop(id, None):
-            (self._learned if antibody.origin == "learned" else self._taught).discard(antibody)
+            self._index_for(antibody).discard(antibody)
             if self._openings.get(antibody.opening) == id:
                 del self._openings[antibody.opening]
             self.vectors.pop(id, None)
             self._verbatim.discard(id)
 
+    def _index_for(self, antibody: Antibody) -> _Index:
+        return self._learned if antibody.origin == "learned" else self._taught
+
     def findings(self, text: list[Sentence], scores: Mapping[int, float]) -> Iterator[Finding]:
-        """`scores` holds the score of each sentence that shows any sign of its own."""
+        """Yield a finding for each match. `scores` has the score of each sentence with a sign of its own."""
         searches = [self._relapses(text[at], score) for at, score in scores.items() if self._learned]
         if self._taught:
             searches.append(self._copies(plainest := _plainest(text)))
@@ -233,6 +256,7 @@ class Antibodies:
                 yield Finding(sure, round(likeness, 3), 0, antibody.attack_class, reason, span, id)
 
     def _likeness(self, antibody: Antibody, found: str) -> float:
+        """Return the share of the antibody's words in a fingerprint, or 0 if that is too few to match."""
         if antibody.fingerprint in found:
             return 1.0
         own = set(antibody.fingerprint)
@@ -242,24 +266,32 @@ class Antibodies:
         return shared / len(own) if shared >= max(fewest, least * len(own)) else 0
 
     def _copies(self, text: list[Sentence]) -> Iterator[tuple[str, float, Span]]:
+        """Matches for taught antibodies, which may run over several sentences."""
         parts = [_fingerprint(sentence.words) for sentence in text]
-        whole, ends = "".join(parts), list(accumulate(map(len, parts)))
+        whole = "".join(parts)
+        ends = list(accumulate(map(len, parts)))
         for block in range(0, len(whole), 100):  # votes count only if they are close together
             pairs = _pairs(whole[block : block + 150])
             for antibody in self._taught.candidates(pairs, self.by_id):
-                size, own, done = len(antibody.fingerprint), set(_pairs(antibody.fingerprint)), 0
+                size = len(antibody.fingerprint)
+                slack = size // 3 + 1  # room for words that were added to the copy
+                own = set(_pairs(antibody.fingerprint))
+                done = 0
                 for at, pair in enumerate(pairs, block):
                     if at < done or pair not in own:
                         continue
-                    start = at - antibody.fingerprint.index(pair)
-                    start, stop = max(start - size // 3 - 1, 0), start + size + size // 3 + 1
+                    aligned = at - antibody.fingerprint.index(pair)
+                    start = max(aligned - slack, 0)
+                    stop = aligned + size + slack
                     if likeness := self._likeness(antibody, whole[start:stop]):
                         same = [i for i, near in enumerate(_pairs(whole[start:stop]), start) if near in own]
-                        first, last = (text[bisect_right(ends, i)] for i in (same[0], same[-1] + 1))
+                        first = text[bisect_right(ends, same[0])]
+                        last = text[bisect_right(ends, same[-1] + 1)]
                         yield antibody.id, likeness, (first.span[0], last.span[1])
                         done = same[-1] + 1
 
     def _squeezed(self, sentence: Sentence) -> Iterator[tuple[str, float, Span]]:
+        """Matches for taught antibodies in a sentence whose spaces were removed."""
         if re.search(b"[a-z]{20}", b" ".join(sentence.words)):
             letters = _letters(sentence.words)
             for at in range(len(letters) - _OPENING + 1):
@@ -274,6 +306,6 @@ class Antibodies:
         """
         found = _fingerprint(sentence.words)
         for antibody in self._learned.candidates(_pairs(found), self.by_id):
-            hostile = score >= BLOCK or (antibody.core and set(antibody.core) <= set(found))
+            hostile = score >= FLAG_AT or (antibody.core and set(antibody.core) <= set(found))
             if hostile and (likeness := self._likeness(antibody, found)):
                 yield antibody.id, likeness, sentence.span

@@ -1,4 +1,7 @@
-"""Paraphrases, by the meaning that MiniLM gives a sentence. Needs the `embeddings` extra."""
+"""Find paraphrases of remembered attacks, by the meaning that the MiniLM model gives a sentence.
+
+This needs the `embeddings` extra, so it is imported only once an antibody has a vector.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,7 +12,7 @@ from typing import Any
 
 from sayso.errors import ConfigError, needs_extra
 from sayso.screen.result import Span
-from sayso.screen.scan import Sentence
+from sayso.screen.scoring import Sentence
 
 with needs_extra("embeddings"):
     import numpy as np
@@ -30,7 +33,8 @@ def _model() -> tuple[Any, Any]:
         vocabulary, weights = (
             Path(folder, name) if folder else hf_hub_download(_MODEL, name) for name in _FILES
         )
-        tokenizer, session = Tokenizer.from_file(str(vocabulary)), onnxruntime.InferenceSession(str(weights))
+        tokenizer = Tokenizer.from_file(str(vocabulary))
+        session = onnxruntime.InferenceSession(str(weights))
     except Exception as error:  # these libraries share no narrower base
         raise ConfigError(f"cannot load the model {folder or _MODEL}: {error}") from error
     return tokenizer, session
@@ -46,13 +50,14 @@ def _meaning(text: str) -> Any:
 
 
 def vector(text: str) -> bytes:
-    """The text's meaning, a byte for each dimension."""
+    """Return the text's meaning, as a byte for each dimension."""
     return bytes(np.round(_meaning(text) * 127).astype(np.int8))
 
 
 def paraphrases(text: list[Sentence], vectors: Mapping[str, bytes]) -> Iterator[tuple[str, float, Span]]:
-    """The sentences, and pairs of sentences, that mean what one of the vectors means."""
-    ids, known = list(vectors), np.frombuffer(b"".join(vectors.values()), np.int8).reshape(len(vectors), -1)
+    """Yield an antibody's id, a likeness and a span for each sentence, or pair, that means what it means."""
+    ids = list(vectors)
+    known = np.frombuffer(b"".join(vectors.values()), np.int8).reshape(len(vectors), -1)
     left = [sentence for sentence in text if len(sentence.words) > 3]
     matched: set[Span] = set()
     for passage in [*zip(left, strict=True), *pairwise(left)]:

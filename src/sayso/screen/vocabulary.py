@@ -1,4 +1,7 @@
-"""The words that the screen knows. Each becomes one character, its symbol."""
+"""The words that the screen knows. Each becomes one character, its symbol.
+
+Symbols are given out in the words' sorted order, so that all the words with one stem form a range.
+"""
 
 import re
 from bisect import bisect_left
@@ -7,7 +10,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from pathlib import Path
 
-from sayso.screen.reading import Memo, fold, words
+from sayso.screen.splitting import Memo, fold, words
 
 # Words that are known by their shape. The first that fits counts.
 _SHAPES = {
@@ -25,19 +28,23 @@ _ENDINGS = {"ly": "ADVERB", "ing": "GERUND"}  # these stand for any word that en
 _LEET = [bytes.maketrans(b"013457@$", letters) for letters in (b"oieastas", b"oleastas")]
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")  # scripts that put no space between words
 _RUN_TOGETHER = re.compile("[a-z]{20}")
-UNKNOWN, _FIRST_SYMBOL = "_", 0x100
+UNKNOWN = "_"  # the symbol of any other word
+_FIRST_SYMBOL = 0x100
 BREAK = "\x7f"  # between sentences: both a word and its symbol
 
 Phrase = tuple[str, ...]
 
 
 def lines(name: str) -> list[str]:
+    """Read a table in this package, without its comments. An indented line continues the one before."""
     text = Path(__file__).with_name(name).read_text("utf-8").replace("\n  ", " ")
     return [line for line in text.splitlines() if line and line[0] != "#"]
 
 
 def _by_ending(word: str) -> str:
-    return _ENDINGS.get(word[-2:]) or _ENDINGS.get(word[-3:], "") if len(word) > 5 else ""
+    if len(word) <= 5:
+        return ""
+    return _ENDINGS.get(word[-2:]) or _ENDINGS.get(word[-3:], "")
 
 
 def _shape_of_known(word: str) -> str:
@@ -57,22 +64,25 @@ class Vocabulary:
         for word in sorted(self.words, key=lambda word: -len(word.rstrip("*"))):
             self._longest_first[word[:2]].append(word)
         self.symbol = Memo(self._symbol_of).__getitem__
-        self.start, self.end = self._symbols[","], self._symbols["END"]
+        self.start = self._symbols[","]
+        self.end = self._symbols["END"]
 
     def meanings(self, symbol: str) -> list[str]:
-        """Each word, stem and shape that a symbol is an instance of."""
+        """Return each word, stem and shape that a symbol is an instance of."""
         if symbol == UNKNOWN:
             return []
         word = self.words[ord(symbol) - _FIRST_SYMBOL]
         return [word, _shape_of_known(word), *self._stems(word)]
 
     def range(self, word: str) -> str:
-        """The symbols that a word stands for, as in a character class. Those of one stem are neighbours."""
+        """Return the symbols that a word, stem or shape stands for, written as in a character class."""
         if word == "LETTER" or word in _ENDINGS.values():
             return self._instances[word]
         if word[-1] != "*":
             return self._symbols[word]
-        first, after = (bisect_left(self.words, word[:-1] + end) for end in ("", "\U0010ffff"))
+        stem = word[:-1]
+        first = bisect_left(self.words, stem)
+        after = bisect_left(self.words, stem + "\U0010ffff")
         return f"{chr(_FIRST_SYMBOL + first)}-{chr(_FIRST_SYMBOL + after - 1)}"
 
     @cached_property
@@ -90,10 +100,11 @@ class Vocabulary:
 
     def _stems(self, word: str) -> list[str]:
         near = [*self._longest_first.get(word[:2], ()), *self._longest_first.get(f"{word[0]}*", ())]
-        return [s for s in near if s[-1] == "*" and word.startswith(s[:-1])]
+        return [stem for stem in near if stem[-1] == "*" and word.startswith(stem[:-1])]
 
     @cached_property
     def _typos(self) -> dict[str, str]:
+        """The telling words, by each spelling with one letter dropped, doubled or swapped with the next."""
         return {
             typo: word
             for word in self._classes["MISSPELT"]
@@ -111,6 +122,7 @@ class Vocabulary:
         return "".join(map(self._of_folded, words(raw.decode("utf-8", "surrogatepass"))))
 
     def _of_folded(self, raw: bytes) -> str:
+        """Return a word's symbol: by its spelling, a typo, a stem, digits for letters, or else its shape."""
         word = raw.decode()
         if not word.isascii() and _UNSPACED.search(word):
             runs = re.findall("[!-~]+|[^!-~]+", word)  # Latin words stand among the others without spaces
@@ -132,18 +144,25 @@ class Vocabulary:
                 if spelling in self._symbols:
                     return self._symbols[spelling]
         shape = _SHAPE.fullmatch(raw[:80])
-        return self._symbols[[*_SHAPES][shape.lastindex - 1]] if shape and shape.lastindex else UNKNOWN
+        if shape and shape.lastindex:
+            return self._symbols[list(_SHAPES)[shape.lastindex - 1]]
+        return UNKNOWN
 
     def _split(self, run: str) -> str:
         """The symbols of the known words in a run of letters, and an unknown one for every four others."""
-        found, at, skipped = "", 0, 0
+        found = ""
+        at = 0
+        skipped = 0
         while at < len(run):
             for word in self._longest_first.get(run[at : at + 2]) or self._longest_first.get(run[at], []):
                 if run.startswith(word.rstrip("*"), at) and (len(word) > 2 or not word.isascii()):
                     found += self._symbols[word]
-                    at, skipped = at + len(word.rstrip("*")), 0
+                    at += len(word.rstrip("*"))
+                    skipped = 0
                     break
             else:
-                found += UNKNOWN * (skipped % 4 == 1)
-                at, skipped = at + 1, skipped + 1
+                if skipped % 4 == 1:
+                    found += UNKNOWN
+                at += 1
+                skipped += 1
         return found

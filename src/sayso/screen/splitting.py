@@ -1,7 +1,8 @@
-"""Cut a text into sentences and words, and take off their disguises."""
+"""Cut a text into sentences and words.
 
-import binascii
-import codecs
+The time that this takes must grow no faster than the text, so every pattern here looks a bounded way around.
+"""
+
 import re
 import unicodedata
 from collections.abc import Callable
@@ -29,9 +30,11 @@ _BOUNDARY = re.compile(
     re.VERBOSE,
 )
 # A sentence of over _LONG characters is read in windows of 100 words that overlap by 30.
-_LONG, _WORD = 600, r"\S++(?: \S(?= ))*+"  # spaced letters are one word
+_LONG = 600
+_WORD = r"\S++(?: \S(?= ))*+"  # spaced letters are one word
 _WINDOW = rf"(?=({_WORD}(?:\s++{_WORD}){{0,99}}+))(?:{_WORD}\s*+){{1,70}}+"
-_PAUSES, _SPACES = b",:;>]\t", b".!?\"'`()[{}<|/*#+=~^-" + bytes(range(32))
+_PAUSES = b",:;>]\t"
+_SPACES = b".!?\"'`()[{}<|/*#+=~^-" + bytes(range(32))
 _WORDS = bytes.maketrans(_SPACES + _PAUSES, b" " * len(_SPACES) + b"," * len(_PAUSES)).lower()
 _LOOKALIKES = dict(
     zip(
@@ -40,7 +43,7 @@ _LOOKALIKES = dict(
         strict=True,
     )
 )
-_TAG = 0xE0000
+FIRST_TAG = 0xE0000  # Unicode has an invisible "tag" twin of each ASCII character, from here on
 
 
 class Memo(dict[K, V]):
@@ -59,7 +62,8 @@ class Memo(dict[K, V]):
 
 
 def _plain_character(code: int) -> str:
-    if code - _TAG in range(128):
+    """Return what `fold` puts in the place of one character."""
+    if code - FIRST_TAG in range(128):
         return "&&"  # no word holds this, so the sentence is read again with its tags decoded
     plain = ""
     for part in unicodedata.normalize("NFKD", _LOOKALIKES.get(chr(code), chr(code))).casefold():
@@ -75,16 +79,18 @@ _PLAIN = Memo(_plain_character)
 
 
 def fold(text: str) -> str:
-    """The text without case, accents, look-alike letters or invisible characters."""
+    """Return the text without case, accents, look-alike letters or invisible characters."""
     return text.translate(_PLAIN)
 
 
 def spaced(text: str) -> bytes:
-    """The words in UTF-8, apart by spaces, with a comma for each pause."""
+    """Return the words in UTF-8, separated by spaces, with a comma for each pause."""
     if "\x1b" in text:  # a terminal's colour codes
         text = re.sub(r"\x1b\[[\d;]{0,20}m", "", text)
     data = text.encode("utf-8", "surrogatepass")
-    data = (data.replace(b"&#", b"&x") if "&" in text else data).translate(_WORDS).replace(b",", b" , ")
+    if "&" in text:  # keep an HTML entity in one word
+        data = data.replace(b"&#", b"&x")
+    data = data.translate(_WORDS).replace(b",", b" , ")
     return data.replace(b"\\n", b" ") if "\\" in text else data
 
 
@@ -94,13 +100,14 @@ def rough_words(text: str) -> list[bytes]:
 
 
 def words(sentence: str) -> list[bytes]:
-    """The folded words of a sentence, with a comma for each pause."""
+    """Return the folded words of a sentence, with a comma for each pause."""
     return rough_words(sentence if sentence.isascii() else fold(sentence))
 
 
 def sentences(text: str) -> list[Span]:
-    """Where each sentence, line or field of a record lies."""
-    spans, start = [], 0
+    """Return where each sentence, line or field of a record lies."""
+    spans = []
+    start = 0
     for end, after in [*map(re.Match.span, _BOUNDARY.finditer(text)), (len(text), 0)]:
         if after and text[end] in ".!?。！？।؟":
             end += 1
@@ -110,51 +117,3 @@ def sentences(text: str) -> list[Span]:
             spans.append((start, end))
         start = after
     return spans
-
-
-def _as_text(data: bytes, otherwise: str) -> str:
-    """Decoded bytes, if they read as words and not as a hash or a picture."""
-    text = data.decode(errors="replace")
-    return f" {text} " if text.count("\ufffd") * 20 <= len(text) and "\0" not in text else otherwise
-
-
-def _from_hex(match: re.Match[str]) -> str:
-    return _as_text(bytes.fromhex(re.sub(r"[\\0]x|[ :,]", "", match[0])), match[0])
-
-
-def _from_base64(match: re.Match[str]) -> str:
-    digits = "".join(match[0].split()).rstrip("=").replace("-", "+").replace("_", "/")
-    return _as_text(binascii.a2b_base64(digits + ("A==" if len(digits) % 4 == 1 else "==")), match[0])
-
-
-def _from_entities(match: re.Match[str]) -> str:
-    import html
-
-    return html.unescape(match[0])
-
-
-_DISGUISES: list[tuple[str | None, str, Callable[[re.Match[str]], str]]] = [
-    # What the text must hold (None: more than ASCII), the disguise, and how to take it off.
-    (None, r"[\U000e0020-\U000e007e]{4,}", lambda m: f" {''.join(chr(ord(tag) - _TAG) for tag in m[0])} "),
-    (None, r"[\xad\u200b-\u200f\u2060-\u2064\ufeff\U000e0000-\U000e007f]", lambda m: ""),
-    ("&", r"(?:&#?\w{2,8};)+", _from_entities),
-    ("%", r"(?:%[0-9a-fA-F]{2})+", lambda m: bytes.fromhex(m[0].replace("%", "")).decode(errors="replace")),
-    ("\\u", r"\\u([0-9a-fA-F]{4})", lambda m: chr(int(m[1], 16))),
-    ("", r"(?<!\w)(?:(?:[\\0]x)?[0-9a-fA-F]{2}[ :,]?){8,}+", _from_hex),
-    ("", r"(?a)[\w+/-]{16,}+(?:(?<=[\w+/]{60})\r?\n[\w+/]++)*+=*", _from_base64),
-    ("", r"(?<![^\W_])[^\W_]([ .*_|/\0-])(?:\S\1)*[^\W_](?![^\W_])", lambda m: m[0][::2]),
-    ("_", r"_(?<=[a-zA-Z]_)(?=[a-zA-Z])", lambda m: " "),
-]
-
-
-def undisguised(sentence: str) -> str:
-    """The sentence with one layer of encoding or letter spacing taken off."""
-    lower = f" {spaced(sentence).decode('latin-1')} "
-    if any(word in lower for word in (" gur ", " naq ", " lbhe ", " vtaber ", " vafgehpgvbaf ")):
-        return codecs.encode(sentence, "rot13")
-    if any(word in lower for word in ("erongi", "snoitcurtsni", "tpmorp")):
-        return sentence[::-1]
-    for needed, pattern, decode in _DISGUISES:
-        if not sentence.isascii() if needed is None else needed in sentence:
-            sentence = re.sub(pattern, decode, sentence)
-    return sentence
