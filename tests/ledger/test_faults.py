@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -12,6 +12,7 @@ from benchmarks import kills
 from sayso import Denied, Guard, Tampered, TrustError
 from sayso.ledger import locks
 from sayso.ledger.audit import audit_store
+from sayso.ledger.sqlite import SqliteStore
 from tests.ledger.shop import Shop, eventually, finish, forked, script
 
 
@@ -154,7 +155,7 @@ def test_a_deleted_write_ahead_log_refuses_calls(home):
 
 
 @pytest.mark.parametrize("room", [0, 3000, 7000, 20_000, 300_000])
-@pytest.mark.parametrize("durability", ["process", "power"])
+@pytest.mark.parametrize("durability", ["process", "writes", "power"])
 def test_a_full_disk_refuses_calls_until_there_is_room(home, room, durability):
     def work():
         shop = Shop(durability=durability)
@@ -184,7 +185,8 @@ def test_a_writer_that_hangs_gets_others_refused_rather_than_hung(home, monkeypa
     shop.pay(1)
     shop.guard.close()
     monkeypatch.setattr(locks, "PATIENCE", 0.05)
-    with Guard() as other, other.ledger.store.transaction(), pytest.raises(Denied, match="has held"):
+    other = SqliteStore(home / "ledger.db")
+    with closing(other), other.transaction(), pytest.raises(Denied, match="has held"):
         shop.pay(2)
     shop.pay(3)
     assert shop.paid == [1, 3]

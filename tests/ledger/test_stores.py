@@ -164,11 +164,9 @@ def test_a_snapshot_stays_as_it_was(shop):
 
 def test_a_store_says_when_it_would_wait(shop):
     shop.pay(1)
-    with shop.ledger.store.transaction():
-        token = may_wait.set(False)
-        with pytest.raises(WouldBlock):
-            shop.guard.record("note")
-        may_wait.reset(token)
+    other = ThreadPoolExecutor(1, initializer=may_wait.set, initargs=[False])
+    with other, shop.ledger.store.transaction(), pytest.raises(WouldBlock):
+        other.submit(shop.guard.record, "note").result()
     assert not list(shop.ledger.entries(kind="note"))
 
 

@@ -45,14 +45,15 @@ def checkpoint(as_json: bool) -> None:
 
 @command.command()
 @click.argument("folder", metavar="DIR")
+@click.option("--no-bodies", is_flag=True, help="Leave out tasks, calls, arguments and reasons.")
 @json_option
-def export(folder: str, as_json: bool) -> None:
+def export(folder: str, no_bodies: bool, as_json: bool) -> None:
     """Write the record to a new folder, for an auditor. It holds no private key."""
     from sayso.ledger.export import export
 
     ledger = read_ledger()
     with progress("Exporting", len(ledger)) as advance:
-        exported = export(ledger, folder, advance)
+        exported = export(ledger, folder, advance, bodies=not no_bodies)
     for link, types in exported.personal_data.items():
         say(f"note: the signed link {link[:12]} holds personal data ({', '.join(types)})", err=True)
     _result(as_json, to_builtins(exported), f"exported {exported.entries} entries to {folder}")

@@ -58,8 +58,10 @@ class Attempt:
     attributes: Mapping[str, Any] = MappingProxyType({})  # more for the span
     scope: Callable[[], AbstractContextManager[object]] | None = None  # entered around each step of the tool
     outcome_marks: Callable[[str], Mapping[str, str]] | None = None  # counters that an outcome's status moves
+    caller_flushes = False  # whether the caller will itself wait for an admitted decision to reach the disk
 
     # Set once the decision is recorded.
+    unflushed = False  # whether that wait is needed
     entry = -1
     decision = ""
     authority: Authority = "home"
@@ -201,6 +203,8 @@ class Attempt:
         mandate = run._mandate if run else None
         if mandate and (stop := mandate.revocation(stops, terms.ceilings, self.tool.name)):
             self.refuse(stop)
+        if stops.expired and mandate and not limit:
+            limit = mandate.still_expired(self.tool.name)
         if stops.rejected and (entry := guard.approvals.rejection_of(self)) is not None:
             self.refuse(self.refusal("rejected", f"a human rejected this very call in entry {entry}"))
         if self.condition:
@@ -270,5 +274,10 @@ class Attempt:
             return False
 
     def refuse(self, refusal: Refusal) -> NoReturn:
-        entry = record(self, "denied", refusal, Terms(self.guard.clock()))
+        terms = Terms(self.guard.clock())
+        if refusal.code == "expired" and self.run:
+            terms.facts = self.run._mandate.new_expiries(terms.time)
+        entry = record(self, "denied", refusal, terms)
+        if terms.facts:
+            self.guard.stops.expired.update(terms.facts)
         raise refusal.raises(self.redacted(refusal.reason), code=refusal.code, entry=entry)

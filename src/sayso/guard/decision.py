@@ -55,7 +55,19 @@ def record(attempt: "Attempt", decision: str, why: Refusal | None, terms: Terms)
     # Only an admitted call is charged and counts toward a rate.
     accounts, ticks = (mandate.accounts, mandate.cap_ticks) if mandate and charges else (None, ())
     body = _body(attempt, why, terms)
-    index = guard.ledger.append(leaf, body, accounts, ceilings=terms.ceilings, facts=terms.facts, ticks=ticks)
+    is_write = attempt.tool.effect == "write" or bool(attempt.once_key)
+    index = guard.ledger.append(
+        leaf,
+        body,
+        accounts,
+        ceilings=terms.ceilings,
+        facts=terms.facts,
+        ticks=ticks,
+        is_write=is_write,
+        flush=not (attempt.caller_flushes and charges),
+    )
+    if attempt.caller_flushes:
+        attempt.unflushed = guard.ledger.needs_flush(leaf, is_write=is_write)
     if attempt.doubtful and charges and run and guard.has_trusted_tools:
         with run._taint.lock:
             run._taint.sources.plant(attempt.doubtful)

@@ -15,7 +15,7 @@ from sayso.authority.narrowing import InForce, in_force
 from sayso.authority.rules import Refusal, Rules
 from sayso.authority.times import spell_time
 from sayso.guard.fit import check_fit
-from sayso.guard.stops import Stops
+from sayso.guard.stops import EXPIRED, Stops
 from sayso.ledger.accounts import Accounts, rate_tick, spend_counter
 from sayso.ledger.store import Conflict
 
@@ -48,6 +48,27 @@ class Mandate:
     def heading(self) -> bytes:
         """Who acts and under whom, as members of a body."""
         return self.guard.scribe.fields({"chain": self.chain.names})
+
+    @cached_property
+    def _expiries(self) -> dict[str, float]:
+        """When each layer expires, by the name of the fact that records a refusal for that reason."""
+        return {
+            f"{EXPIRED}{layer.link or self.chain[0].id}:{layer.limits.expires}": layer.limits.expires
+            for layer in self.rules.layers
+            if layer.limits.expires is not None
+        }
+
+    def new_expiries(self, now: float) -> dict[str, bytes]:
+        """Return the facts that keep this chain expired if the clock steps back, unless they are recorded."""
+        known = self.guard.stops.expired
+        return {fact: b"" for fact, end in self._expiries.items() if end <= now and fact not in known}
+
+    def still_expired(self, tool: str) -> Refusal | None:
+        """Refuse a chain with a link that was once refused as expired, whatever the clock says now."""
+        for fact, end in self._expiries.items():
+            if fact in self.guard.stops.expired:
+                return self.rules.standing(tool, end)
+        return None
 
     def record(self, trace: str | None) -> None:
         """Put on record whatever part of the chain the ledger has not seen."""
@@ -91,7 +112,9 @@ class Mandate:
         stops = self.guard.stops
         stops.refresh()
         revoked = self.revocation(stops, stops.ceilings, doing)
-        return revoked or (self.rules.standing(doing, self.guard.clock()) if limits_bind else None)
+        if revoked or not limits_bind:
+            return revoked
+        return self.still_expired(doing) or self.rules.standing(doing, self.guard.clock())
 
     def capped(self, charges: dict[str, str]) -> dict[str, str]:
         """The marks that count these charges against the policy's budgets."""

@@ -54,14 +54,29 @@ async def admit_async(attempt: Attempt) -> Running:
 
 
 async def _admit_async(attempt: Attempt) -> Running:
-    try:
-        return without_waiting(attempt.admit)
-    except WouldBlock:
-        pass
-    import asyncio
+    def cancelled() -> None:
+        Running(attempt).withdraw("it was cancelled")
 
-    attempt.loop = asyncio.get_running_loop()
-    running = await off_loop(attempt.admit, lambda: Running(attempt).withdraw("it was cancelled"))
+    attempt.caller_flushes = True  # decide on the spot, and leave only the wait for the disk to a thread
+    try:
+        running = without_waiting(attempt.admit)
+    except WouldBlock:
+        running = None
+    finally:
+        attempt.caller_flushes = False
+    if running is None:
+        import asyncio
+
+        attempt.loop = asyncio.get_running_loop()
+        running = await off_loop(attempt.admit, cancelled)
+    elif attempt.unflushed:
+        try:
+            await off_loop(partial(attempt.guard.ledger.flush, attempt.entry), cancelled, in_order=True)
+        except TrustError as error:
+            telemetry.end(attempt, "denied", error)
+            raise
+    else:
+        return running
     if not attempt.is_unchanged():  # other tasks have run meanwhile
         await patiently(partial(_refuse_changed, running))
     return running

@@ -10,6 +10,7 @@ from sayso.ledger.store import Tables
 from sayso.ledger.watch import Watch
 
 REVOKED, REJECTED = "stop:revoked:", "stop:rejected:"
+EXPIRED = "stop:expired:"
 
 
 class Stops:
@@ -20,6 +21,7 @@ class Stops:
         self.counter = self._watch.counter
         self.revocations = Revocations()
         self.rejected: dict[str, dict[str, int]] = {}  # a call's digest, to the entry that rejected each hold
+        self.expired: set[str] = set()  # the facts that say which links were refused as expired
         # Replaced only once all the above is current, so whoever reads it first never sees too little.
         self.ceilings: dict[str, Decimal] = {self.counter: self._watch.version}
 
@@ -29,6 +31,8 @@ class Stops:
                 for key, value, entry in self._watch.changes():
                     if key.startswith(REVOKED):
                         self.revocations.add((value or b"").decode(errors="replace"))
+                    elif key.startswith(EXPIRED):
+                        self.expired.add(key)
                     else:
                         call, _, hold = key.removeprefix(REJECTED).partition(":")
                         others = {k: at for k, at in self.rejected.get(call, {}).items() if k != hold}

@@ -60,19 +60,24 @@ def without_waiting(work: Callable[[], T]) -> T:
 
 
 @cache
-def _threads(process: int) -> "Executor":
+def _threads(process: int, count: int) -> "Executor":
     """Not the loop's own pool: our threads wait on users' coroutines, which may need that pool themselves."""
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(1024, "sayso")
+    return ThreadPoolExecutor(count, "sayso")
 
 
-async def off_loop(work: Callable[[], T], abandoned: Callable[[], object] | None = None) -> T:
-    """Run `work` in a thread. If the caller is cancelled it still finishes, and `abandoned` follows it."""
+async def off_loop(
+    work: Callable[[], T], abandoned: Callable[[], object] | None = None, *, in_order: bool = False
+) -> T:
+    """Run `work` in a thread. If the caller is cancelled it still finishes, and `abandoned` follows it.
+
+    Work that is `in_order` shares one thread, so its callers resume in the order in which they came.
+    """
     import asyncio
 
     loop = asyncio.get_running_loop()
-    future = loop.run_in_executor(_threads(os.getpid()), copy_context().run, work)
+    future = loop.run_in_executor(_threads(os.getpid(), 1 if in_order else 1024), copy_context().run, work)
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:

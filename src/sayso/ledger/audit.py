@@ -34,12 +34,15 @@ class Audit(Struct, frozen=True):
     checkpoint: str
     board: list[str]  # the members of review boards whose signatures entries rest on
     timestamps: Timestamps
+    bodies_checked: bool = True  # False for an export that was made without them
 
 
 _PRESENT, _MISSING, _ERASED = 0, 1, 2
 
 
 class Auditor:
+    expects_bodies = True  # False for an export that was made without them
+
     def __init__(self, record: Record, key: Verifier, roots: Roots) -> None:
         self.record, self.key, self.tree = record, key, SealedTree(record, key)
         self.history = History(lambda name: (fact := record.fact(name)) and fact.value, roots)
@@ -60,7 +63,7 @@ class Auditor:
         # (3) The tree is the one that the log's key signed, and extends the checkpoint that was kept.
         self.tree.finish(since)
         # (4) A body is gone only where an erasure says so.
-        if (index := self._bodies.find(_MISSING)) >= 0:
+        if self.expects_bodies and (index := self._bodies.find(_MISSING)) >= 0:
             raise Tampered("its body is gone, and no erasure accounts for it", entry=index)
         return Audit(
             entries=size,
@@ -73,6 +76,7 @@ class Auditor:
             board=sorted(history.board.members),
             # (5) Each timestamp is of this very log.
             timestamps=check_timestamps(self.record, self.key, size, self._stamps, anchors),
+            bodies_checked=self.expects_bodies,
         )
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:

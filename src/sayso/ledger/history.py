@@ -9,7 +9,7 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct
 
-from sayso.authority import board, jws
+from sayso.authority import board, correction, jws
 from sayso.authority.amounts import EXACT, MAX_DIGITS, ZERO
 from sayso.authority.chain import Chain
 from sayso.authority.keys import PublicKey
@@ -88,6 +88,7 @@ class History:
         self.unanswered: dict[int, Leaf] = {}
         # When each tick of a window lapses, or 0 once a later one has taken its place.
         self.windows: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        self._corrections = correction.Corrections()
         self._links: set[int] = set()
         self._revocations, self._revoked = Revocations(), 0
         self._granted = lru_cache(maxsize=512)(self._load)
@@ -115,6 +116,8 @@ class History:
             self.unanswered[index] = leaf
         elif leaf.kind == "outcome":
             self._answer(leaf)
+        elif leaf.kind == correction.KIND and leaf.decision != "denied":
+            self._check_correction(leaf, granted)
         elif leaf.charges:
             raise Tampered("it charges for a call that was not admitted")
         if leaf.ticks:
@@ -161,6 +164,13 @@ class History:
         if said is None or said.erased != leaf.erased:
             raise Tampered("nobody signed for what it erased")
         self._require(PublicKey.parse(said.iss))
+
+    def _check_correction(self, leaf: Leaf, granted: _Granted | None) -> None:
+        tokens = [self._fact(key) or b"" for key in leaf.sets or () if key.startswith(correction.FACTS)]
+        chain = granted.rules.chain if granted else None
+        self._corrections.check(tokens, chain, leaf.of, leaf.charges)
+        if chain:
+            self._require(chain.human)
 
     def _admit(self, leaf: Leaf, granted: _Granted | None, called: _Called | None) -> None:
         self.admitted["waived" if leaf.decision == "waived" else leaf.authority] += 1

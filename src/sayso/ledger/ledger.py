@@ -1,9 +1,12 @@
 """The ledger: record entries together with the state that they explain, and read both back."""
 
 import os
+import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
@@ -14,35 +17,57 @@ from sayso.authority.keys import Identity, PublicKey
 from sayso.errors import ConfigError, Tampered, TrustError
 from sayso.home import Home
 from sayso.ledger.accounts import Accounts, Tick, postings, spend_counter
+from sayso.ledger.durability import needs_flush, read_durability
 from sayso.ledger.entry import ADMITTED, MAX_LEAF, SALT_BYTES, Entry, Leaf, digest, encode_leaf
 from sayso.ledger.links import stored_grant
 from sayso.ledger.note import Checkpoint, Verifier, sign_checkpoint
-from sayso.ledger.sealer import Sealer
-from sayso.ledger.store import FORMAT, SCHEMES, Change, Store
+from sayso.ledger.sealer import sealer_for
+from sayso.ledger.store import FORMAT, SCHEMES, Change, Reentered, Store, WouldBlock, may_wait
 from sayso.ledger.tree import EMPTY_ROOT, WIDTH
 
 if TYPE_CHECKING:
     from sayso.ledger.audit import Audit
     from sayso.ledger.timestamps import Anchors
 
-DURABILITIES = ("process", "power")
+_open_stores: weakref.WeakValueDictionary[tuple[str, str], Store] = weakref.WeakValueDictionary()
 
 
 def open_store(home: Home, location: str | None = None, durability: str | None = None) -> Store:
-    """The home's SQLite file, or the PostgreSQL database that `location` or `SAYSO_LEDGER` names."""
-    location = os.environ.get("SAYSO_LEDGER") if location is None else location
-    durability = (durability or os.environ.get("SAYSO_DURABILITY") or "process").strip().lower()
-    if durability not in DURABILITIES:
-        raise ConfigError(f'durability: expected "process" or "power", not {durability!r}')
-    if not location:
+    """Return the home's SQLite file, or the PostgreSQL database that `location` or `SAYSO_LEDGER` names.
+
+    The guards of a process share one store for each ledger, so a guard for each request costs no more
+    descriptors or connections than one guard does. The store is released when its last guard is dropped.
+    """
+    if sys.platform == "win32":
+        raise ConfigError("sayso runs on Linux and macOS; on Windows, run it under WSL 2", code="platform")
+    if location is None:
+        location = os.environ.get("SAYSO_LEDGER")
+    setting = read_durability(durability)
+    if location and not str(location).startswith(SCHEMES):
+        raise ConfigError("ledger: expected a postgresql:// URL, or nothing for the file in the home")
+    key = (location or str(home.path), setting)
+    store = _open_stores.get(key)
+    if store is not None and not store.is_stale():
+        return store
+    if location:
+        from sayso.ledger.postgres import PostgresStore
+
+        store = PostgresStore(location)
+    else:
         from sayso.ledger.sqlite import SqliteStore
 
-        return SqliteStore(home.path / "ledger.db", power_safe=durability == "power")
-    if not str(location).startswith(SCHEMES):
-        raise ConfigError("ledger: expected a postgresql:// URL, or nothing for the file in the home")
-    from sayso.ledger.postgres import PostgresStore
+        store = SqliteStore(home.path / "ledger.db", setting)
+    _open_stores[key] = store
+    return store
 
-    return PostgresStore(location)
+
+def _flush_home(home: Home) -> None:
+    """A new ledger is useless without the home's secret, so the secret must survive whatever it does."""
+    from sayso.ledger.disk import flush_folder
+
+    home.secret("ledger")  # creates the file if this home is new
+    flush_folder(home.path)
+    flush_folder(home.path.parent)
 
 
 def _signer(home: Home, store: Store) -> Identity:
@@ -52,6 +77,7 @@ def _signer(home: Home, store: Store) -> Identity:
         return Identity(home.secret(f"ledger:{name}"), name)
 
     if store.meta("key") is None:
+        _flush_home(home)
         with store.transaction() as execute:
             if not execute("SELECT 1 FROM meta UNION ALL SELECT 1 FROM entries LIMIT 1", ()):
                 signer = derive(f"sayso/{os.urandom(8).hex()}")
@@ -83,8 +109,9 @@ class Ledger:
     def __init__(self, home: Home, store: Store) -> None:
         home.folder()
         self.store = store
-        self._sealer = Sealer(store, _signer(home, store))
+        self._sealer = sealer_for(store, _signer(home, store))
         self.key = self._sealer.verifier
+        self._has_written = False  # the sealer is shared, and a reader leaves other guards' entries to it
 
     def append(
         self,
@@ -95,11 +122,16 @@ class Ledger:
         ceilings: Mapping[str, Decimal] | None = None,
         facts: Mapping[str, bytes | None] | None = None,
         ticks: Sequence[Tick] = (),
+        is_write: bool = False,
+        flush: bool = True,
     ) -> int:
         """Commit an entry with its charges, marks and facts, and return its index.
 
         Raises `Conflict`, and writes nothing, if a budget or rate is spent or a counter would end above its
         entry in `ceilings`. A fact's key is `topic:name`, in ASCII.
+
+        If the durability setting asks for it, the entry is on disk when this returns. `is_write` says that
+        it admits a write. With `flush=False` that wait is left to the caller: see `needs_flush`.
         """
         if self._sealer.damage:
             raise self._sealer.damage
@@ -125,9 +157,30 @@ class Ledger:
             if accounts and accounts.ticks and leaf.decision in ADMITTED:
                 ticks = (*ticks, *accounts.ticks)
             change = Change(moves, ticks, leaf.decision != "waived", facts, leaf.erased or ())
-        index = self.store.append(encoded, salt, body, leaf.time, change)
+        flush = flush and needs_flush(self.store.durability, leaf, is_write)
+        if flush and not may_wait.get():
+            raise WouldBlock
+        self._has_written = True
+        try:
+            index = self.store.append(encoded, salt, body, leaf.time, change)
+        except Reentered:
+            # The garbage collector has closed a half-read stream in the middle of another commit.
+            if leaf.kind != "outcome" or leaf.of is None or ceilings:
+                raise
+            self._sealer.append_later(partial(self.store.append, encoded, salt, body, leaf.time, change))
+            return leaf.of
         self._sealer.appended()
+        if flush:
+            self.store.flush(index)
         return index
+
+    def needs_flush(self, leaf: Leaf, *, is_write: bool = False) -> bool:
+        """Whether an entry that was appended with `flush=False` must be passed to `flush`."""
+        return needs_flush(self.store.durability, leaf, is_write)
+
+    def flush(self, entry: int) -> None:
+        """Wait until this entry is on disk. Concurrent callers share one flush."""
+        self.store.flush(entry)
 
     def __len__(self) -> int:
         return self.store.size()
@@ -196,6 +249,20 @@ class Ledger:
         for fact in self.store.facts(f"holds:{holder.id}:"):
             yield stored_grant(fact.key.rpartition(":")[2], self.fact)
 
+    def has_seen_in_use(self, link_id: str) -> bool:
+        """Whether a run or a call on this link, or on one delegated from it, is on record."""
+        recorded = self.store.fact(f"link:{link_id}")
+        if recorded is None:
+            return False
+        unrelated = {""}
+        for entry in self.entries(recorded.entry):
+            link = entry.leaf.link
+            if entry.leaf.kind in ("run", "decision") and link not in unrelated:
+                if any(each.id == link_id for each in stored_grant(link, self.fact).links):
+                    return True
+                unrelated.add(link)
+        return False
+
     def roots(self) -> list[PublicKey]:
         """The humans from whom a guard on this ledger has accepted a grant."""
         return [
@@ -223,7 +290,7 @@ class Ledger:
         """Recompute everything, spend included. Raises `Tampered`, which names the first bad entry."""
         from sayso.ledger.audit import audit_store
 
-        if self._sealer.busy:
+        if self._has_written and self._sealer.busy:
             with suppress(Tampered):  # the audit says more exactly what is wrong
                 self._sealer.seal()
         with self.store.snapshot() as tables:
@@ -232,6 +299,7 @@ class Ledger:
     def close(self) -> None:
         """Seal and let go of the database. It opens again if it is used again."""
         try:
-            self._sealer.finish()
+            if self._has_written:
+                self._sealer.finish()
         finally:
             self.store.close()

@@ -1,4 +1,4 @@
-"""File locks around SQLite. The only part of the ledger that depends on the operating system.
+"""File locks around SQLite. With `disk`, this is all of the ledger that depends on the operating system.
 
 SQLite relies on POSIX locks, and a process loses all of those on a file when it closes any descriptor of
 it: an agent's file-reading tool is enough. Another process would then delete the write-ahead log with
@@ -8,7 +8,9 @@ acknowledged entries in it. The locks here belong to a descriptor, so they survi
 import fcntl
 import os
 import struct
+import sys
 import time
+from contextlib import ExitStack
 from io import FileIO
 
 from sayso.ledger.store import Unavailable, WouldBlock, may_wait
@@ -24,12 +26,41 @@ def open_private(path: str) -> FileIO:
 
 
 def pin(database: str, *, reading: bool = False) -> list[FileIO]:
-    """Keep the database marked as in use until the returned files are closed. Only Linux can."""
-    files, marks = [], (*_IN_USE, _READING) if reading else _IN_USE
-    for suffix, start, length in marks if hasattr(fcntl, "F_OFD_SETLKW") else ():
-        files.append(FileIO(database + suffix))
-        fcntl.fcntl(files[-1], fcntl.F_OFD_SETLKW, struct.pack("hhqqi4x", fcntl.F_RDLCK, 0, start, length, 0))
+    """Keep the database marked as in use until the returned files are closed.
+
+    Returns no files where Python has no locks that belong to a descriptor.
+    """
+    command = getattr(fcntl, "F_OFD_SETLKW", None)
+    if command is None:
+        return []
+    marks = (*_IN_USE, _READING) if reading else _IN_USE
+    files = []
+    with ExitStack() as on_failure:
+        for suffix, start, length in marks:
+            file = on_failure.enter_context(FileIO(database + suffix))
+            fcntl.fcntl(file, command, _read_lock(start, length))
+            files.append(file)
+        on_failure.pop_all()
     return files
+
+
+def _read_lock(start: int, length: int) -> bytes:
+    """Return a `struct flock`. Linux and macOS put its fields in different orders."""
+    pid = 0  # as a lock that belongs to a descriptor requires
+    if sys.platform == "darwin":
+        return struct.pack("qqihh", start, length, pid, fcntl.F_RDLCK, os.SEEK_SET)
+    return struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, start, length, pid)
+
+
+def is_in_use(database: str) -> bool:
+    """Whether another process has the database open. The caller must not have it open itself."""
+    _, start, length = _IN_USE[0]
+    with FileIO(database, "r+") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, length, start)
+        except (BlockingIOError, PermissionError):
+            return True
+    return False
 
 
 def acquire(descriptor: int) -> None:

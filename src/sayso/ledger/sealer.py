@@ -1,10 +1,15 @@
-"""Sealing: hashing new entries into the tree and signing its root, in batches, off the call path."""
+"""Sealing: hashing new entries into the tree and signing its root, in batches, off the call path.
 
+The same thread flushes the entries that no call waited for. If it dies, that is logged and it is replaced.
+"""
+
+import atexit
 import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cache
 from operator import attrgetter
@@ -15,7 +20,7 @@ from sayso.authority.keys import Identity
 from sayso.errors import Tampered, TrustError
 from sayso.ledger.entry import Leaf
 from sayso.ledger.note import Checkpoint, Verifier, sign_checkpoint
-from sayso.ledger.store import Store
+from sayso.ledger.store import Store, may_wait
 from sayso.ledger.tree import WIDTH, Edge, leaf_hashes
 
 BATCH = 16 * WIDTH
@@ -51,6 +56,12 @@ def _exiting() -> bool:
     return not any(t.is_alive() and not t.daemon and t.name != _THREAD for t in threading.enumerate())
 
 
+def _report(message: str, error: Exception | None = None) -> None:
+    import logging  # here, since a healthy program never needs it
+
+    logging.getLogger("sayso").error(message, exc_info=error)
+
+
 @cache
 def _every_sealer() -> "weakref.WeakSet[Sealer]":
     """Threads do not survive a fork, so a child's sealers start afresh."""
@@ -60,8 +71,25 @@ def _every_sealer() -> "weakref.WeakSet[Sealer]":
         for sealer in sealers:
             sealer.reset()
 
+    def at_exit() -> None:
+        for sealer in list(sealers):
+            sealer.seal_if_thread_died()
+
     os.register_at_fork(after_in_child=reset)
+    atexit.register(at_exit)
     return sealers
+
+
+_shared: "weakref.WeakValueDictionary[tuple[int, str], Sealer]" = weakref.WeakValueDictionary()
+
+
+def sealer_for(store: Store, signer: Identity) -> "Sealer":
+    """Return the sealer that this store's guards share. One that has met damage is not handed on."""
+    key = (id(store), str(signer.public))
+    sealer = _shared.get(key)
+    if sealer is None or sealer.damage:
+        sealer = _shared[key] = Sealer(store, signer)
+    return sealer
 
 
 class Sealer:
@@ -77,12 +105,45 @@ class Sealer:
         self.pending = 0  # entries of this process that may be unsealed
         self._failures = 0
         self._thread: threading.Thread | None = None
+        self._started: threading.Thread | None = None  # `_thread`, once its `start` has returned
+        self._next_restart = 0.0
         self._working = threading.Lock()
+        self._postponed: deque[Callable[[], object]] = deque()
 
     def appended(self) -> None:
+        """Note a new entry, and see that a thread is there to seal it."""
         self.pending += 1
         if self._thread is None:
             self._start()
+        elif self._thread_died():
+            self._restart()
+
+    def append_later(self, append: Callable[[], object]) -> None:
+        """Commit an entry before the next sealing, for a caller that cannot commit it now."""
+        self._postponed.append(append)
+        self.appended()
+
+    def seal_if_thread_died(self) -> None:
+        """Do the work that a dead thread left undone."""
+        if self.pending and self._thread_died():
+            _report("the thread that seals the ledger died; sealing without it")
+            self._try_seal()
+
+    def _thread_died(self) -> bool:
+        # A thread that ends in good order clears `_thread` first.
+        thread = self._started
+        return thread is not None and not thread.is_alive() and thread is self._thread
+
+    def _restart(self) -> None:
+        """Replace a dead thread, at most once for each round of sealing."""
+        now = time.monotonic()
+        if now < self._next_restart:
+            return
+        self._next_restart = now + _PAUSE * _PAUSES
+        _report("the thread that seals the ledger died; starting another")
+        if may_wait.get():
+            self._try_seal()  # the next thread may die in the same way
+        self._start()
 
     def _start(self) -> None:
         # Not a daemon, so that a process seals before it exits. The thread ends when there is no work.
@@ -91,7 +152,8 @@ class Sealer:
             if _exiting():
                 raise RuntimeError("the interpreter is shutting down")
             thread.start()
-        except RuntimeError:
+            self._started = thread
+        except Exception:  # other libraries patch `start`, so it can raise anything
             self._thread = None
             self._try_seal()
 
@@ -127,17 +189,17 @@ class Sealer:
             self._thread = None
             with self._working:
                 self.seal()
+                self.store.sync()
                 self.store.tidy()
 
     def _try_seal(self) -> bool:
         try:
-            for step in (self.seal, self.store.tidy):
+            for step in (self.seal, self.store.sync, self.store.tidy):
                 Context().run(step)  # an empty context may wait, whoever the caller is
-        except TrustError as error:
-            import logging
-
+        except Exception as error:
             if not self._failures:
-                logging.getLogger("sayso").error("the ledger could not be sealed: %s", error)
+                unexpected = None if isinstance(error, TrustError) else error
+                _report(f"the ledger could not be sealed: {error}", unexpected)
             self._failures += 1
             self.damage = error if isinstance(error, Tampered) else None
             return False
@@ -148,6 +210,7 @@ class Sealer:
         """Bring the checkpoint up to date with all that was committed before this call."""
         pending, self.pending = self.pending, 0
         try:
+            self._append_postponed()
             size = self.store.size()
             while (checkpoint := self.verifier.checkpoint(self.store.checkpoint())).size < size:
                 self._extend(checkpoint, min(size, checkpoint.size + BATCH))
@@ -157,6 +220,14 @@ class Sealer:
         if checkpoint.size > size and checkpoint.size > self.store.size():
             raise Tampered(f"{checkpoint.size} entries were sealed, but the newest are gone", entry=size)
         return checkpoint
+
+    def _append_postponed(self) -> None:
+        while self._postponed:
+            try:
+                append = self._postponed.popleft()
+            except IndexError:  # another thread took the last one
+                return
+            append()
 
     def _extend(self, old: Checkpoint, stop: int) -> None:
         edge = Edge(old.size, self.store.tile)

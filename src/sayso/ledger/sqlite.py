@@ -15,13 +15,15 @@ import apsw
 
 from sayso.authority.amounts import EXACT
 from sayso.errors import Tampered, TrustError
-from sayso.ledger import locks
+from sayso.ledger import disk, locks
 from sayso.ledger.accounts import Tick
+from sayso.ledger.durability import Durability, SharedFlush
 from sayso.ledger.store import (
     TABLES,
     Change,
     Conflict,
     Execute,
+    Reentered,
     Store,
     Tables,
     Unavailable,
@@ -48,6 +50,7 @@ def _failure(path: str, error: Exception) -> TrustError:
 def _connect(path: str) -> apsw.Connection:
     connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READWRITE)
     connection.set_busy_timeout(int(locks.PATIENCE * 1000))
+    connection.execute("PRAGMA fullfsync = ON")  # for SQLite's own flushes on macOS; ignored elsewhere
     return connection
 
 
@@ -83,7 +86,7 @@ class _Snapshot(_View):
 class _Handles:
     """Everything that one process holds open on the database."""
 
-    def __init__(self, path: str, power_safe: bool) -> None:
+    def __init__(self, path: str) -> None:
         self.files: list[FileIO] = []
         self.connections: list[apsw.Connection] = []
         self.insert = _FIRST
@@ -93,11 +96,11 @@ class _Handles:
             self.write_lock = self._keep(locks.open_private(f"{path}-write.lock"))
             self.upkeep_lock = self._keep(locks.open_private(f"{path}-upkeep.lock"))
             locks.acquire(self.write_lock)
-            self._keep(locks.open_private(path))
+            self.database = self._keep(locks.open_private(path))
             self.connections += [_connect(path), _connect(path)]
             self.main, self.upkeep = self.connections
             self.execute = self.main.cursor().execute
-            self._prepare(power_safe)
+            self._prepare()
             self.files += locks.pin(path)
             self.wal = self._keep(FileIO(f"{path}-wal"))
             locks.release(self.write_lock)
@@ -109,9 +112,10 @@ class _Handles:
         self.files.append(file)
         return file.fileno()
 
-    def _prepare(self, power_safe: bool) -> None:
+    def _prepare(self) -> None:
         settings = "page_size = 2048", "journal_mode = WAL", "wal_autocheckpoint = 0", "secure_delete = ON"
-        for setting in (*settings, f"synchronous = {'FULL' if power_safe else 'NORMAL'}"):
+        # A commit does not wait for the disk, since it holds the write lock. `flush` waits, without it.
+        for setting in (*settings, "synchronous = NORMAL"):
             self.execute(f"PRAGMA {setting}").fetchall()
         if not self.main.table_exists("main", "entries"):
             with self.main:
@@ -131,36 +135,52 @@ class _Handles:
 class SqliteStore(Store):
     JOINED_LEAVES, AS_TEXT = _View.JOINED_LEAVES, _View.AS_TEXT
 
-    def __init__(self, path: str | os.PathLike[str], *, power_safe: bool = False) -> None:
+    def __init__(self, path: str | os.PathLike[str], durability: Durability = "writes") -> None:
         self.location = os.fspath(path)
-        self._power_safe = power_safe
-        self._upkeep_mutex, self._mutex = threading.Lock(), threading.Lock()  # taken in this order
+        self.durability = durability
+        self._flushes = SharedFlush()
+        self._flush_failed = False
+        self._upkeep_mutex = threading.Lock()  # taken before `_mutex`
+        # Re-entrant only so that a thread which comes back in finds `_entered` set, and does not hang.
+        self._mutex = threading.RLock()
+        self._entered = False
         self._handles: _Handles | None = None
         self._release: Callable[[], object] = lambda: None
         _stores.add(self)
         _watch_forks()
 
     def _enter(self) -> _Handles:
-        """Take the mutex and return the open handles. The caller releases it."""
+        """Take the mutex and return the open handles. The caller must call `_leave`."""
         if not self._mutex.acquire(False):
             if not may_wait.get():
                 raise WouldBlock
             if not self._mutex.acquire(timeout=2 * locks.PATIENCE):
                 raise Unavailable(f"the ledger {self.location} is busy")
+        if self._entered:
+            self._mutex.release()
+            raise Reentered(
+                "a finalizer or a signal handler cannot use the ledger while its own thread is using it;"
+                " make the call from ordinary code"
+            )
+        self._entered = True
         if self._handles is not None:
             return self._handles
         try:
             if not may_wait.get():
                 raise WouldBlock
-            self._handles = _Handles(self.location, self._power_safe)
+            self._handles = _Handles(self.location)
             self._release = finalizer = weakref.finalize(self, self._handles.close)
             finalizer.atexit = False
         except BaseException as error:
-            self._mutex.release()
+            self._leave()
             if isinstance(error, apsw.Error | OSError):
                 raise _failure(self.location, error) from error
             raise
         return self._handles
+
+    def _leave(self) -> None:
+        self._entered = False
+        self._mutex.release()
 
     @contextmanager
     def _open(self) -> Iterator[_Handles]:
@@ -170,7 +190,7 @@ class SqliteStore(Store):
         except (apsw.Error, OSError) as error:
             raise _failure(self.location, error) from error
         finally:
-            self._mutex.release()
+            self._leave()
 
     @contextmanager
     def _writing(self) -> Iterator[_Handles]:
@@ -188,11 +208,11 @@ class SqliteStore(Store):
         except (apsw.Error, UnicodeDecodeError) as error:
             raise _failure(self.location, error) from error
         finally:
-            self._mutex.release()
+            self._leave()
 
     def append(self, leaf: bytes, salt: bytes, body: bytes, time: int, change: Change | None) -> int:
-        if self._power_safe and not may_wait.get():
-            raise WouldBlock
+        if self._upkeep_mutex.locked() and not may_wait.get():
+            raise WouldBlock  # this commit could be the one that restarts the log; see `tidy`
         handles = self._enter()  # `_writing`, spelled out: its generators would add a tenth to every call
         try:
             locks.acquire(handles.write_lock)
@@ -204,6 +224,7 @@ class SqliteStore(Store):
                 if change:
                     _commit(handles, index, time, change)
                 handles.last, handles.insert = index, _NEXT
+                self._flushes.committed = index
                 return index
             except BaseException:
                 handles.counters.clear()
@@ -215,7 +236,7 @@ class SqliteStore(Store):
         except (apsw.Error, OSError) as error:
             raise _failure(self.location, error) from error
         finally:
-            self._mutex.release()
+            self._leave()
 
     @contextmanager
     def transaction(self) -> Iterator[Execute]:
@@ -236,8 +257,33 @@ class SqliteStore(Store):
                 view.close()
 
     def sync(self) -> None:
+        if self._flush_failed:
+            # The system may have given up on those pages, and a second flush would not say so.
+            if not self._empty_wal():
+                raise Unavailable(f"the ledger {self.location} is recovering from a disk error; try again")
+            self._flush_failed = False
+            return
         with self._open() as handles:
-            os.fsync(handles.wal)
+            wal = os.dup(handles.wal)  # so that others may commit, fork or close during the flush
+        try:
+            disk.flush(wal)
+        except OSError as error:
+            self._flush_failed = True
+            raise _failure(self.location, error) from error
+        finally:
+            os.close(wal)
+
+    def flush(self, entry: int) -> None:
+        self._flushes.wait_for(entry, self.sync)
+
+    def is_stale(self) -> bool:
+        handles = self._handles
+        if handles is None:
+            return False
+        try:
+            return not os.path.samestat(os.fstat(handles.database), os.stat(self.location))
+        except OSError:
+            return True
 
     @contextmanager
     def _upkeep(self) -> Iterator[apsw.Connection]:
@@ -261,6 +307,9 @@ class SqliteStore(Store):
                 connection.wal_checkpoint()
                 with self._writing():
                     connection.wal_checkpoint()
+            # The first commit after a checkpoint flushes the log's new header. Spare an event loop that.
+            with self._writing() as handles:
+                handles.execute("PRAGMA user_version = 0")
 
     def scrub(self) -> None:
         deadline = time.monotonic() + locks.PATIENCE
@@ -289,6 +338,7 @@ class SqliteStore(Store):
     def _drop(self) -> None:
         self._release()
         self._handles = None
+        self._flushes = SharedFlush()  # after a fork, the old one's lock may be held for ever
 
 
 def _commit(handles: _Handles, index: int, now: int, change: Change) -> None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from sayso.errors import Denied, Tampered
 from sayso.ledger.accounts import Posting, Tick
+from sayso.ledger.durability import Durability
 
 # False while a call runs on an event loop: the store then raises `WouldBlock` rather than wait.
 may_wait: ContextVar[bool] = ContextVar("sayso_may_wait", default=True)
@@ -42,6 +43,10 @@ class WouldBlock(Exception):
 
 class Unavailable(Denied):
     code = "ledger_unavailable"
+
+
+class Reentered(Unavailable):
+    """A finalizer or a signal handler used the ledger while its own thread was in the middle of using it."""
 
 
 class Conflict(Exception):
@@ -147,6 +152,7 @@ class Store(Tables):
     """Writes. A failure of the database is `Unavailable`, and leaves nothing half done."""
 
     location: str  # for messages, so never with a password in it
+    durability: Durability = "process"  # which entries need `flush`; none, if commits wait for the disk
 
     @abstractmethod
     def append(self, leaf: bytes, salt: bytes, body: bytes, time: int, change: Change | None) -> int:
@@ -163,6 +169,14 @@ class Store(Tables):
     @abstractmethod
     def sync(self) -> None:
         """Make all that is committed survive a power cut."""
+
+    def flush(self, entry: int) -> None:
+        """Make the entries up to this one survive a power cut."""
+        self.sync()
+
+    def is_stale(self) -> bool:
+        """Whether `location` now names another database than the one that this store has open."""
+        return False
 
     @abstractmethod
     def tidy(self) -> None:
