@@ -20,13 +20,14 @@ class Received(NamedTuple):
     path: str
     headers: dict
     body: dict | None
+    data: bytes
 
 
 class Script:
     text = "Hello there."  # or a function of the request's body
     echo = False  # answer with the last message
     tool_call = None  # a name, and arguments as JSON text or a function of the body that gives it
-    usage = (10, 5)  # input and output tokens, or None to report none
+    usage = (10, 5)  # input and output tokens, a function of the body that gives them, or None for none
     more_usage = None  # further members of the usage object
     status = 200
     delay = 0  # seconds before the answer
@@ -34,6 +35,11 @@ class Script:
     piece = 4  # characters in each event
     cut_after = None  # drop the connection after this many events
     compress = False
+    hang_up = False  # drop the connection before the headers
+    error_after = None  # end the stream with an error event after this many events
+    service_tier = None  # the tier that OpenAI's APIs report
+    late_choice = False  # the chunk with the usage repeats the choice, with an empty delta
+    more_output = ()  # further items in the output of a response
 
 
 def rejected(path, body):
@@ -60,8 +66,19 @@ def usage_of(script, read, wrote):
     return {**counts, "total_tokens": sum(script.usage), **(script.more_usage or {})}
 
 
+def served(script):
+    return {"service_tier": script.service_tier} if script.service_tier else {}
+
+
+def error_event(api):
+    error = {"type": "overloaded_error", "message": "Overloaded"}
+    if api == "responses":
+        return {"type": "response.failed", "response": {"id": "resp_1", "error": error, "usage": None}}
+    return {"type": "error", "error": error} if api == "messages" else {"error": error}
+
+
 def chat(body, script):
-    head = {"id": "chatcmpl-1", "created": 1, "model": body["model"]}
+    head = {"id": "chatcmpl-1", "created": 1, "model": body["model"], **served(script)}
     usage, message = usage_of(script, "prompt", "completion"), {"role": "assistant", "content": script.text}
     deltas = [{"role": "assistant"}, *({"content": piece} for piece in pieces(script.text, script.piece))]
     if script.tool_call:
@@ -77,7 +94,8 @@ def chat(body, script):
     chunk = {**head, "object": "chat.completion.chunk", "usage": None}
     events = [{**chunk, "choices": [choice]} for choice in choices]
     if usage and body.get("stream_options", {}).get("include_usage"):
-        events.append({**chunk, "choices": [], "usage": usage})
+        late = [{"index": 0, "delta": {"content": ""}, "finish_reason": None}] if script.late_choice else []
+        events.append({**chunk, "choices": late, "usage": usage})
     choice = {"index": 0, "message": message, "finish_reason": finish}
     return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}, [*events, "[DONE]"]
 
@@ -114,7 +132,13 @@ def responses(body, script):
             *({**delta, "delta": piece} for piece in pieces(arguments, script.piece)),
             {"type": "response.output_item.done", "output_index": 1, "item": output[1]},
         ]
+    for more in script.more_output:
+        events.append({"type": "response.output_item.done", "output_index": len(output), "item": more})
+        output.append(more)
+    if body.get("background") and not body.get("stream"):
+        return {**head, "status": "queued", "usage": None}, []
     whole = {**head, "status": "completed", "output": output, "usage": usage_of(script, "input", "output")}
+    whole |= served(script)
     return whole, [*events, {"type": "response.completed", "response": whole}]
 
 
@@ -170,6 +194,8 @@ class Provider(Script):
         vars(script).update(json.loads(request.headers.get("x-script", "{}")))
         text = last_message if script.echo else script.text
         script.text = text(body) if callable(text) else text
+        if callable(script.usage):
+            script.usage = script.usage(body)
         if script.tool_call and callable(script.tool_call[1]):
             script.tool_call = script.tool_call[0], script.tool_call[1](body)
         return script
@@ -178,7 +204,7 @@ class Provider(Script):
         data = await request.read()
         body = json.loads(data) if data[:1] == b"{" else None
         if self._keeps:
-            self.received.append(Received(request.path, dict(request.headers), body))
+            self.received.append(Received(request.path, dict(request.headers), body, data))
         if request.path == "/redirect":
             return web.Response(status=307, headers={"location": request.query["to"]})
         last = "chat" if request.path.endswith("/chat/completions") else request.path.rpartition("/")[2]
@@ -188,6 +214,9 @@ class Provider(Script):
         script = self._script(request, body)
         if script.delay:
             await asyncio.sleep(script.delay)
+        if script.hang_up:
+            request.transport.close()
+            return web.Response()
         if (setting := rejected(last, body)) or script.status != 200:
             error = {
                 "type": "provider_error",
@@ -195,6 +224,8 @@ class Provider(Script):
             }
             return web.json_response({"error": error}, status=400 if setting else script.status)
         whole, events = api(body, script)
+        if script.error_after is not None:
+            events = [*events[: script.error_after], error_event(last)]
         if body.get("stream"):
             return await self._stream(request, events, script)
         if script.compress:

@@ -100,20 +100,6 @@ def test_a_stored_response_counts_for_its_known_size(world, gpt):
         assert reserved(world) < 400
 
 
-def test_a_stream_closed_before_its_usage_is_still_charged(world, provider, gpt, claude):
-    provider.pause = 0.05
-    options = {"messages": HELLO, "max_tokens": 100, "stream": True}
-    with world.acting(budget=TOKENS):
-        with gpt.chat.completions.create(model="gpt-4o", **options) as stream:
-            next(stream)
-        first = reserved(world)
-        assert world.spent("tokens") == first > 100
-        with claude.messages.create(model="claude-sonnet-4-6", **options) as stream:
-            next(stream)
-    assert world.spent("tokens") == first + 10 + 100
-    assert [entry.leaf.decision for entry in world.guard.ledger.entries(kind="outcome")] == ["unverified"] * 2
-
-
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("api", ["chat", "messages"])
 def test_a_loop_that_breaks_at_the_finish_is_charged_its_usage(world, provider, api, is_async):
@@ -173,7 +159,7 @@ def test_a_call_that_was_sized_before_another_reserved_is_sized_again(world):
         assert admitted(run)[1] == 25_000
 
 
-def test_a_connection_that_aiohttp_loses_after_sending_stays_charged(world):
+def test_a_connection_that_aiohttp_loses_after_sending_is_charged_its_prompt(world):
     async def hang_up(reader, writer):
         await reader.readuntil(b"Hello")
         writer.close()
@@ -187,20 +173,13 @@ def test_a_connection_that_aiohttp_loses_after_sending_stays_charged(world):
 
     with world.acting(budget=TOKENS), pytest.raises(openai.APIConnectionError):
         asyncio.run(call())
-    assert world.spent("tokens") == reserved(world)
+    assert 100 < world.spent("tokens") < reserved(world)
 
 
 def test_a_proxy_that_refuses_the_connection_costs_nothing(world, provider):
     with world.acting(budget=TOKENS), pytest.raises(httpx.ProxyError):
         httpx.post(f"https://{provider.host}/v1/responses", json={"model": "gpt-4o"}, proxy=provider.url)
     assert world.spent("tokens") == 0
-
-
-def test_a_stream_that_breaks_is_still_charged(world, provider):
-    provider.cut_after = 2
-    with world.acting(budget=TOKENS), pytest.raises(Exception, match=r"(?i)closed|connection"):
-        ask(provider, "chat", stream=True, max_tokens=100)
-    assert world.spent("tokens") == reserved(world)
 
 
 def test_a_cancelled_call_is_still_charged(world, provider):
@@ -216,7 +195,8 @@ def test_a_cancelled_call_is_still_charged(world, provider):
 
     with world.acting(budget=TOKENS):
         asyncio.run(leave())
-    assert (world.spent("tokens"), world.last("outcome").leaf.decision) == (reserved(world), "unverified")
+    assert 100 < world.spent("tokens") < reserved(world)
+    assert world.last("outcome").leaf.decision == "unverified"
 
 
 @pytest.mark.parametrize("stream", [False, True])

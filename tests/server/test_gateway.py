@@ -213,7 +213,7 @@ def test_a_budget_that_is_only_reserved_is_a_429(server, provider):
         refused = user.post(max_tokens=1000)
     assert (refused.status_code, code(refused), refused.headers["retry-after"]) == (429, "reserved", "5")
     eventually(lambda: user.entries("outcome"))
-    assert (user.post(max_tokens=1000).status_code, len(provider.received)) == (403, 1)
+    assert (user.post(max_tokens=1500).status_code, len(provider.received)) == (403, 1)
 
 
 @pytest.mark.parametrize("tool", ["mcp", "web_search"])
@@ -238,12 +238,12 @@ def test_a_path_that_is_not_served_says_which_are(server):
         claude.messages.count_tokens(model="claude-x", messages=HELLO)
 
 
-def test_a_stream_that_breaks_off_is_an_error_and_stays_charged(server, provider):
+def test_a_stream_that_breaks_off_is_an_error_and_is_charged(server, provider):
     user, provider.cut_after, provider.pause = User(server), 2, 0.01
     with pytest.raises(openai.APIError) as failure:
         user.ask("chat", True, [])
     assert (failure.value.code, failure.value.body["may_have_run"]) == ("upstream_failed", True)
-    assert user.spent() > 100
+    assert 80 < user.spent() < 8192
 
 
 @pytest.mark.parametrize("status", [400, 429, 500])

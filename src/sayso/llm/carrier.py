@@ -12,6 +12,7 @@ from sayso.guard.waiting import patiently
 from sayso.llm.egress import route
 from sayso.llm.endpoints import METERED
 from sayso.llm.exchange import Exchange
+from sayso.llm.signed import has_signed_body
 from sayso.llm.tapes import Player, Recorder, playing, request_key
 
 _ENDPOINT = "sayso.endpoint"
@@ -55,6 +56,7 @@ class _Passage:
         self._replayed: Any = None  # the response, where it comes from a recording
         self._tape, self._seen = playing.get(), bytearray()
         request.extensions[_ENDPOINT] = exchange.endpoint  # a redirect takes these along
+        exchange.is_signed = has_signed_body(request.headers.raw)
         if self._tape:
             self._key = request_key(exchange.endpoint.path, exchange.given)
         if isinstance(self._tape, Player):

@@ -7,13 +7,16 @@ exchange.end()                       # and this, the rest
 exchange.settle()                    # always, however far things got
 """
 
+import time
 from collections.abc import Set
+from decimal import Decimal
 from functools import lru_cache, partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from sayso import wire
 from sayso.authority.amounts import ONE, ZERO
 from sayso.authority.limits import MODEL
 from sayso.authority.rules import Refusal, Rules
@@ -25,14 +28,16 @@ from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import must_wait, patiently
-from sayso.llm import budgets, hosted, meter
+from sayso.llm import budgets, hosted, meter, signed
 from sayso.llm.anchor import Anchor
 from sayso.llm.endpoints import METERED, Endpoint
 from sayso.llm.masking import Mask
 from sayso.llm.pinning import pin, pinned_copy
-from sayso.llm.prices import Usage, price_of
+from sayso.llm.prices import Tariff, Usage
+from sayso.llm.progress import Progress
 from sayso.llm.replies import Events, ToolCall, Whole
 from sayso.llm.settings import ModelSettings, settings_of
+from sayso.llm.settlement import Settlement
 
 if TYPE_CHECKING:
     from sayso.guard.guard import Guard
@@ -40,7 +45,6 @@ if TYPE_CHECKING:
 MAX_REQUEST = 128 << 20
 LARGE = 200_000  # bytes of a request past which work on it leaves the event loop
 _OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "gemini": "generate_content"}
-_VARIANTS = ("service_tier", "speed")  # the members of a request that change its price
 _NOTHING = {"tokens": ZERO, "usd": ZERO}
 _MAY_HAVE_RUN = (502, 504, 524)  # a proxy gave up, and the model behind it may have carried on
 # With no digit, a digest cannot look like a card or a phone number, so the redactor passes it at once.
@@ -77,18 +81,22 @@ class Exchange:
     checks_host = True  # False where an operator chose the address, not the agent
     holds_calls = False  # keep back tool calls, and all that follows them, until `end()`
     rewritable = True  # False for a transport on which the request can only be let through or stopped
+    is_signed = False  # the sender has signed the body, so it goes out byte for byte or not at all
+    can_retrieve = True  # False where the client has no way to fetch a background response later
     replayed = False  # the answer will come from a recording, at no cost
     barred: tuple[str, str] | None = None  # the code and reason of a refusal that no mode waives
 
     status = 0
     usage: Usage | None = None  # once it is settled, if the provider reported it
     running: Running | None = None
+    settlement: Settlement | None = None
     _meter: meter.Meter | None = None
+    _progress: Progress | None = None
     _mask: Mask | None = None
     _reply: Whole | None = None
     _obstacle: tuple[str, str] | None = None  # the code and reason of a rule that the request cannot meet
-    _hosted: Set[str] = frozenset()  # the kinds of tool that the provider is to run
-    _hides_usage = _ended = _is_frugal = False
+    _additions = hosted.Additions()  # the history and tools that the provider may add
+    _hides_usage = _ended = _is_frugal = _is_background = False
 
     def __init__(
         self,
@@ -126,6 +134,9 @@ class Exchange:
         lacking = {room.unit for room in rooms if cost[room.unit] > room.free + room.reserved}
         if self._meter.could_shrink and "calls" not in lacking:
             self._is_frugal = True
+        elif lacking and self._additions.unknown:
+            reason = f"{refusal.reason}. {self._additions.advice}"
+            raise Denied(reason, code="budget", entry=refusal.entry) from None
         elif lacking:
             raise refusal
         else:
@@ -134,9 +145,11 @@ class Exchange:
 
     def _admitted(self, running: Running) -> bytes:
         self.running = running
+        self._admitted_at = self.guard.clock()
+        self._opened = time.monotonic()
         budgets.count_in_flight(self.run, running.attempt.call.cost, 1)
-        if self.run and (outward := self._hosted - hosted.INWARD):  # whose results will be in the answer
-            self.run.saw("", f"the provider's tool {min(outward)}")
+        if self.run and (source := self._additions.outside_source):  # which will shape the answer
+            self.run.saw("", source)
         return self._sent
 
     def _read(self) -> tuple[dict[str, Any], str | None]:
@@ -146,8 +159,10 @@ class Exchange:
             if len(self.given) > MAX_REQUEST:
                 raise ValueError(f"it is larger than {MAX_REQUEST >> 20} MiB")
             request = _decode(self.given)
+            if self.is_signed:  # it is sent as it came, so a repeated key must be refused
+                wire.loads(self.given, "its body")
             malformed = meter.ambiguity(request) if is_metered else None
-        except (ValueError, RecursionError) as error:
+        except (ValueError, RecursionError, ConfigError) as error:
             malformed = f"its request cannot be read: {error}" if is_metered and self.rewritable else None
         # Where a path names the model, the provider goes by the path.
         self.model: str = self.endpoint.model or request.get("model") or "unknown"
@@ -166,8 +181,11 @@ class Exchange:
         terms = _terms(run and run._rules, self.model, api, origin)
         exact: dict[str, Any] = {"api": api, "host": origin}
         try:
-            if api in METERED:
-                self._hosted = {kind for kind, _ in hosted.hosted_tools(request)}
+            settings = settings_of(self.guard)
+            self._real_model = settings.model_behind(self.model)
+            self._additions = hosted.additions_to(api, request, self._real_model, settings.harmless_fields)
+            if self._additions.unknown:
+                exact["unknown_fields"] = sorted(self._additions.unknown)[:8]
             if self.replayed:
                 exact["replayed"] = True
             elif not malformed:
@@ -187,7 +205,7 @@ class Exchange:
         elif self._obstacle:
             attempt.objection = attempt.refusal(*self._obstacle)
         elif run and self.holds_calls:  # the provider's own calls cannot be held, so they need leave now
-            refusals = map(run._rules.tool_refusal, sorted(self._hosted - hosted.INWARD))
+            refusals = map(run._rules.tool_refusal, sorted(self._additions.kinds - hosted.INWARD))
             attempt.objection = next(filter(None, refusals), None)
         return attempt
 
@@ -206,9 +224,11 @@ class Exchange:
         elif terms.units and api != "free" and not (rewritable and api in METERED):
             self._cannot_be("metered")
         elif (terms.units or terms.lists_models) and (
-            request.get("models") or request.get("fallbacks") or "advisor" in self._hosted
+            request.get("models") or request.get("fallbacks") or "advisor" in self._additions.kinds
         ):
             self._obstacle = "unsupported", "the other models that it names cannot be checked or priced"
+        if api == "responses" and request.get("background"):
+            self._check_background(request, is_budgeted=bool(terms.units))
         if not rewritable:
             return
         if settings.redact:
@@ -219,34 +239,64 @@ class Exchange:
         if pins and api != "other":
             if is_mistral:
                 request["random_seed"] = request.pop("seed", None)
-            exact["unpinned"], exact["pinned"] = pin(request, self.model, api), True
-        if api in ("chat", "completions") and request.get("stream") and not is_mistral:
+            exact["unpinned"] = pin(request, self._real_model, api, self.endpoint.origin)
+            exact["pinned"] = True
+        asks_usage = api in ("chat", "completions") and not is_mistral and (terms.units or not self.is_signed)
+        if asks_usage and request.get("stream"):
             options = given if isinstance(given := request.get("stream_options"), dict) else {}
             self._hides_usage = not options.get("include_usage")
             request["stream_options"] = {**options, "include_usage": True}
         # What was checked is what is sent, so a repeated key cannot mean one thing here and another there.
-        if api in METERED or self._mask or "pinned" in exact:  # the rest may be signed, as for Bedrock
+        if api in METERED or self._mask or "pinned" in exact:
             self._sent = _encode(request)
         if api in METERED:
             self._meter = self._meter_for(request, settings.of(self.model), "usd" in terms.units)
             self._meter.is_frugal, left = self._is_frugal, partial(budgets.rooms, self.run, *_NOTHING)
-            if imposed := self._meter.bound(self.model, self._sent, left):
+            if imposed := self._meter.bound(
+                self._real_model, self._sent, left, is_budgeted=bool(terms.units)
+            ):
                 exact |= imposed
                 self._sent = _encode(request)
+        if self.is_signed:
+            self._keep_signed_body(request, exact)
+
+    def _keep_signed_body(self, needed: dict[str, Any], exact: dict[str, Any]) -> None:
+        """Send the very bytes that were signed. If the rules need another request, that is an obstacle."""
+        self._sent = self.given
+        given = _decode(self.given)
+        if given == needed:
+            return
+        reason = signed.why_unsendable(given, needed, is_redacted=bool(self._mask))
+        self._obstacle = self._obstacle or ("unsupported", reason)
+        # Permissive mode lets it through all the same, so nothing may claim that it was changed.
+        self._mask = None
+        self._hides_usage = False
+        for claim in ("redacted", "pinned", "unpinned", "max_output", "max_tool_uses"):
+            exact.pop(claim, None)
+
+    def _check_background(self, request: dict[str, Any], *, is_budgeted: bool) -> None:
+        """A background response reports its usage only in its stream, or to a later request."""
+        self._is_background = True
+        if request.get("stream") or (self.can_retrieve and not is_budgeted):
+            return
+        unmet = "metered" if is_budgeted else "retrieved here"
+        reason = f"a background response cannot be {unmet}; add `stream=True`, or leave out `background`"
+        self._obstacle = self._obstacle or ("unsupported", reason)
 
     def _cannot_be(self, unmet: str) -> None:
         advice = "use the chat, responses, embeddings or messages API through its SDK, or through httpx"
         self._obstacle = "unsupported", f"this request cannot be {unmet}: {advice}"
 
     def _meter_for(self, request: dict[str, Any], own: ModelSettings, in_dollars: bool) -> meter.Meter:
-        price, unknown = None, "its price is unknown"
+        tariff, unknown = None, "its price is unknown"
         if in_dollars or own.input is not None:
-            variant = tuple([(key, str(request[key])[:32]) for key in _VARIANTS if key in request])
-            try:
-                price = price_of(self.model, self.endpoint.origin, variant, own, self.guard.clock())
-            except ConfigError as error:
-                unknown = error.reason
-        gauge = meter.Meter(self.endpoint, request, self._hosted, own, price)
+            tariff = Tariff(self._real_model, self.endpoint.origin, request, own, self.guard.clock())
+        try:
+            gauge = meter.Meter(self.endpoint, request, self._additions, own, tariff)
+        except ConfigError as error:  # the library of prices is not installed
+            gauge = meter.Meter(self.endpoint, request, self._additions, own, None)
+            unknown = error.reason
+        price = gauge.price
         if in_dollars and not self._obstacle and (not price or (gauge.unlisted and own.tool_fee is None)):
             missing = "`input` and `output`, in dollars a million tokens,"
             if price:
@@ -268,10 +318,13 @@ class Exchange:
             if "event-stream" in content_type.lower():
                 self._reply = Events(api, mask, self.holds_calls)
                 self._reply.hides_usage = self._hides_usage
+                self._progress = Progress()
             elif api in METERED or content_type.startswith("application/json"):
                 self._reply = Whole(api, mask, self.holds_calls)
 
     def feed(self, chunk: bytes) -> bytes:
+        if self._progress:
+            self._progress.add(chunk)
         passed = self._reply.feed(chunk) if self._reply else chunk
         self._answer.update(passed)
         return passed
@@ -292,36 +345,62 @@ class Exchange:
         return self._reply.tool_calls if self._reply else []
 
     def settle(self, error: BaseException | None = None, *, sent: bool = True) -> None:
-        """Record the outcome, once. With no usage reported, what was reserved stays charged.
+        """Record the outcome and the cost, once. If the ledger is away, that is done when it returns.
 
         Pass `sent=False` only if no connection was made. It may be started again after `WouldBlock`.
         """
-        running, reply, gauge = self.running, self._reply, self._meter
-        if running is None or running.ended:
+        if self.running is None:
             return
-        cost, note = None, dict[str, Any]()
-        if not (sent or self.status) or (self.status >= 300 and self.status not in _MAY_HAVE_RUN):
-            cost = _NOTHING
-        elif reply and gauge:
-            is_whole = reply.final or (self._ended and self.endpoint.api in ("chat", "completions"))
-            if usage := gauge.read(reply, is_whole=is_whole):
-                cost = gauge.cost(usage)
-            if usage and is_whole:
-                self.usage, note["usage"] = usage, {"input": usage.input, "output": usage.output}
-                if span := running.attempt.span:
-                    span.set_attributes(
-                        {f"gen_ai.usage.{side}_tokens": n for side, n in note["usage"].items()}
-                    )
-        if self.status >= 400 or error:
-            # Only the kind of error: a provider's message may quote the prompt.
-            why = type(error).__name__ if error else f"the provider answered {self.status}"
-            running.abandon(why, ran=cost is not _NOTHING, cost=cost)
-        elif self._ended or self.usage or self.status >= 300:
-            note["answer"] = self._digest(self._answer.digest())
-            running.finish(None, cost=cost, note=note)
+        if self.settlement is None:
+            self.settlement = self._outcome(self.running, error, sent=sent)
+        self.settlement.record()
+
+    def _outcome(self, running: Running, error: BaseException | None, *, sent: bool) -> Settlement:
+        was_turned_away = self.status >= 300 and self.status not in _MAY_HAVE_RUN
+        may_have_run = bool(sent or self.status) and not was_turned_away
+        cost = self._cost() if may_have_run else _NOTHING
+        outcome = Settlement(running, self._admitted_at, cost, may_have_run=may_have_run)
+        if self.usage:
+            counts = outcome.note["usage"] = {"input": self.usage.input, "output": self.usage.output}
+            if span := running.attempt.span:
+                span.set_attributes({f"gen_ai.usage.{side}_tokens": n for side, n in counts.items()})
+        if error:
+            outcome.failure = type(error).__name__  # only its kind: a provider's message may quote the prompt
+        elif self.status >= 400:
+            outcome.failure = f"the provider answered {self.status}"
+        elif self.usage or self.status >= 300 or self._is_answered():
+            outcome.note["answer"] = self._digest(self._answer.digest())
+        elif self._ended:
+            outcome.failure = "the provider did not finish its answer"
         else:
-            running.abandon("its answer was not read to the end", cost=cost)
-        budgets.count_in_flight(self.run, running.attempt.call.cost, -1)
+            outcome.failure = "its answer was not read to the end"
+        return outcome
+
+    def _is_answered(self) -> bool:
+        """Whether the model finished its answer and all of it was read."""
+        if self._reply is None or self._meter is None:
+            return self._ended and self.status < 300
+        if self._progress:
+            return (self._ended or self._reply.is_over) and self._progress.has_finished()
+        return self._ended and not self._reply.is_error
+
+    def _cost(self) -> dict[str, Decimal] | None:
+        """What a call that may have reached the model is charged. None leaves its reservation charged."""
+        reply, gauge = self._reply, self._meter
+        if gauge is None or (self._is_background and not (self._progress and reply and reply.final)):
+            return None  # in the background, a model carries on after its client has left
+        usage = None
+        if reply:
+            is_whole = reply.final or (self._ended and self.endpoint.api in ("chat", "completions"))
+            usage = gauge.read(reply, is_whole=is_whole)
+            if usage and is_whole:
+                cost = gauge.reported_cost(usage, reply.served)
+                self.usage = usage
+                return cost
+        if self._is_answered():
+            return None  # this provider does not report usage
+        seen = self._progress.most_tokens() if self._progress else 0
+        return gauge.possible_cost(time.monotonic() - self._opened, seen, usage)
 
     async def settle_async(self, error: BaseException | None = None, *, sent: bool = True) -> None:
         await patiently(partial(self.settle, error, sent=sent))

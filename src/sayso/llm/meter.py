@@ -1,19 +1,20 @@
 """The most that a request can cost, and what its answer says that it did cost."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from math import ceil
 from operator import add
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from sayso.authority.amounts import EXACT
-from sayso.llm import hosted
+from sayso.llm import conversations, hosted
 from sayso.llm.budgets import Room
 from sayso.llm.endpoints import Api, Endpoint
-from sayso.llm.prices import Price, Usage
+from sayso.llm.prices import Price, Tariff, Usage
 from sayso.llm.replies import Whole
 from sayso.llm.settings import ModelSettings
 
@@ -21,6 +22,8 @@ FRAMING, TOOL_FRAMING = 64, 1024  # tokens that a provider adds around a prompt,
 IMAGE, MOST_USES = 50_000, 20  # the tokens of the dearest image; the uses of tools that are given no limit
 UNKNOWN_CONTEXT, UNKNOWN_OUTPUT, LEAST_OUTPUT = 200_000, 8192, 256
 AMPLE_OUTPUT, AMPLE_USES = 25_000, 3  # other calls' reservations never push a limit below these
+# How fast a model is taken to work, where a call ends with no report of its usage.
+TOKENS_A_SECOND, USES_A_SECOND = 1000, 1
 
 _LONGEST_ANSWER = (
     (r"gpt-5(?:\.\d+)?-chat|gpt-4o(?!-2024-05)|chatgpt-4o", 16_384),
@@ -40,6 +43,7 @@ _FILES = (b"file", b"input_file", b"document", b"item_reference", b"container_up
 # A quotation mark inside a JSON string is escaped, so these match only keys and whole values.
 _KINDS = re.compile(rb'"type":"(%s|input_audio|ephemeral)"' % b"|".join(_IMAGES + _FILES))
 _MEDIA = re.compile(rb'"(?:url|image_url|file_data|data)":"(?:data:[^",]{0,99},)?[\w+/=]{999}[\w+/=]*')
+_LONG_CACHE = re.compile(rb'"ttl":"(?!5m"|30m")\d+[mhd]"')
 _SEARCHES = (b'"web_search_call"', b'"file_search_call"')
 _READ = {"cached_tokens": "cache_read", "cache_write_tokens": "cache_write", "audio_tokens": "input_audio"}
 _WROTE = {"audio_tokens": "output_audio", "reasoning_tokens": "output_reasoning"}
@@ -79,6 +83,9 @@ class Meter:
     """One request. `worst` is the most that it can use, once `bound` has counted its answer and its tools."""
 
     _marks: Sequence[bytes] = ()  # the types of its parts that are not plain text
+    _asks_long_cache = False
+    _turn: conversations.Turn | None = None
+    _uses = 0  # of the provider's tools, at most
     is_frugal = False  # set to keep the limits that are put in at their floors
     could_shrink = False  # whether one of them is above its floor
 
@@ -86,17 +93,24 @@ class Meter:
         self,
         endpoint: Endpoint,
         request: dict[str, Any],
-        kinds: Set[str],
+        additions: hosted.Additions,
         own: ModelSettings,
-        price: Price | None,
+        tariff: Tariff | None,
     ) -> None:
-        """`kinds` are those of the tools that the provider runs."""
+        self._additions = additions
+        kinds = additions.kinds
         self._endpoint, self._api, self._request, self._kinds = endpoint, endpoint.api, request, kinds
-        self._own, self._price = own, price
+        self._own = own
+        self._tariff = tariff
+        self.price = price = tariff.expected() if tariff else None
         self._context = own.context or (price and price.context) or UNKNOWN_CONTEXT
         self.unlisted = kinds - hosted.FREE - price.tiers[0].each.keys() if price and kinds else set()
+        if price and price.tiers[0].request:  # Perplexity's fee for a request is its fee for searching
+            self.unlisted.discard("web_search")
 
-    def bound(self, model: str, encoded: bytes, left: Callable[[], list[Room]]) -> dict[str, int]:
+    def bound(
+        self, model: str, encoded: bytes, left: Callable[[], list[Room]], *, is_budgeted: bool
+    ) -> dict[str, int]:
         """Find the worst case. Where only a limit keeps it within what is `left`, put one in the request.
 
         `encoded` is the request as compact JSON. No token is shorter than a byte, so its size is a bound.
@@ -106,7 +120,11 @@ class Meter:
         self.worst = Usage(input=len(encoded) + FRAMING)
         if self._api == "embeddings":
             return {}
-        self._add_unseen(encoded)
+        self._marks = _KINDS.findall(encoded)
+        self._asks_long_cache = _LONG_CACHE.search(encoded) is not None
+        self._add_unseen(encoded, self._marks)
+        if is_budgeted and not (self._kinds or self._additions.has_history or self._additions.unknown):
+            self._use_earlier_turn()
         if self._kinds:
             imposed |= self._bound_tools(left())
         limit = max(map(_count, map(request.get, _LIMITS.get(self._api, ("max_tokens",)))))
@@ -119,11 +137,20 @@ class Meter:
         self._add_answer(limit)
         return imposed
 
+    def _use_earlier_turn(self) -> None:
+        """Count the part of the prompt that an earlier request had by that request's reported size."""
+        turn = self._turn = conversations.turn_of(self._endpoint, self._request)
+        if turn and turn.known_tokens:
+            by_bytes = self.worst.input
+            self.worst.input = turn.known_tokens + len(turn.added) + FRAMING
+            self._add_unseen(turn.added, _KINDS.findall(turn.added))
+            self.worst.input = min(self.worst.input, by_bytes)
+
     def _bound_tools(self, left: list[Room]) -> dict[str, int]:
         if self._api == "messages" and self._kinds == {"tool_search"}:  # each pass adds the request at most
             most = (hosted.LOOP + 1) * self.worst.input + _count(self._request.get("max_tokens"))
             self._context = min(self._context, most)
-        places, fixed = hosted.limits_on_uses(self._api, self._request)
+        places, fixed = hosted.use_limits(self._api, self._request, self._additions)
         unset = [(holder, name) for holder, name in places if holder.get(name) != _count(holder.get(name))]
         self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))
         uses = self._affordable(lambda n: self._add_uses(n * len(unset)), left, 1, AMPLE_USES, MOST_USES)
@@ -155,34 +182,38 @@ class Meter:
         self.could_shrink = True
         return share
 
-    def _add_unseen(self, encoded: bytes) -> None:
+    def _add_unseen(self, encoded: bytes, marks: Sequence[bytes]) -> None:
         """Count what the model will read but the request does not spell out."""
         request, worst, context = self._request, self.worst, self._context
         unseen = TOOL_FRAMING if self._kinds or request.get("tools") or request.get("functions") else 0
-        self._marks = marks = _KINDS.findall(encoded)
         if marks:
             images, files = sum(map(marks.count, _IMAGES)), any(map(marks.count, _FILES))
             unseen += context if files else IMAGE * images
             if images or files:  # which are not billed by their size
                 worst.input -= sum(match.end() - match.start() for match in _MEDIA.finditer(encoded))
-        if earlier := request.get("previous_response_id"):
-            unseen += _recent.get(str(earlier), context)
-        if self._api == "responses" and (request.get("conversation") or request.get("prompt")):
+        if earlier := self._additions.continues:
+            unseen += _recent.get(earlier, context)
+        if self._additions.may_fill_context:
             unseen = context
         worst.input = max(worst.input, min(worst.input + unseen, context))
 
     def _add_uses(self, uses: int) -> None:
+        self._uses += uses
         self.worst.input += uses * self._context
         self.worst.web_search += uses * ("web_search" in self._kinds)
         self.worst.file_search += uses * ("file_search" in self._kinds)
 
     def _add_answer(self, tokens: int) -> None:
+        self.worst.output += tokens * self._answers()
+
+    def _answers(self) -> int:
+        """How many answers the model writes for this request."""
         request = self._request
         answers = max(1, _count(request.get("n")), _count(request.get("best_of")))
         prompts = request.get("prompt") if self._api == "completions" else None
         if isinstance(prompts, list) and prompts and type(prompts[0]) is not int:
             answers *= len(prompts)
-        self.worst.output += tokens * answers
+        return answers
 
     def _limit_name(self, is_openai: bool) -> str:
         if self._api == "responses":
@@ -191,23 +222,56 @@ class Meter:
         is_openai |= self._endpoint.origin.endswith((".openai.com", ".azure.com"))
         return "max_completion_tokens" if is_openai and self._api == "chat" else "max_tokens"
 
-    def cost(self, usage: Usage | None = None) -> dict[str, Decimal]:
-        """Of the worst case, by default. There, all of a count is billed at any higher rate of its parts."""
-        counts = usage or self.worst
-        cost = {"tokens": Decimal(counts.input + counts.output)}
-        if self._price:
-            rates = self._price.at(counts.input)
-            if usage is None:
-                self._assume_dearest(rates.each)
-            cost["usd"] = rates.cost(counts)
-            if self.unlisted and self._own.tool_fee:
+    def cost(self) -> dict[str, Decimal]:
+        """The cost of the worst case, which is what a call reserves."""
+        return self._dearest_cost(self.worst, has_tool_fee=True)
+
+    def reported_cost(self, usage: Usage, served: Mapping[str, str]) -> dict[str, Decimal]:
+        """The cost of a whole answer's usage, at the tier of service that it was `served`."""
+        price = self._tariff.served(served) if self._tariff and served else self.price
+        return self._cost(usage, price, has_tool_fee=True)
+
+    def possible_cost(self, seconds: float, seen: int, reported: Usage | None) -> dict[str, Decimal]:
+        """The most that a call can have cost if it ended after `seconds` with no final report of usage.
+
+        `seen` bounds the output tokens that arrived. The model may also have reasoned unseen, so the time
+        counts too. `reported` is any usage that came on the way. The result is never above the reservation.
+        """
+        worst = self.worst
+        output = max(
+            seen, ceil(seconds * TOKENS_A_SECOND) * self._answers(), reported.output if reported else 0
+        )
+        output = min(output, worst.output)
+        uses = min(self._uses, int(seconds * USES_A_SECOND) + bool(seen))
+        if reported and reported.input and not uses:
+            cost = self._cost(replace(reported, output=output), self.price, has_tool_fee=False)
+        else:
+            possible = Usage(input=worst.input - (self._uses - uses) * self._context, output=output)
+            possible.web_search = min(uses, worst.web_search)
+            possible.file_search = min(uses, worst.file_search)
+            cost = self._dearest_cost(possible, has_tool_fee=uses > 0)
+        return {unit: min(cost[unit], most) for unit, most in self.cost().items()}
+
+    def _cost(self, usage: Usage, price: Price | None, *, has_tool_fee: bool) -> dict[str, Decimal]:
+        cost = {"tokens": Decimal(usage.input + usage.output)}
+        if price:
+            cost["usd"] = price.at(usage.input).cost(usage)
+            if has_tool_fee and self.unlisted and self._own.tool_fee:
                 cost["usd"] = EXACT.add(cost["usd"], self._own.tool_fee)
         return cost
 
-    def _assume_dearest(self, more: Mapping[str, Decimal]) -> None:
-        worst, parts = self.worst, ["output_audio" if "audio" in self._request else "output_reasoning"]
+    def _dearest_cost(self, usage: Usage, *, has_tool_fee: bool) -> dict[str, Decimal]:
+        """The cost if all the input and all the output are of the dearest kind that the request allows."""
+        if self.price:
+            self._assume_dearest(usage, self.price.at(usage.input).each)
+        return self._cost(usage, self.price, has_tool_fee=has_tool_fee)
+
+    def _assume_dearest(self, worst: Usage, more: Mapping[str, Decimal]) -> None:
+        parts = ["output_audio" if "audio" in self._request else "output_reasoning"]
         if b"ephemeral" in self._marks or self._api != "messages":
-            parts += ("cache_write", "cache_write_1h")
+            parts.append("cache_write")
+        if self._asks_long_cache:
+            parts.append("cache_write_1h")
         if b"input_audio" in self._marks:
             parts.append("input_audio")
         for part in parts:
@@ -215,14 +279,16 @@ class Meter:
                 setattr(worst, part, worst.output if part.startswith("output") else worst.input)
 
     def read(self, reply: Whole, *, is_whole: bool) -> Usage | None:
-        """What an answer used, or None unless it gives both totals. Zero is a figure like any other."""
+        """The usage that an answer reports, or None unless it gives both totals. Zero is a figure too."""
         if (usage := _usage(self._api, reply.report)) is None:
             return None
-        if not is_whole:  # the model may have carried on after the client left
-            if self._kinds:
-                return None
-            usage.output = max(usage.output, self.worst.output)
-        elif self._api == "responses":
+        if self._asks_long_cache and not isinstance(reply.report.get("cache_creation"), dict):
+            usage.cache_write_1h = usage.cache_write  # the report does not tell the lifetimes apart
+        if not is_whole:
+            return usage
+        if self._turn:
+            conversations.remember(self._turn, usage.input)
+        if self._api == "responses":
             usage.web_search, usage.file_search = map(reply.output.count, _SEARCHES)
             if len(_recent) >= 4096:
                 _recent.clear()

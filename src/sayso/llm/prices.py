@@ -17,6 +17,9 @@ from sayso.guard.waiting import must_wait
 from sayso.llm.settings import RATES, ModelSettings
 
 Variant = tuple[tuple[str, str], ...]  # such as (("service_tier", "priority"),)
+VARIANTS = ("service_tier", "speed")  # the members of a request, and of its answer, that change the price
+# The addresses and models that have served a request at priority although it named no tier.
+_priority_by_default: set[tuple[str, str]] = set()
 
 
 class Usage(Struct, gc=False):
@@ -26,7 +29,7 @@ class Usage(Struct, gc=False):
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
-    cache_write_1h: int = 0  # a part of `cache_write`
+    cache_write_1h: int = 0  # the part of `cache_write` that is kept for an hour or longer
     input_audio: int = 0
     output_audio: int = 0
     output_reasoning: int = 0
@@ -43,6 +46,8 @@ _PARTS = {
     "output_audio": "output",
     "output_reasoning": "output",
 }
+# What Anthropic's one-hour and OpenAI's twelve-hour cache writes cost, as a multiple of the input rate.
+_LONG_CACHE_WRITE = 2
 _FEES = {"web_search": "web_searches_kcount", "file_search": "storage_searches_kcount"}
 
 
@@ -76,7 +81,10 @@ def _rates(above: int, listed: Mapping[str, Decimal | None]) -> Rates:
     full = {name: listed.get(f"{name}_mtok") or ZERO for name in ("input", "output")}
     each = {name: EXACT.scaleb(rate, -6) for name, rate in full.items()}
     for part, whole in _PARTS.items():
-        full[part] = full[whole] if (rate := listed.get(f"{part}_mtok")) is None else rate
+        rate = listed.get(f"{part}_mtok")
+        if rate is None and part == "cache_write_1h":
+            rate = max(full[whole], EXACT.multiply(full["input"], _LONG_CACHE_WRITE))
+        full[part] = full[whole] if rate is None else rate
         if full[part] != full[whole]:
             each[part] = EXACT.scaleb(EXACT.subtract(full[part], full[whole]), -6)
     each |= {tool: EXACT.scaleb(fee, -3) for tool, name in _FEES.items() if (fee := listed.get(name))}
@@ -104,7 +112,11 @@ def _listed(model: str, origin: str, variant: Variant, minute: int) -> Price | N
         _, info = snapshot.find_provider_model(model, provider, maker, None)
     except LookupError:
         return None
-    listed = vars(info.get_prices(datetime.fromtimestamp(minute * 60, UTC), dict(variant)))
+    context = dict(variant)
+    tiers_listed = {each.when.get("service_tier") for each in info.price_variants or ()}
+    if context.get("service_tier") == "priority" and "priority" not in tiers_listed:
+        context["service_tier"] = "fast"  # its newer name
+    listed = vars(info.get_prices(datetime.fromtimestamp(minute * 60, UTC), context))
     if listed.get("input_mtok") is None:  # not priced by the token, or not priced at all
         return None
 
@@ -116,6 +128,37 @@ def _listed(model: str, origin: str, variant: Variant, minute: int) -> Price | N
     starts = {tier.start for rate in listed.values() if isinstance(rate, TieredPrices) for tier in rate.tiers}
     tiers = [_rates(n, {key: at(rate, n) for key, rate in listed.items()}) for n in (-1, *sorted(starts))]
     return Price(tiers, info.context_window)
+
+
+class Tariff:
+    """The prices of one request. The tier of service that it gets may not be the one that it asked for."""
+
+    def __init__(
+        self, model: str, origin: str, request: Mapping[str, Any], own: ModelSettings, now: float
+    ) -> None:
+        self._model = model
+        self._origin = origin
+        self._own = own
+        self._now = now
+        self._asked = {name: str(request[name])[:32] for name in VARIANTS if request.get(name)}
+
+    def expected(self) -> Price | None:
+        """The price to reserve at."""
+        tier = self._asked.get("service_tier")
+        if tier == "auto" or (tier is None and (self._origin, self._model) in _priority_by_default):
+            tier = "priority"
+        return self._at({"service_tier": tier} if tier else {})
+
+    def served(self, reported: Mapping[str, str]) -> Price | None:
+        """The price of the tier and speed that the answer reports, or else of those that were asked for."""
+        is_priority = reported.get("service_tier") in ("priority", "fast")
+        if is_priority and "service_tier" not in self._asked and len(_priority_by_default) < 1024:
+            _priority_by_default.add((self._origin, self._model))
+        return self._at(reported)
+
+    def _at(self, overrides: Mapping[str, str]) -> Price | None:
+        variant = tuple({**self._asked, **overrides}.items())
+        return price_of(self._model, self._origin, variant, self._own, self._now)
 
 
 def price_of(model: str, origin: str, variant: Variant, own: ModelSettings, now: float) -> Price | None:

@@ -11,6 +11,7 @@ from sayso import wire
 from sayso.errors import ConfigError, Unproven
 from sayso.llm.endpoints import Api
 from sayso.llm.masking import Mask
+from sayso.llm.prices import VARIANTS
 from sayso.sanitize.treatments import RestoringStream
 
 MAX_HELD = 256 << 20  # bytes of an answer that may wait here
@@ -38,6 +39,8 @@ class _Summary(msgspec.Struct):
     id: Any = None
     usage: dict[str, Any] | None = None
     output: msgspec.Raw = msgspec.Raw()
+    service_tier: Any = None
+    error: Any = None
 
 
 _summary = msgspec.json.Decoder(_Summary).decode
@@ -58,8 +61,11 @@ def _item_call(item: dict[str, Any]) -> list[Any] | None:
         return [id, item["name"], {"input": item.get("input")}]
     if kind in _CALLS:
         return [id, item["name"], item.get("arguments", item.get("input"))]
+    if item.get("execution") == "server":  # the provider has run it already, as it may a search for tools
+        return None
     if kind.endswith("_call") and "call_id" in item:  # the shell, a patch, the computer
-        return [id, kind.removesuffix("_call"), item.get("action") or item.get("operation") or {}]
+        arguments = item.get("action") or item.get("operation") or item.get("arguments") or {}
+        return [id, kind.removesuffix("_call"), arguments]
     return None
 
 
@@ -74,6 +80,8 @@ class Whole:
     """An answer that is one JSON document."""
 
     is_over = False  # whether a stream's last event has come
+    is_error = False  # whether the answer is an error, although its status says success
+    _service_tier: Any = None
 
     def __init__(self, api: Api, mask: Mask | None, holds_calls: bool) -> None:
         self.api, self._mask, self._holds_calls = api, mask, holds_calls
@@ -87,6 +95,15 @@ class Whole:
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [_tool_call(*call) for call in self._calls.values()]
+
+    @property
+    def served(self) -> dict[str, str]:
+        """The tier of service and the speed, where the answer reports them."""
+        said = {name: self.report.get(name) for name in VARIANTS}
+        said["service_tier"] = said["service_tier"] or self._service_tier
+        return {
+            name: value[:32] for name, value in said.items() if isinstance(value, str) and value != "auto"
+        }
 
     def feed(self, chunk: bytes) -> bytes:
         self._keep(chunk)
@@ -111,6 +128,8 @@ class Whole:
             summary = _summary(data)
             self.report, self.final, self.id = summary.usage or {}, True, str(summary.id)
             self.output = bytes(summary.output)
+            self._service_tier = summary.service_tier
+            self.is_error = bool(summary.error)
         if self.api == "embeddings" or self._plain(data) == len(data):
             return data
         try:
@@ -154,6 +173,7 @@ class Events(Whole):
         self._channels: dict[tuple[Any, ...], _Channel] = {}
         self._waiting: list[tuple[bytes, Any]] = []  # each event, with its data if that has to be rewritten
         self._waiting_size = 0
+        self._finished: set[Any] = set()  # the indexes of the choices that have given a `finish_reason`
 
     def feed(self, chunk: bytes) -> bytes:
         if self._buffer or self._waiting:
@@ -186,6 +206,7 @@ class Events(Whole):
         data, event = b"\n".join(line[5:] for line in lines if line.startswith(b"data:")), None
         if data.strip() == b"[DONE]":
             self._is_closing, self.is_over = False, True
+            self.final = bool(self.report)
         elif data.strip():
             try:
                 event = msgspec.json.decode(data)
@@ -215,15 +236,23 @@ class Events(Whole):
         holder = event.get("response") or event.get("message") or event
         if isinstance(holder, dict) and isinstance(report := holder.get("usage"), dict):
             self.report |= {name: value for name, value in report.items() if value is not None}
-            choices = event.get("choices") or ()
-            self.final = (
-                event["type"] in _FINAL if "type" in event else all(c.get("finish_reason") for c in choices)
-            )
+            if "type" in event:
+                self.final = event["type"] in _FINAL
+            else:
+                self.final = all(map(self._has_finished, event.get("choices") or ()))
             self.id, self.output = str(holder.get("id")), data
+            self._service_tier = holder.get("service_tier") or self._service_tier
+
+    def _has_finished(self, choice: dict[str, Any]) -> bool:
+        """Some providers send a choice again after its finish, with an empty delta, to carry the usage."""
+        return bool(choice.get("finish_reason")) or choice.get("index") in self._finished
 
     def _read_choices(self, event: dict[str, Any]) -> None:
+        self._service_tier = event.get("service_tier") or self._service_tier
         for choice in event["choices"] or ():
-            self._is_closing = bool(choice.get("finish_reason"))
+            self._is_closing = self._has_finished(choice)
+            if self._is_closing:
+                self._finished.add(choice.get("index"))
             index, delta = choice.get("index"), choice.get("delta") or {}
             for holder, key in ((choice, "text"), (delta, "content"), (delta, "refusal")):
                 self._piece((index, key), holder, key)

@@ -24,6 +24,7 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 _FOR_SDKS = {
     "not_found": (404, "not_found_error", {}),
     "reserved": (429, "rate_limit_error", {"retry-after": "5"}),
+    "upstream_failed": (502, "api_error", {}),
 }
 
 

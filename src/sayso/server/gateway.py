@@ -1,6 +1,7 @@
 """The model gateway: it carries an exchange's bytes between a stock SDK and the provider."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -21,6 +22,7 @@ from sayso.integrations.asgi import Receive, Scope, Send, describe_error, read_b
 from sayso.llm import endpoints
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
+from sayso.llm.settlement import RETRY_SECONDS
 from sayso.outbound import own_requests
 from sayso.server.endpoint import ACTED, HEADERS, Endpoint, Refused, bearer
 from sayso.server.proposals import admit_proposals
@@ -38,6 +40,7 @@ _TO_CLIENT = (
     b"content-type", b"cache-control", b"retry-after", b"x-should-retry", b"request-id", b"x-request-id",
     b"x-ratelimit-", b"anthropic-ratelimit-",
 )  # fmt: skip
+LEDGER_PATIENCE = 30  # seconds for which an answer with unchecked tool calls waits out an outage
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
@@ -112,6 +115,13 @@ class _Answer:
             self._response.close()  # which tells the provider to stop writing
 
 
+async def _wait_for_ledger(exchange: Exchange) -> None:
+    """Tool calls cannot be checked without the ledger, and refusing them would waste a paid answer."""
+    deadline = time.monotonic() + LEDGER_PATIENCE
+    while exchange.settlement and not exchange.settlement.is_done and time.monotonic() < deadline:
+        await asyncio.sleep(RETRY_SECONDS)
+
+
 class Gateway:
     """The provider's own API, metered against the key's grant. The provider's errors pass as they are."""
 
@@ -161,6 +171,7 @@ class Gateway:
         target = self._target(scope["path"], body)
         exchange = Exchange(self.guard, caller.run, target.endpoint, body)
         exchange.checks_host, exchange.holds_calls = False, self.settings.check_tool_calls
+        exchange.can_retrieve = False
         body, answer = await exchange.admit_async(), None
         scope[ACTED] = True
         try:
@@ -185,6 +196,7 @@ class Gateway:
                 raise
             await exchange.settle_async()
             if rest is not None and exchange.holds_calls and exchange.tool_calls:
+                await _wait_for_ledger(exchange)
                 del scope[ACTED]  # from here on, a refusal is about the tool
                 await off_loop(partial(admit_proposals, exchange, trace))
         except TrustError as error:
