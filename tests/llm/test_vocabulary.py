@@ -56,7 +56,7 @@ def types_in(annotation):
 def test_every_request_field_of_the_sdks_is_known(api, module, name):
     fields = fields_of(module, name)
     assert "model" in fields
-    request = dict.fromkeys(fields, {"some": "value"}) | {"tools": [{"name": "mine"}]}
+    request = {key: {"some": "value"} for key in fields} | {"tools": [{"name": "mine"}]}
     assert additions_to(api, request).unknown == set()
 
 
