@@ -120,16 +120,6 @@ def additions_to(api: Api, request: Json, model: str = "", harmless: Set[str] = 
     return found
 
 
-def hosted_tools(request: Json) -> list[HostedTool]:
-    """Return the tools that the provider may run for `request`."""
-    return additions_to("chat", request).tools
-
-
-def limits_on_uses(api: Api, request: Json) -> tuple[list[tuple[Json, str]], int]:
-    """Return `use_limits` for a request that has not been read yet."""
-    return use_limits(api, request, additions_to(api, request))
-
-
 def use_limits(api: Api, request: Json, found: Additions) -> tuple[list[tuple[Json, str]], int]:
     """Return the members of `request` that can limit its tools' uses, and the passes that none limits."""
     # Redaction copies a request, so the definitions are looked up in this one.
