@@ -38,6 +38,7 @@ COSTLY = [
     "pwd=abc1 ", 'pwd="', "pass is ", "pin 1 ", "dl 1 ", "dob:1", "token ", "sk-", "eyJ", "-eyJ",
     "://a:", "://a:b@", "Bearer ", "-----BEGIN PRIVATE KEY-----", "_KEY=", "[A] 1234567 ", "cookie:a=",
     "tel4155552671 ", "415-555-2671", "536 90 4399 ", "no4111111111111111x",
+    "密码:", "<pwd>@", "sin 12345678 ", "cpf 1",
 ]  # fmt: skip
 COSTLY_FILES = [("", line) for line in ("[1,x\n", '{"a\n', "[1]\nx\n", "[[]]\n", '{"a":"b@c.de"}\n')]
 COSTLY_FILES += [("id,pwd\n", "1,a\n"), ("id,phone\n", "1,2025550188\n"), ("", '{"a":"b@c.de" x\n')]

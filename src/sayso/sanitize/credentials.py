@@ -28,14 +28,14 @@ _KEYS = [
 ]
 # A key that was cut short is still taken, as far as it goes.
 _PRIVATE_KEY = (
-    r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
+    r"-----BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----(?![\"'`][,;)\n])"
     rf"(?:{_LINE_BREAK}(?:Proc-Type|DEK-Info|Version|Comment): [^\r\n\\\"]{{0,80}}){{0,4}}"
     rf"(?:(?:{_LINE_BREAK})?(?:[A-Za-z0-9+/=]|\\/){{16,128}}+){{0,200}}+"
     rf"(?:(?:(?:{_LINE_BREAK})?[A-Za-z0-9+/=.]{{1,15}}+){{0,3}}"
     rf"(?:{_LINE_BREAK})?-----END [A-Z0-9 ]{{11,41}}-----)?"
 )
 _URL_PASSWORD = (
-    r"://[^\s:/\"'\\。、]{0,128}+:(?![$%]?[{(<\[]|\*+@|\d+[?#,])"
+    r"://[^\s:/\"'\\。、]{0,128}+:(?![$%]?[{(<\[]|\$[A-Z_]+@|\*+@|\d+[?#,])"
     r"(?P<value>[^\s/\"\\。、]{1,256})@(?=[\w\[])"
 )
 _CURL_USER = r"""-u(?:ser)?[ \n]["']?[\w.@-]{1,64}+:(?![$/\[]|\d+(?!\S))(?P<value>[^\s"'\\]{3,256})"""
@@ -53,7 +53,11 @@ _GLUED_KEY = (
     r"(?:gh[pousr]_[A-Za-z0-9]{30}|github_pat_|[sr]k_live_|sk-(?:proj|ant)-[\w-]{30}|xox[abp]-\d|glpat-)[\w-]{6,256}"
     r"|AKIA[A-Z0-9]{16}"
 )
-_URL_TOKEN = r"://(?P<value>[A-Za-z0-9_-]{20,256}+)@"
+# A token in place of a URL's user. Unlike a long user name, it mixes letters with digits or with capitals.
+_URL_TOKEN = (
+    r"://(?=[\w-]{0,256}?(?:[0-9][A-Za-z]{1,16}[0-9]|[a-z][A-Z]{2}|[0-9]{12}|[A-Za-z0-9]{32}))"
+    r"(?P<value>[A-Za-z0-9_-]{20,256}+)@"
+)
 
 
 def _matches(pattern: str, view: str, views: Views) -> Iterator[Finding]:

@@ -36,7 +36,7 @@ _WORDS = {
         bytes checksums? crc inode pid doi ndc usps fedex dhl bestel(?:l?ung\w*|l?n[ru]\w*)? rechnung\w*
         sendung\w* arti[ck][el]{2}(?:n[ru]\w*)? commande pedido fa[ckt]tu+r\w* docket patent awb waybill
         consignment pallet voucher coupon apn nsn pmid orcid iccid auftrags?(?:n[ru]\w*)? ordine encomenda
-        rastre\w* colis""",
+        rastre\w* colis blk cve""",
     # Ordinary words, which name a thing if "number" follows: "case no. N", but not "just in case: N".
     "numbered": "case part item product model lot batch job",
     # These rule out only a number that has no clear shape.

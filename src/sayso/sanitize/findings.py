@@ -42,6 +42,7 @@ def regex(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
 SECRETS = frozenset({"SECRET", "PASSWORD"})
 TYPES = SECRETS | {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
 TYPES |= {"PASSPORT", "DRIVER_LICENSE", "MEDICAL_RECORD", "BANK_ACCOUNT", "DATE_OF_BIRTH", "ID_NUMBER"}
+TYPES |= {"PERSON", "ADDRESS"}
 TYPE_NAME = "[A-Z][A-Z0-9_]{0,39}"
 # Anything that a built-in treatment writes: a placeholder, a vault's token or a pseudonym.
 PLACEHOLDER = regex(rf"\[{TYPE_NAME}(?:_[a-p]{{8,16}})?\]")
@@ -79,6 +80,7 @@ class Rule(NamedTuple):
 
 Detector = Callable[[str], Iterable[Finding]]
 Treatment = Callable[[str, str], str]  # (type, value) -> what stands in its place
+Span = tuple[int, int]
 Edit = tuple[int, int, str]
 
 

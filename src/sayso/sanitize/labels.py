@@ -1,16 +1,29 @@
-"""Values that their label gives away: `password=...`, "passport no. ...", a key named `api_key`."""
+"""Finds values by their label: `password=...`, "passport no. ...", or a key named `api_key`.
+
+A label counts only if it stands as a word, and only if the value could be what the label announces.
+Text and the keys of a payload share one list of labels, so that both are redacted alike.
+"""
 
 import re
 from collections.abc import Iterator
 from functools import partial
 
-from sayso.sanitize.findings import PLACEHOLDER, SECRETS, Finding, Rule, Views, regex
+from sayso.sanitize import national_ids, people
+from sayso.sanitize.findings import SECRETS, Finding, Rule, Span, Views, regex
+from sayso.sanitize.secret_values import could_be_secret, secret_after
 
-# Patterns to both RE2 and `re`. A space stands for any gap between words, or none.
+# Labels and signs are valid patterns in both RE2 and `re`.
+# In a label, a space stands for any gap between words, or for none.
+_PASSWORD_IN_OTHER_LANGUAGES = (
+    "(?:senha|palavra passe|clave de acceso|wachtwoord|l[oö]senord|passord|adgangskode|salasana|has[lł]o"
+    "|heslo|jelsz[oó]|parolă|lozinka|[sş]ifre|kata sandi|mật khẩu|пароль|парола|κωδικός πρόσβασης"
+    "|密码|密碼|口令|パスワード|暗証番号|비밀번호|كلمة (?:المرور|السر)|סיסמה|पासवर्ड|รหัสผ่าน)"
+)
 _LABELS = {
     "PASSWORD": [
         r"pass(?: (?:words?|wd|phrase|code|wort)(?: (?:\d|hash|confirm(?:ation)?))?)?",
         "pwd", "pin(?: (?:code|number))?", "kennwort", "mot de passe", "contrase..?a",
+        _PASSWORD_IN_OTHER_LANGUAGES,
     ],
     "SECRET": [
         "secrets?(?: (?:key(?: base)?|string|value))?", "api (?:keys?|tokens)", "token", "credentials?",
@@ -27,64 +40,36 @@ _LABELS = {
     "ID_NUMBER": ["national (?:id|insurance)", "tax (?:payer )?id", "identity card", "id card", "itin"],
 }  # fmt: skip
 _GAP = "[ _-]{0,2}"
-_NUMBER = rf"(?:{_GAP}(?:number|num|no\.?|nr\.?|#))?"
+_NUMBER_WORD = rf"(?:{_GAP}(?:number|num|no\.?|nr\.?|#))?"
 _ASSIGNS = r"""\\{0,3}["'`]?[\]*]{0,2}[ \t]{0,16}(?::=|=>|[:=])(?:\*\* )?|(?: type="[a-z]+")?>|</t[hd]><td>"""
-_SAYS = r"(?: for(?: [\w.@-]+)(?: \w+)?(?: \w+)?)? (?:is|was|to):? "
-PATTERNS = [
-    (type, label.replace(" ", _GAP) + ("" if type in SECRETS else _NUMBER))
-    for type, labels in _LABELS.items()
-    for label in labels
-]
-ANY_LABEL = "|".join(label for _, label in PATTERNS)
-# These must be whole words: "bypass", "spin" and "stubborn" are not labels.
-_SHORT = regex(r"(?:pass|pin|auth|dl|dob|born|mrn|nhs|itin|a/c)(?![a-z])")
-_HARMLESS_BEFORE = regex(
-    r"(?:page|next|continuation|[be]os|pad|unk|sep|cls|mask|stop|start|end|last|max|prev|per|first|second"
-    r"|\b(?:has|is|use|allow|require|show))[_-]?$"
-)
+_SAYS = r"(?: for(?: [\w.@-]+)(?: \w+)?(?: \w+)?)? (?:is|was|to|ist|lautet|est|es):? "
+_SAYS_IN_OTHER_LANGUAGES = " (?:é|is|è|är|er):? |[是为為は는]:? ?"
 
+
+def _label_pattern(type: str, label: str) -> str:
+    pattern = label.replace(" ", _GAP)
+    return pattern if type in SECRETS else pattern + _NUMBER_WORD
+
+
+# Each label's type and pattern, in the order of `RULES`.
+PATTERNS = [(type, _label_pattern(type, label)) for type, labels in _LABELS.items() for label in labels]
+ANY_LABEL = "|".join([*(label for _, label in PATTERNS), national_ids.ANY_LABEL])
+
+# These must be whole words: "bypass", "spin" and "stubborn" are not labels.
+_SHORT_LABEL = regex(r"(?:pass|pin|auth|dl|dob|born|mrn|nhs|itin|a/c|senha)(?![a-z])")
+# A word before a label that changes its meaning. It must be a whole word: `backend_token` is a secret.
+_WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+_SWITCH_BEFORE = regex(r"(?i)\b(?:has|is|use|allow|require|show)[_-]?$")
+_POSITION = "next|prev|previous|first|second|last|start|end|stop|max|per"
+_POSITION_BEFORE = regex(rf"{_WORD_START}(?i:{_POSITION})[_-]?$")
+_KIND_OF_TOKEN_BEFORE = regex(
+    rf"(?:(?i:page)|{_WORD_START}(?i:{_POSITION}"
+    r"|pagination|paging|continuation|continue|cursor|sync|delta|skip|scroll|resume|starting|forward|backward"
+    r"|idempotency|cancel|cancellation|[be]os|pad|unk|sep|cls|mask))[_-]?$"
+)
+# A secret follows its label after a mere space only in an option, or if it is a PIN or a card's code.
 _NEEDS_NO_SIGN = regex(rb"(?:--[a-z-]++ |(?:pin|code|cv[vc]2?) (?=[0-9])).?$")
-_QUOTED = regex(
-    r"""(?:[bru]?"(?P<double>(?:[^"\\\n]|\\.)*+)|[bru]?'(?P<single>(?:[^'\\\n]|\\.)*+)"""
-    r"""|`(?P<ticked>[^`\n]{0,256}+)|\\"(?P<escaped>(?:[^"\\\n]|\\\\\\.|\\[^"])*+))"""
-)
-_SCHEME = regex(r"(?i:basic|bearer|token|bot|digest|negotiate|apikey) ")
-_BARE = regex(r"""(?:[^\s"'`\\&;,<]|[&;,](?![\w.-]{1,32}=)(?=[^\s"'\\])|<(?!/)|'(?=\w))++""")
-_COOKIES = regex(r"""[\w.-]{1,64}=[^\s"'\\;]++(?:; ?[\w.-]{1,64}=[^\s"'\\;]*+)*+""")
-_NO_VALUE = regex(
-    r"(?i:|none|null|nil|true|false|[*x.•-]{3,}|<[\w |/-]{1,40}>"
-    r"|\$?\{\{?[\w .:-]{0,60}\}?\}|%(?:\(\w+\))?s|bearer)"
-    r"|\$[A-Z_]+|\$[({].{0,60}"
-)
-_CODE = regex(
-    r"[=:>({\[|]|--?[a-z]|[A-Za-z_.]{1,64}+[()\[]|(?:self|this)\.|[~.]{0,2}/\w{1,64}+/|https?:"
-    r"""|(?:[*&$]{1,2}[A-Za-z_]{1,64}+|[A-Za-z_]{1,64}+(?:\.\w{1,64}+){1,8}+(?<!\d)|\w{1,32}+:)(?![^\s,;)"'`])"""
-)
-_PASSED_TEST = regex(r"PASS: (?:(?i:test)|[\w.-]+[/:]|\w+\.(?:py|sh|c|js)\b)")
-_AMBIGUOUS = regex(rb"(?:token|auth|credentials?|pass|pin)\b")
-# A ticker or a setting. Under "auth" and "pass" people do keep passwords that are plain words.
-_MEANS_ANOTHER_THING = regex(
-    r"(?i:token|pin)=(?:[A-Z]{2,6}|[A-Z]?[a-z]{2,8})"
-    r"|(?i:(?:auth|pass)=(?:yes|no|on|off|ok|pass|fail|basic|digest|oauth2?|jwt|sso|saml|ldap|required|optional))"
-)
-_NAME = regex(r"[A-Za-z_-]+")
-_NAME_IN_CODE = regex(
-    r"(?i:(?:pass|pwd|secret|token|key|auth|cookie).*|str(?:ing)?|bytes|int|bool|any|optional|required"
-    r"|undefined|value|self|await|new|not|if|lambda|text)"
-    # A name of several words is a variable only if one of them says what it holds.
-    r"|(?=.*(?i:pass|pwd|pw\b|secret|token|key|auth|cred|cookie|value|input|arg|param|hash|env|conf|default"
-    r"|name|data|str|text|type|field|header|result))(?:[a-z]*_\w*|[A-Za-z][a-z]*+(?:[A-Z][a-z]{2,}+)+)"
-)
-_ENDS_A_SETTING = regex(r"""[ \t]{0,8}(?:[\r\n&;"'<]|\\[nr"]|$|\w{1,24}[=:]|--?\w)""")
-# A line that holds one name and one value, as in YAML. With "=" it is INI, unless it is indented as code is.
-_OPENS_A_LINE = regex(
-    r"(?m)(?:^|(?<=\\n))\ufeff?(?:[ \t]{0,32}+(?:- )?[\w.-]{1,64}+:|[\w.-]{1,64}+[ \t]{0,16}=)[ \t]{0,16}\Z"
-)
-_ENDS_A_LINE = regex(r"[ \t]{0,8}(?:[\r\n]|\\[nr]|$|[ \t][#;])")
-_A_TYPE = regex(
-    r"(?i:str(?:ing)?|bytes|int|bool|any|optional|required|undefined|text|value)"
-    r"|[A-Z]\w*(?:Str|String|Bytes|Type|Types|Field|Jar)"
-)
+
 _IDENTIFIER = regex(
     r"(?=[A-Za-z]{0,9}-?[0-9]|[A-Z]{1,4} [0-9])(?:[A-Z]{1,4} )?[A-Za-z0-9]{1,24}+"
     r"(?:-[A-Za-z0-9]{1,12}+|[ /][0-9]{2,12}+(?![:.][0-9])| [A-D]\b){0,5}(?![\w@]|[.,:][0-9])"
@@ -100,105 +85,76 @@ _NOT_AN_IDENTIFIER = regex(r"\d{4}-\d\d-\d\d|\d{4}-\d{4}$|[0-9a-f]{8}-[0-9a-f]{4
 
 
 def is_label(text: str, start: int, type: str) -> bool:
-    """Whether the label at `start` stands alone enough to mean what it says."""
-    before = text[max(start - 13, 0) : start]
+    """Return whether the label at `start` means what it says, given the letters before it."""
+    before = text[max(start - 16, 0) : start]
+    opening = text[start : start + 6].lower()
     last = before[-1:]
-    glued = (last.isalnum() or last == "+") and not (text[start].isupper() and last.islower())
-    if glued and _SHORT.match(text[start : start + 5].lower()):
+    starts_camel_case_word = text[start].isupper() and last.islower()
+    is_inside_word = (last.isalnum() or last == "+") and not starts_camel_case_word
+    if is_inside_word and _SHORT_LABEL.match(opening):
         return False
-    return type not in SECRETS or not _HARMLESS_BEFORE.search(before.lower())
+    if type not in SECRETS:
+        return True
+    if _SWITCH_BEFORE.search(before):
+        return False
+    if opening.startswith("token"):
+        return not _KIND_OF_TOKEN_BEFORE.search(before)
+    return not (_SHORT_LABEL.match(opening) and _POSITION_BEFORE.search(before))  # `first_pass`
 
 
 def fits(type: str, value: str, key: str = "") -> bool:
-    """Whether the whole of `value` could be what a label of this type announces."""
+    """Return whether the whole of `value` could be what a label or a key of this type announces."""
     if type in SECRETS:
-        if len(key) <= 5 and _MEANS_ANOTHER_THING.fullmatch(f"{key}={value[:16]}"):
-            return False
-        return not (_NO_VALUE.fullmatch(value) or PLACEHOLDER.fullmatch(value))
+        return could_be_secret(type, value, key)
+    if type in ("PERSON", "ADDRESS"):
+        return people.fits(type, value, key)
     if type == "DATE_OF_BIRTH":
-        return bool(_DATE.match(value)) or (value.isdigit() and len(value) > 4)  # as a spreadsheet keeps it
-    digits = sum(map(str.isdigit, value[:64]))
-    enough = digits >= 6 and 2 * digits > len(value) if type == "BANK_ACCOUNT" else digits >= 4
-    is_shaped = len(value) >= 6 and _IDENTIFIER.fullmatch(value) and not _NOT_AN_IDENTIFIER.match(value)
-    return enough and bool(is_shaped)
-
-
-def _is_setting(text: str, label: re.Match[bytes], value: str, end: int) -> bool:
-    """Whether this is plainly configuration, where even `my_secret_pw` is a value and not a variable."""
-    if label[0].endswith(b"=") and text[label.start() : label.end()].isupper():  # an environment variable
-        return text[end : end + 1] not in (",", ")")
-    is_line = _ENDS_A_LINE.match(text, end) and _OPENS_A_LINE.search(
-        text, max(label.end() - 128, 0), label.end()
-    )
-    return bool(is_line) and not _A_TYPE.fullmatch(value) and ("_" in value or not _AMBIGUOUS.match(label[0]))
-
-
-def _is_bare_secret(text: str, label: re.Match[bytes], value: str, end: int, type: str) -> bool:
-    """Tell `password=hunter2` from `password=password`, `token: str` and "the password is wrong"."""
-    if value.isdigit():
-        return len(value) >= (3 if label[0].startswith(b"cv") else 4 if type == "PASSWORD" else 8)
-    if len(value) < 3 or not _NAME.fullmatch(value):
-        return len(value) >= (4 if type == "PASSWORD" else 6)
-    if label["says"]:
-        is_own = text[max(label.start() - 3, 0) : label.start()].lower() == "my "
-        return is_own and type == "PASSWORD" and not value.endswith(("ed", "ing", "wrong", "not", "correct"))
-    if _is_setting(text, label, value, end):
-        return True
-    if _AMBIGUOUS.match(label[0]) and len(value) < 16 and not text[label.start()].isupper():
+        is_day_number = value.isdigit() and len(value) > 4  # as a spreadsheet keeps a date
+        return is_day_number or bool(_DATE.match(value))
+    if type == "ID_NUMBER" and key and national_ids.is_key(key):
+        return national_ids.fits(value, key)
+    if len(value) < 6 or not _IDENTIFIER.fullmatch(value) or _NOT_AN_IDENTIFIER.match(value):
         return False
-    signs = [not _NAME_IN_CODE.fullmatch(value), _ENDS_A_SETTING.match(text, end)]
-    return any(signs) if label[0].endswith((b"=", b">")) else all(signs)
+    digits = sum(map(str.isdigit, value[:64]))
+    if type == "BANK_ACCOUNT":
+        return digits >= 6 and 2 * digits > len(value)
+    return digits >= 4
 
 
-def _secret_after(text: str, label: re.Match[bytes], start: int, type: str) -> tuple[int, int] | None:
-    if label["says"] and (label[0].startswith(b"pass ") or text.startswith("`", start)):
-        return None  # "the options to pass to `run`"
-    quoted = _QUOTED.match(text, start)
-    start, end = quoted.span(quoted.lastindex or 0) if quoted else (start, len(text))
-    scheme = _SCHEME.match(text, start, end) if label[0].startswith(b"auth") else None
-    start = scheme.end() if scheme else start
-    if quoted:
-        # In `input("Password: ")` the quote closes a string; it does not open one.
-        opens = text[start : start + 1] not in " ),;:}]" and fits(type, text[start:end])
-        is_shortcut = end - start == 1 and label[0].startswith(b"accesskey=")  # in HTML
-        return (start, end) if opens and not is_shortcut else None
-    if _CODE.match(text, start) or _PASSED_TEST.match(text, label.start()):
-        return None
-    bare = (_COOKIES if label[0].startswith(b"cookie") else _BARE).match(text, start)
-    if not bare or not fits(type, bare[0]):
-        return None
-    value = bare[0].rstrip("." if "(" in bare[0] else ".)]}")
-    end = start + len(value)
-    is_secret = (scheme and len(value) > 7) or _is_bare_secret(text, label, value, end, type)
-    return (start, end) if is_secret and fits(type, value) else None
+def _value_after(views: Views, label: re.Match[str], type: str) -> Span | None:
+    start = label.end()
+    if type in SECRETS:
+        if label["flag"] and not _NEEDS_NO_SIGN.search(views.lower, max(start - 40, 0), start + 1):
+            return None
+        return secret_after(views.raw, label, type)
+    shape = _DATE if type == "DATE_OF_BIRTH" else _IDENTIFIER
+    value = shape.match(views.plain, start)
+    return value.span() if value and fits(type, value[0]) else None
 
 
-def _labelled(type: str, pattern: bytes, views: Views) -> Iterator[Finding]:
-    text, reach = views.raw, 0
-    for label in re.finditer(pattern, views.lower):
-        start = label.end()
-        if start < reach or not is_label(views.plain, label.start(), type):
+def _find(type: str, pattern: str, views: Views) -> Iterator[Finding]:
+    if pattern.isascii():
+        labels = re.finditer(pattern, views.lower.decode(), re.ASCII)
+    else:
+        labels = re.finditer(pattern, views.plain, re.IGNORECASE)
+    last_end = 0
+    for label in labels:
+        if label.end() < last_end or not is_label(views.plain, label.start(), type):
             continue
-        if type not in SECRETS:
-            value = (_DATE if type == "DATE_OF_BIRTH" else _IDENTIFIER).match(views.plain, start)
-            span = value.span() if value and fits(type, value[0]) else None
-        elif label["flag"] and not _NEEDS_NO_SIGN.search(views.lower, max(start - 40, 0), start + 1):
-            continue
-        else:
-            span = _secret_after(text, label, start, type)
-        if span:
+        if span := _value_after(views, label, type):
             yield Finding(*span, type)
-            reach = span[1]
+            last_end = span[1]
 
 
 def _rule(type: str, label: str) -> Rule:
     if type in SECRETS:
-        hint = rf"{label}(?:{_ASSIGNS}|{_SAYS}| \d)|--[a-z-]*{label} "
-        pattern = rf"{label}(?:{_ASSIGNS}|(?P<says>{_SAYS})|(?P<flag> ))[ \t]{{0,16}}"
+        says = _SAYS if label.isascii() else _SAYS_IN_OTHER_LANGUAGES
+        hint = rf"{label}(?:{_ASSIGNS}|{says}| \d)|--[a-z-]*{label} "
+        pattern = rf"{label}(?:{_ASSIGNS}|(?P<says>{says})|(?P<flag> ))[ \t]{{0,16}}"
     else:
         hint = rf"{label}(?:{_ASSIGNS}|(?:{_SAYS}| on | )?[ #]*[a-z]*[- ]?\d)"
         pattern = rf"""{label}(?:{_ASSIGNS}|{_SAYS}| on |\b|(?<=[#.]))\s{{0,8}}#? ?\\?["']?"""
-    return Rule(hint, partial(_labelled, type, pattern.encode()))
+    return Rule(hint, partial(_find, type, pattern))
 
 
 RULES = [_rule(type, label) for type, label in PATTERNS]

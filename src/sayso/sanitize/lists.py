@@ -23,7 +23,11 @@ _NAME = regex(r"[A-Za-z_ ]+")
 
 def key_within(outer: str, key: str) -> str:
     """The key that describes a value: in `{"passport": {"number": ...}}` it is the outer one."""
-    return outer if outer and (key in _SAYS_NOTHING or builtin.type_of_key(outer) in SECRETS) else key
+    if not outer:
+        return key
+    if key in _SAYS_NOTHING or builtin.type_of_key(outer) in SECRETS:
+        return outer
+    return builtin.joined_key(outer, key) or key
 
 
 def tells(name: str) -> bool:

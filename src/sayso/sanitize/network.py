@@ -1,4 +1,8 @@
-"""E-mail addresses and IP addresses."""
+"""Finds e-mail addresses and IP addresses.
+
+Much else has the same shapes: `logo@2x.png`, a URL's user, a version with four parts, a C++ name.
+A look-alike is spared only when its form or its surroundings say what it is.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,49 +22,95 @@ _MAILBOX_BACKWARDS = regex(
 _URL_USER_BACKWARDS = regex(r"[^\s/:?\"',]*+:[^\s/\"',]*+//:")
 _CALL = regex(r"(?<!\...)(?<!(?i:com|org|net|edu|gov))\(")  # as in `w@np.linalg.inv(m)`
 _FILE_TYPE = regex("png|jpe?g|gif|svg|webp|ico|css|[jt]sx?|json|txt|html|ya?ml|service|socket|tgz|patch|T")
+# After `ssh://deploy@example.com` the URL goes on. If a password and a host follow, the user was an address.
+_LOGIN_GOES_ON = regex(r"(?::[^\s/@]{1,100}+)?@")
+
+
+def _is_url_login(backwards: str, mailbox_length: int, text: str, end: int) -> bool:
+    """Return whether the "@" separates a URL's login from its host."""
+    if _URL_USER_BACKWARDS.match(backwards):
+        return True
+    follows_scheme = backwards.startswith("//:", mailbox_length)
+    is_mailto = backwards.startswith("//:otliam", mailbox_length)
+    return follows_scheme and not is_mailto and not _LOGIN_GOES_ON.match(text, end)
+
+
+def _email_at(text: str, at: int, sign: str) -> Finding | None:
+    domain = _DOMAIN.match(text, at + len(sign))
+    if not domain or _FILE_TYPE.fullmatch(domain["top"] or ""):
+        return None
+    end = domain.end()
+    # A pattern cannot match leftwards, so the text before the sign is reversed.
+    backwards = text[max(at - 128, 0) : at][::-1]
+    mailbox = _MAILBOX_BACKWARDS.match(backwards)
+    if not mailbox or mailbox[0] == "tig" or _CALL.match(text, end):  # "tig" is `git@`, reversed
+        return None
+    if sign == "@" and "//:" in backwards and _is_url_login(backwards, mailbox.end(), text, end):
+        return None
+    return Finding(at - mailbox.end(), end, "EMAIL")
 
 
 def _emails(sign: str, views: Views) -> Iterator[Finding]:
     text = views.plain
     at = text.find(sign, views.start + 1)
     while at >= 0:
-        domain = _DOMAIN.match(text, at + len(sign))
-        if domain and not _FILE_TYPE.fullmatch(domain["top"] or ""):
-            before, end = text[at - 128 if at > 128 else 0 : at][::-1], domain.end()
-            mailbox = _MAILBOX_BACKWARDS.match(before)
-            is_login = sign == "@" and "//:" in before and _URL_USER_BACKWARDS.match(before)
-            if mailbox and not is_login and mailbox[0] != "tig" and not _CALL.match(text, end):
-                yield Finding(at - mailbox.end(), end, "EMAIL")
+        if found := _email_at(text, at, sign):
+            yield found
         at = text.find(sign, at + 1)
 
 
 _OCTET = rb"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _DOTS = regex(rb"\.\d{1,3}\.\d{1,3}\.\d")
 _IPV4 = regex(rb"(?<![a-z0-9])(?<![a-z0-9]\.)%b(?:\.%b){3}(?![a-z0-9]|\.\d)" % (_OCTET, _OCTET))
-# Loopback, netmasks and networks are nobody's address; nor is a number written as a product's version.
-_NOBODYS = regex(rb"(?:0|127|224\.0|255)\.|\d+\.0\.0\.0|\d\.\d\.0\.0")
+# Loopback, netmasks and whole networks are nobody's address. Nor is a round version, such as 4.5.0.0.
+_NOBODYS = regex(rb"(?:0|127|224\.0|255)\.|\d+\.0\.0\.0|\d\.\d\.0\.0|\d+\.\d+\.0\.0/(?:\d|1[0-6])\b")
 _AMOUNT_OR_FILE = regex(r"\d+(?:\.[1-9]\d\d){3}(?:,\d\d)? ?(?:€|EUR\b)|[\d.]+\.(?:tar|tgz|zip|jar|exe|msi)\b")
-_PRODUCT = regex(rb"(?<=[a-z]{2}/)|(?<=[=~<>]=)|(?<=[a-z0-9]-)(?=[\d.]{7,15}[-.][a-z])")
-# So low a number is one address in two hundred. After a name, before a revision, or as a heading, it is none.
-_VERY_LOW = regex(rb"(?!10\.|1\.2\.3\.4|([189])\.\1\.)[012]?\d\.[012]?\d\.\d\d?\.")
-_NAME_BEFORE = regex(rb"(?:\b(?!(?:from|to|at|on|by|is|was|and|or|via|for|of) )[a-z][\w+-]*+ \(?|[( ]\d:)\Z")
+
+# The lower a number's parts are, the less evidence it takes to call it a version.
+_WELL_KNOWN = rb"10\.|1\.2\.3\.4|1\.1\.1\.|1\.0\.0\.1\b|8\.8\.[48]\.|9\.9\.9\."
+_LOW = regex(rb"(?!10\.)(?:[12]?\d\.\d\d?|(?:\d\d|1[0-5]\d)\.0)\.")  # one address in 20
+_VERY_LOW = regex(rb"(?!%b)[012]?\d\.[012]?\d\.\d\d?\." % _WELL_KNOWN)  # one in 200
+_LOWEST = regex(rb"(?!%b)\d\.\d\.\d\d?\.\d\d?\b" % _WELL_KNOWN)  # one in 4,000
+# Evidence for a low number: `Chrome/`, `>= `, `pkg~~`, a heading, `pkg-N-linux`, `pkg_N_amd64`, `(N-1)`.
+_IN_A_PACKAGE_NAME = regex(
+    rb"(?<=[a-z]{2}/)|(?<=[=~<>]=)|(?<=[~<>]= )|(?<=<< )|(?<=[~^])|(?<=## )|(?<=## \[)"
+    rb"|(?<=[a-z0-9]-)[\d.]{7,15}[-.][a-z]|(?<=[a-z0-9]_)[\d.]{7,15}(?:-\w+)?_(?:a[mr][dm]64|x64|x86|all)"
+    rb"|(?<=\()[\d.]{7,15}[-+~]\w[\w+~]*+[.)](?!\d+\.\d)|(?<=\[)[\d.]{7,15}\] - \d{4}-\d\d-\d\d(?![ t]\d)"
+    rb"|\d\.[\d.]{5,13}[-+~]\w++(?!\.\d+\.)"
+)
+# Evidence for a very low number: a name before it, or a revision or a title after it.
+_PREPOSITION = rb"(?:from|to|at|on|by|is|was|and|or|via|for|of) "
+_NAME_BEFORE = regex(rb"(?:\b(?!%b)[a-z][\w+-]*+ \(?|[( ]\d:)\Z" % _PREPOSITION)
 _REVISION_OR_TITLE = regex(r"[-+~]\w++(?!\.\d+\.)|\.? [A-Z][a-z]")
-_LOW_VERSION = regex(rb"(?!10\.)(?:[12]?\d\.\d\d?|(?:\d\d|1[0-5]\d)\.0)\.")
+# Evidence for the lowest: brackets, a comment, a comparison, or the arc of X.500's object identifiers.
+_ASIDE = regex(rb"(?<=\()|(?<=// )|(?<=# )|(?<=\* )|(?<=== )|2\.5\.(?:4|29)\.")
+
+
+def _is_version(views: Views, start: int, end: int) -> bool:
+    """Return whether four dotted numbers are a version or a section's number."""
+    lower = views.lower
+    cue, direct = cue_before(views, start, ignored="")
+    if direct and cue in ("ip", "version"):
+        return cue == "version"
+    if _LOW.match(lower, start) and (cue == "version" or _IN_A_PACKAGE_NAME.match(lower, start)):
+        return True
+    if cue == "ip" or not _VERY_LOW.match(lower, start):
+        return False
+    if _NAME_BEFORE.search(lower, max(start - 24, 0), start) or _REVISION_OR_TITLE.match(views.plain, end):
+        return True
+    return bool(_LOWEST.match(lower, start) and _ASIDE.match(lower, start))
 
 
 def _ipv4(views: Views) -> Iterator[Finding]:
     lower = views.lower
     for dots in _DOTS.finditer(lower, views.start):
         match = _IPV4.search(lower, max(dots.start() - 3, 0), dots.end() + 8)
-        if not match or _NOBODYS.match(match[0]) or _AMOUNT_OR_FILE.match(views.plain, match.start()):
+        if not match:
             continue
         start, end = match.span()
-        cue, direct = cue_before(views, start, ignored="")
-        is_version = bool(_LOW_VERSION.match(match[0]) and (cue == "version" or _PRODUCT.match(lower, start)))
-        if cue != "ip" and not is_version and _VERY_LOW.match(match[0]):
-            is_named = _NAME_BEFORE.search(lower, max(start - 24, 0), start)
-            is_version = bool(is_named or _REVISION_OR_TITLE.match(views.plain, end))
-        if (cue == "ip" and direct) or not (is_version or (cue == "version" and direct)):
+        if _NOBODYS.match(lower, start) or _AMOUNT_OR_FILE.match(views.plain, start):
+            continue
+        if not _is_version(views, start, end):
             yield Finding(start, end, "IP_ADDRESS")
 
 
@@ -72,15 +122,19 @@ _IPV6 = regex(
 )
 # Slices, C++ names and byte dumps have no group like "2001" or "fe80".
 _NOT_A_NAME = regex(rb"(?=[a-f]*\d)[2f]\w{3}:..|(?=(?:.*?:){3}).*?\b(?=[a-f]*\d)\w{3}")
+_MULTICAST = regex(rb"ff0[1-5]::")  # a group, such as all routers, and not anyone's machine
 
 
 def _ipv6(views: Views) -> Iterator[Finding]:
     for colons in _COLONS.finditer(views.lower, views.start):
-        if match := _IPV6.search(views.lower, max(colons.start() - 4, 0), colons.end() + 6):
-            address = match[0] if match[0].endswith(b"::") else match[0].rstrip(b":")
-            is_whole = address.count(b"::") == 1 or (address.count(b":") == 7 and b"::" not in address)
-            if is_whole and _NOT_A_NAME.match(address):
-                yield Finding(match.start(), match.start() + len(address), "IP_ADDRESS")
+        match = _IPV6.search(views.lower, max(colons.start() - 4, 0), colons.end() + 6)
+        if not match:
+            continue
+        address = match[0] if match[0].endswith(b"::") else match[0].rstrip(b":")
+        gaps = address.count(b"::")
+        is_whole = gaps == 1 or (gaps == 0 and address.count(b":") == 7)
+        if is_whole and _NOT_A_NAME.match(address) and not _MULTICAST.match(address):
+            yield Finding(match.start(), match.start() + len(address), "IP_ADDRESS")
 
 
 RULES = [

@@ -50,6 +50,15 @@ _DATE_OR_AMOUNT = regex(
     r"(?:19|20)\d\d([-./ ])[01]?\d\1[0-3]?\d\b|[0-3]?\d([-./ ])[0-3]?\d\2(?:19|20)\d\d\b"
     r"|(?:\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|(?:19|20)\d\d ?[-/] ?(?:19|20)\d\d)$|\d+\.\d+ "
 )
+# A date and a time with no colons, as logs and build numbers have them: `081109 203615`, `20260314092653`.
+_MONTH_AND_DAY = r"(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
+_TIMESTAMP = regex(
+    rf"\+{{0,3}}(?:(?:19|20)\d\d{_MONTH_AND_DAY}[-. ]?|\d\d{_MONTH_AND_DAY}[-. ])"
+    r"(?:[01]\d|2[0-3])[0-5]\d[0-5]\d(?:\d{3}|[-. ]\d{1,6})?"
+)
+_AFTER_HOURS_AND_MINUTES = regex(r"(?<=\d\d:\d\d:)\d\d[. ]|(?<=\d:\d\d:\d\d[.,])\d{3,9} ")
+# A 64-bit id has up to 19 digits and may have a sign. One in ten passes the Luhn check.
+_ID_PREFIX = regex(r"(?<=[A-Za-z0-9][-_])|(?<=[_ =:]-)")
 _NEEDS_NO_CUE = regex(
     rf"(?:{_CLEAR})(?:[- ]\d\d)?|{_PAIRS}|00[1-9]\d{{0,2}}(?: \d{{1,8}}){{2,5}}|06-\d{{8}}"
     r"|0[1-9]\d{2,4}(?: \d{5}|-\d{6,7})|(?:0[1-9]\d{0,2} \d{3}|[6-9]\d\d \d\d) \d\d \d\d"
@@ -130,7 +139,8 @@ def _classify(views: Views, match: re.Match[str], start: int) -> Finding | None:
     cue, direct = cue_before(views, start)
     may_be_card = length >= 12 and (cue == "card" or form == "long")
     if may_be_card and ((form == "grouped" and direct) or _is_card(digits, cue, direct)):
-        return Finding(start, end, "CREDIT_CARD")
+        is_id = form == "long" and length > 16 and cue != "card" and _ID_PREFIX.match(views.plain, start)
+        return None if is_id else Finding(start, end, "CREDIT_CARD")
     if length == 9 and cue == "ssn" and (direct or form == "ssn"):
         return Finding(start, end, "US_SSN")
     is_ssn = form == "ssn" and (
@@ -139,6 +149,12 @@ def _classify(views: Views, match: re.Match[str], start: int) -> Finding | None:
     if is_ssn and _VALID_SSN.match(digits) and not (direct and cue in ("thing", "phone")):
         return Finding(start, end, "US_SSN")
     return Finding(start, end, "PHONE") if _is_phone(views, number, end, length, cue, direct) else None
+
+
+def _is_time(views: Views, match: re.Match[str], start: int) -> bool:
+    if match["loose"] and _AFTER_HOURS_AND_MINUTES.match(views.plain, start):
+        return True
+    return bool(_TIMESTAMP.fullmatch(match[0]))
 
 
 def _numbers(views: Views) -> list[Finding]:
@@ -153,6 +169,8 @@ def _numbers(views: Views) -> list[Finding]:
         opening = (text[offset - 1] in "(+" or text[offset - 2] == "+") and _OPENING.search(text, 0, offset)
         match = (opening and _NUMBER.match(text, opening.start())) or _NUMBER.match(text, offset)
         if match and (finding := _classify(views, match, origin + match.start())):
+            if _is_time(views, match, finding.start):
+                continue
             if found and found[-1].end > finding.start:
                 found[-1] = Finding(found[-1].start, finding.start - 1, "PHONE")
             found.append(finding)

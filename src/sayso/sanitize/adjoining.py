@@ -76,7 +76,7 @@ def _cut(views: Views, covered: bytearray, start: int, end: int) -> list[Span]:
     return next(filter(None, (_pieces(text, *span) for span in bounds)), [])
 
 
-def unglued(
+def find(
     views: Views,
     findings: list[Finding],
     is_hinted: Callable[[str], bool],
