@@ -87,6 +87,8 @@ _NOT_AN_IDENTIFIER = regex(r"\d{4}-\d\d-\d\d|\d{4}-\d{4}$|[0-9a-f]{8}-[0-9a-f]{4
 def is_label(text: str, start: int, type: str) -> bool:
     """Return whether the label at `start` means what it says, given the letters before it."""
     before = text[max(start - 16, 0) : start]
+    if not before[-2:].strip("_-")[-1:].isalnum() and not before.endswith("+"):
+        return True  # the usual case: no word is joined to the label
     opening = text[start : start + 6].lower()
     last = before[-1:]
     starts_camel_case_word = text[start].isupper() and last.islower()

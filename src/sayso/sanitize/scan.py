@@ -97,7 +97,7 @@ def type_of_key(key: str) -> str | None:
     if matches:
         start, type = min(matches)  # the longest label
         return type if labels.is_label(key, start, type) else None
-    if _hints_in_text(f'{key}":1'):  # most keys have no hint, and need no further patterns compiled
+    if _hints_in_text(f'"{key}":1'):  # most keys have no hint, and need no further patterns compiled
         return "ID_NUMBER" if national_ids.is_key(key) else people.type_of_key(key)
     return None
 
