@@ -145,7 +145,12 @@ def report(
             sections["ran"][leaf.of] |= {"outcome": leaf.decision, "result": entry.body or {}}
         if section and counts[section] <= most:
             # A story would also tell of an outcome that came after the verified entries.
-            more = {"outcome": None, "signer": _signer(ledger, entry, redactor), "stretches": leaf.erased}
+            more: Told = {
+                "outcome": None,
+                "signer": _signer(ledger, entry, redactor),
+                "stretches": leaf.erased,
+            }
+            more["members"] = [masked_member(member, redactor) for member in entry.get("members", ())]
             sections[section][entry.index] = tell(story, entry) | more
     if not counts and (scope.run, scope.person) != (None, None):
         raise ConfigError("no entry meets these conditions: see `sayso log` for the runs and the names")
