@@ -163,7 +163,7 @@ def test_a_wildcard_does_not_undo_a_tools_own_constraints(world):
         ({"ttl": -1}, "ttl"),
         ({"budget": {"usd": -1}}, "budget.usd"),
         ({"budgets": {"usd": 1}}, "did you mean 'budget'"),
-        ({"hosts": ["https://example.com"]}, "not a host"),
+        ({"hosts": ["https://example.com/page"]}, "not a host"),
         ({"hosts": "example.com"}, "hosts"),
         ({"rate": "fast"}, "rate"),
         ({"posture": "strict"}, "posture"),

@@ -124,7 +124,7 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
             if folder[:1] != "/" or "\0" in folder:
                 raise ValueError(f"{folder!r} is not an absolute path")
         if self.hosts:
-            structs.force_setattr(self, "hosts", tuple(map(hosts.host_pattern, self.hosts)))
+            structs.force_setattr(self, "hosts", tuple(map(hosts.host_entry, self.hosts)))
 
     def tests(self) -> list[Test]:
         tests = [] if self.equals is UNSET else [_listed((self.equals,))]

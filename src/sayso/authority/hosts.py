@@ -8,8 +8,10 @@ _SKIPPED = "".join(map(chr, range(0x21))) + "\x85\xa0\ufeff"
 _DROPPED = str.maketrans("", "", "\t\r\n")
 _ABSOLUTE = re.compile(r"[a-z][a-z0-9+.-]+:[/\\]{2}|(?:https?|wss?|ftp):\S", re.IGNORECASE)
 _HOST = r"(\[[0-9a-f:.]+\]|[\w-]+(?:\.[\w-]+)*)\.?(?::([0-9]{1,5}))?"
-_PLAIN_URL = rf"([a-z][a-z0-9+.-]*)://(?:[a-z0-9._~%!$&'()*+,=:-]*@)?{_HOST}(?:[/?#]|\Z)"
+_SCHEME = r"[a-z][a-z0-9+.-]*"
+_PLAIN_URL = rf"({_SCHEME})://(?:[a-z0-9._~%!$&'()*+,=:-]*@)?{_HOST}(?:[/?#]|\Z)"
 _PORTS = {"http": "80", "ws": "80", "https": "443", "wss": "443", "ftp": "21"}
+WEB_SCHEMES = ("http", "https", "ws", "wss")
 
 
 def is_url(text: str) -> bool:
@@ -36,6 +38,26 @@ def host_pattern(text: str) -> str:
     return (match[1] or "") + _ascii(match[2]) + (f":{int(match[3])}" if match[3] else "")
 
 
+def host_entry(text: str) -> str:
+    """The normal form of an entry of `hosts`: a host pattern, with or without a scheme such as `s3://`."""
+    scheme, separator, host = text.strip().lower().rpartition("://")
+    if separator and not re.fullmatch(_SCHEME, scheme):
+        raise ValueError(f"{text!r} does not begin with a scheme such as s3:// or ftp://")
+    if separator and host == "*":
+        raise ValueError(f"{text!r} names no host: write one after the scheme, as in s3://my-bucket")
+    return scheme + separator + host_pattern(host)
+
+
+def patterns_for(entries: Iterable[str], scheme: str) -> list[str]:
+    """The host patterns that apply to a scheme. An entry that names no scheme is for the web's only."""
+    patterns = []
+    for entry in entries:
+        named, _, pattern = entry.rpartition("://")
+        if scheme in ((named,) if named else WEB_SCHEMES):
+            patterns.append(pattern)
+    return patterns
+
+
 def covers(patterns: Iterable[str], host: str, port: str) -> bool:
     with_port = f"{host}:{port}"
     for pattern in patterns:
@@ -46,9 +68,13 @@ def covers(patterns: Iterable[str], host: str, port: str) -> bool:
     return False
 
 
-def url_allowed(patterns: Iterable[str], url: str) -> bool:
+def url_allowed(entries: Iterable[str], url: str) -> bool:
+    """Whether one of the entries allows the URL's scheme, host and port."""
     match = re.match(_PLAIN_URL, url.strip(" \r\n").lower())
+    if match is None:
+        return False
+    scheme, host, port = match.groups()
     try:
-        return match is not None and covers(patterns, _ascii(match[2]), match[3] or _PORTS.get(match[1], ""))
+        return covers(patterns_for(entries, scheme), _ascii(host), port or _PORTS.get(scheme, ""))
     except ValueError:
         return False

@@ -13,7 +13,7 @@ from sayso.authority import times
 from sayso.authority.amounts import configured_amount
 from sayso.authority.call import identity_of, plain
 from sayso.authority.constraints import Constraint, Patterns, flatten, is_mapping
-from sayso.authority.hosts import host_pattern
+from sayso.authority.hosts import host_entry
 from sayso.authority.keys import PublicKey
 from sayso.errors import ConfigError
 
@@ -68,7 +68,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         if self.rate is not None:
             times.parse_rate(self.rate)
         if self.hosts:
-            structs.force_setattr(self, "hosts", tuple(map(host_pattern, self.hosts)))
+            structs.force_setattr(self, "hosts", tuple(map(host_entry, self.hosts)))
         for approver in self.approvers:
             PublicKey.parse(approver)
 

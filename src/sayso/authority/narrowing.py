@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct
 
 from sayso.authority.call import identity_of, show
 from sayso.authority.constraints import Constraint
-from sayso.authority.hosts import covers
+from sayso.authority.hosts import WEB_SCHEMES, covers, patterns_for
 from sayso.authority.keys import PublicKey
 from sayso.authority.limits import POSTURES, Limits, Posture, names_tool
 from sayso.authority.paths import folder_prefix
@@ -22,10 +22,16 @@ if TYPE_CHECKING:
     from sayso.authority.grant import Link
 
 
-def _covers_host(pattern: str, other: str) -> bool:
-    return (
-        pattern == other or covers((pattern,), other, "") or covers((pattern,), other.rpartition(":")[0], "")
-    )
+def _covers_host(entry: str, other: str) -> bool:
+    """Whether one entry of `hosts` allows all that another does."""
+    if entry in ("*", other):
+        return True
+    scheme, _, host = other.rpartition("://")
+    for each in (scheme,) if scheme else WEB_SCHEMES:
+        patterns = patterns_for((entry,), each)
+        if not (covers(patterns, host, "") or covers(patterns, host.rpartition(":")[0], "")):
+            return False
+    return True
 
 
 def _inside(folder: str, parents: Sequence[str]) -> bool:

@@ -90,7 +90,8 @@ def _observed(path: str, values: Values, lists: Lists) -> Line | None:
     if kinds == {"bool"}:
         return Line(f"{{ one_of = {_toml(sorted(choices))} }}", "the values seen")
     if kinds == {"url"} and len(choices) <= MAX_CHOICES:
-        hosts = {host.lower() for host in choices if _fit_to_copy(host, r"(?a)[\w-]+(\.[\w-]+)*(:\d{1,5})?")}
+        entry = r"(?a)([a-z][a-z0-9+.-]*://)?[\w-]+(\.[\w-]+)*(:\d{1,5})?"
+        hosts = {host.lower() for host in choices if _fit_to_copy(host, entry)}
         return Line(f"{{ hosts = {_toml(sorted(hosts))} }}", "the hosts seen, less IP addresses")
     is_path = names.ends_in(path, names.PATH) and kinds <= {"word", "prose"}
     is_path |= (

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from sayso.authority.amounts import ZERO, amount, number
-from sayso.authority.hosts import is_url
+from sayso.authority.hosts import WEB_SCHEMES, is_url
 from sayso.authority.limits import MODEL
 from sayso.drafting import names
 from sayso.errors import ConfigError
@@ -22,6 +22,13 @@ from sayso.replay.events import Called, Event, Returned
 MAX_TOOLS, MAX_FIELDS, MAX_DEPTH = 2000, 200, 4
 MAX_CHOICES = 12  # more values or hosts than this are no list
 _RESULTS_READ = 1000  # of each tool
+
+
+def _hosts_entry(url: str) -> str:
+    """The entry of `hosts` that would allow a URL."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2]
+    return host if parts.scheme in WEB_SCHEMES else f"{parts.scheme}://{host}"
 
 
 class Values:
@@ -41,7 +48,7 @@ class Values:
             kind = "url" if is_url(value) else "prose" if " " in value or "\n" in value else "word"
             choice = value[:300] if kind == "word" else ""
             with suppress(ValueError):
-                choice = urlsplit(value).netloc.rpartition("@")[2][:300] if kind == "url" else choice
+                choice = _hosts_entry(value)[:300] if kind == "url" else choice
             if self.folder != "":
                 self.folder = _common_folder(self.folder or value, value)
         elif (exact := number(value)) is not None and amount(exact.copy_abs()) is not None:
