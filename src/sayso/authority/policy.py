@@ -59,14 +59,14 @@ class Policy:
 
     @classmethod
     def parse(cls, data: bytes, path: Path | None = None) -> "Policy":
-        import tomllib
+        from sayso.authority.toml import read_toml  # here, since most programs start without a policy file
 
         try:
             if len(data) > MAX_BYTES:
                 raise ValueError(f"a policy has at most {MAX_BYTES} bytes")
             if re.search(_DEEP_KEY, data.removeprefix(b"\xef\xbb\xbf")):
                 raise ValueError("a key nests more than 70 deep")
-            return cls(tomllib.loads(data.decode("utf-8-sig")), path)
+            return cls(read_toml(data), path)
         except UnicodeDecodeError:
             raise ConfigError(f"{path or 'the policy'}: not UTF-8 text; save it as UTF-8") from None
         except (ValueError, RecursionError) as error:

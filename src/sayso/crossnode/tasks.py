@@ -3,7 +3,6 @@
 import hashlib
 import re
 import secrets
-import tomllib
 from copy import copy
 from pathlib import Path
 from typing import Literal
@@ -11,6 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import force_setattr
 
+from sayso.authority.toml import read_toml
 from sayso.claims.predicates import PREDICATES
 from sayso.errors import ConfigError
 
@@ -81,7 +81,7 @@ class _TaskFile(msgspec.Struct, forbid_unknown_fields=True):
 def parse_tasks(content: bytes, where: str) -> list[Task]:
     """Read a TOML file of `[[task]]` tables. `where` names it in errors."""
     try:
-        return msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _TaskFile).task
+        return msgspec.convert(read_toml(content), _TaskFile).task
     except (ValueError, RecursionError, msgspec.ValidationError, ConfigError) as error:
         raise ConfigError(f"{where}: {error}") from None
 
