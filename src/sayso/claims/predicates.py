@@ -1,6 +1,7 @@
 """Predicates. Each answers only where the answer is plain, and raises where it is not."""
 
 import hashlib
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
@@ -32,6 +33,8 @@ _DENIED_BEFORE = (
 # What takes a word back: `"ok": false`, "passed=0".
 _DENIED_AFTER = r"""(?i)["']? ?[:=] *["']?(?:false|null|0(?![.,:]?\d)|no(?:ne)?(?! \w))\b"""
 _IS_CODE = r"\A\S*\w[-.@]\w\S*\Z"  # an id, an address or a version
+_SURE_DIGITS = 12  # the leading digits of a float that ordinary sums and products leave intact
+_LARGEST_ROUNDING_ERROR = 1e-7  # so that a cent or a microsecond counts, however large the number
 _CLAUSE = 60  # characters before a match that are searched for a negation
 
 
@@ -83,7 +86,21 @@ def eq(observed: Any, expected: Any) -> Verdict:
 
 
 def eq_num(observed: Any, expected: Any) -> Verdict:
-    return CONFIRMED if _number(observed) == _number(expected) else mismatch(observed, expected)
+    """Two numbers are equal, apart from the rounding error that arithmetic leaves in a float."""
+    first = _number(observed)
+    second = _number(expected)
+    if first == second:
+        return CONFIRMED
+    if _may_have_rounding_error(observed) or _may_have_rounding_error(expected):
+        low, high = sorted(float(Decimal(number)) for number in (first, second))
+        if high - low <= _LARGEST_ROUNDING_ERROR and math.isclose(low, high, rel_tol=10**-_SURE_DIGITS):
+            return CONFIRMED
+    return mismatch(observed, expected)
+
+
+def _may_have_rounding_error(value: Any) -> bool:
+    """Whether this is a float like 0.30000000000000004. One that is whole or short is taken at its word."""
+    return isinstance(value, float) and not value.is_integer() and float(f"{value:.{_SURE_DIGITS}g}") != value
 
 
 def eq_str(observed: Any, expected: Any) -> Verdict:

@@ -30,6 +30,10 @@ def parse_claims(document: Any, where: str, *, run_probes: bool = False) -> list
     for number, item in enumerate(document, 1):
         place = f"{where}: claim {number}"
         _known_keys(item, _CLAIM_KEYS, place)
+        for key in ("text", "predicate"):
+            if not isinstance(item.get(key, ""), str):
+                found = "null" if item[key] is None else brief(item[key])
+                raise ConfigError(f'{place}: "{key}" must be text in quotes, not {found}')
         if "probe" in item:
             if "observed" in item:
                 raise ConfigError(f'{place}: give "observed" or "probe", not both')
