@@ -165,7 +165,7 @@ def test_the_calls_in_a_logged_answer_count_too(under):
     answer = {"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}
     log = {"messages": [{"role": "user", "content": "Hello"}], **under(answer)}
     assert play(json.dumps(log).encode(), {"tools": ["look"]}).denied == 1
-    with pytest.raises(ConfigError, match="its response is in a format"):
+    with pytest.raises(ConfigError, match="in a format that replay does not read"):
         play(json.dumps({"messages": [], "response": {"body": answer}}).encode(), {"tools": ["look"]})
 
 

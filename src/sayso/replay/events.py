@@ -31,6 +31,8 @@ class Returned(NamedTuple):
 Event = Said | Called | Returned
 _TEXT = ("text", "input_text", "output_text")
 _SILENT = ("thinking", "redacted_thinking", "reasoning", "refusal", "compaction", "item_reference")
+_MESSAGE_FIELDS = frozenset({"role", "content", "tool_calls", "function_call", "tool_call_id", "name"})
+_ITEM_FIELDS = frozenset({"type", "id", "call_id", "name", "arguments", "input", "output", "results"})
 
 
 def text_of(content: Any) -> Any:
@@ -73,7 +75,7 @@ def _part(role: str, part: Any) -> Event | None:
         return _called(part.get("id"), part.get("name"), part.get("input"))
     if kind.endswith("tool_result"):
         return _returned(part.get("tool_use_id"), part.get("content"), part.get("is_error"))
-    if "tool" in kind or "function" in kind:
+    if any(word in kind.lower() for word in ("tool", "function", "call")):
         raise _unknown(f"a part of the type {kind!r}")
     is_outside = kind not in _SILENT and role != "assistant"
     return Returned(None, f"an attachment of the type {kind}") if is_outside else None
@@ -91,9 +93,8 @@ def _chat_call(call: Any) -> Called:
 def _message(role: str, message: dict[str, Any]) -> list[Event]:
     content, calls = message.get("content"), message.get("tool_calls") or []
     if role in ("tool", "function"):
-        return [
-            _returned(message.get("tool_call_id") or message.get("name"), content, message.get("is_error"))
-        ]
+        answered = message.get("tool_call_id") or message.get("name") or message.get("tool_name")
+        return [_returned(answered, content, message.get("is_error"))]
     if role not in ("user", "system", "developer", "assistant") or "parts" in message:
         raise _unknown(f"a message with the role {role!r}")
     if not isinstance(calls, list):
@@ -126,6 +127,12 @@ def _item(kind: str, item: dict[str, Any]) -> list[Event]:
 
 def is_message(value: Any) -> bool:
     return isinstance(value, dict) and ("role" in value or "type" in value) and "messages" not in value
+
+
+def unread_fields(message: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a message that `events_of` does not look at."""
+    read = _MESSAGE_FIELDS if "role" in message else _ITEM_FIELDS
+    return {key: value for key, value in message.items() if key not in read}
 
 
 def events_of(message: Any) -> list[Event]:

@@ -2,8 +2,7 @@
 
 import io
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from sayso import wire
@@ -11,9 +10,11 @@ from sayso.authority.call import plain
 from sayso.claims import Write
 from sayso.errors import ConfigError
 from sayso.guard.proofs import as_write
-from sayso.replay.events import Event, Said, events_of, is_message, text_of
+from sayso.replay.events import Called, Event, Said, events_of, is_message, text_of, unread_fields
+from sayso.replay.unread import decoded, unread_calls
 
 MAX_DOCUMENT = 256_000_000  # characters of one line, or of a file that is one JSON document
+_HOLD_NO_CALLS = ("system", "instructions", "expected")  # the prompt, and the writes that ought to be made
 
 
 class Transcript(NamedTuple):
@@ -56,42 +57,81 @@ def _malformed(place: str, problem: object) -> ConfigError:
     return ConfigError(f"{place}: {problem}", code="malformed")
 
 
-def _events(messages: Iterable[tuple[str, Any]]) -> list[Event]:
+def _events(messages: list[tuple[str, Any]]) -> list[Event]:
     events: list[Event] = []
     for place, message in messages:
         try:
             events += events_of(message)
         except ValueError as error:
             raise _malformed(place, error) from None
+    calls = _calls_in(events)
+    for place, message in messages:
+        if rest := unread_fields(message):
+            _refuse_unread_calls(place, rest, calls)
     return events
 
 
-def _answers(run: dict[str, Any], place: str) -> list[Any]:
-    """Logs often keep the model's answer beside the request's messages, and its calls count too."""
-    match run.get("response") or run.get("completion") or run:
+def _calls_in(events: list[Event]) -> set[tuple[str, str]]:
+    return {(event.id, event.tool) for event in events if isinstance(event, Called)}
+
+
+def _refuse_unread_calls(
+    place: str, rest: dict[str, Any], calls: set[tuple[str, str]], skipped: Collection[int] = ()
+) -> None:
+    """Raise if `rest` holds a call. A log may repeat one of the `calls` that were read, under its id."""
+    for path, call_id, tool in unread_calls(rest, skipped):
+        if (call_id, tool) not in calls:
+            raise _malformed(
+                place,
+                f"{path[:200]} looks like a call of {tool[:100] or 'a tool'},"
+                " in a format that replay does not read; convert the log to OpenAI or Anthropic messages",
+            )
+
+
+def _answers(response: Any) -> list[Any]:
+    """The messages in a model's response, or none if it is in no format that we know."""
+    match response:
         case {"choices": list(choices)} if all(isinstance(choice, dict) for choice in choices):
             return [choice.get("message") for choice in choices]
-        case {"role": "assistant"} as message if message is not run:
+        case {"message": {"role": _} as message}:  # Ollama
             return [message]
         case {"output": list(items)} if all(map(is_message, items)):
             return items
-        case dict() | list() as other if other is not run and re.search("tool_|function_call", str(other)):
-            raise _malformed(place, "its response is in a format that replay does not read")
+        case {"role": "assistant"}:
+            return [response]
+        case {"content": list(parts)} if all(isinstance(part, dict) and "type" in part for part in parts):
+            return [{"role": "assistant", "content": parts}]  # Anthropic
     return []
+
+
+def _messages(run: dict[str, Any], place: str) -> tuple[list[Any], dict[str, Any]]:
+    """Return a run's messages, with any answer that is logged beside them, and the rest of the run."""
+    rest = {key: value for key, value in run.items() if key not in _HOLD_NO_CALLS}
+    messages = rest.pop("messages", None)
+    if messages is None and run.keys() & {"input", "output"}:  # a request and response of the Responses API
+        given = rest.pop("input", None) or []
+        output = rest.pop("output", None) or []
+        if isinstance(given, str):
+            given = [{"role": "user", "content": given}]
+        if isinstance(given, list) and isinstance(output, list):
+            messages = given + output
+    if not isinstance(messages, list):
+        raise _malformed(place, "expected a list of messages, or an object with `messages`")
+    for key in ("response", "completion"):
+        rest[key] = decoded(rest.get(key))
+    if "messages" not in run and run.get("output"):
+        return messages, rest
+    beside = {key: value for key, value in rest.items() if key != "role"}
+    answers = _answers(rest["response"]) or _answers(rest["completion"]) or _answers(beside)
+    return [*messages, *answers], rest
 
 
 def _transcript(value: Any, place: str) -> Transcript:
     run = value if isinstance(value, dict) else {"messages": value}
-    messages = run.get("messages")
-    if messages is None and run.keys() & {"input", "output"}:  # a request and response of the Responses API
-        given, output = run.get("input") or [], run.get("output") or []
-        given = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        messages = given + output if isinstance(given, list) and isinstance(output, list) else None
-    if not isinstance(messages, list):
-        raise _malformed(place, "expected a list of messages, or an object with `messages`")
-    if "messages" in run:
-        messages = [*messages, *_answers(run, place)]
-    events = _events((f"{place}: message {n}", message) for n, message in enumerate(messages, 1))
+    messages, rest = _messages(run, place)
+    events = _events([(f"{place}: message {n}", message) for n, message in enumerate(messages, 1)])
+    read = {id(part) for message in messages for part in (message, message.get("content")) if part}
+    _refuse_unread_calls(place, rest, _calls_in(events), read)
     if isinstance(system := text_of(run.get("system") or run.get("instructions")), str):
         events.insert(0, Said(system))
     try:
