@@ -19,7 +19,7 @@ MAX_LENGTH = 500_000
 HARMLESS = frozenset(
     """all and any array as between by case conflict cube distinct else except exists filter from group
     grouping having ilike in intersect is join lateral like limit materialized not offset on or over
-    returning rollup row select set sets some then union using values when where
+    returning rollup row select set sets some then to union using values when where
     char character decimal float numeric time timestamp varchar varying
     abs age array_agg array_length array_to_string avg bool_and bool_or btrim cardinality cast ceil ceiling
     char_length coalesce concat concat_ws corr count cume_dist date date_part date_trunc datetime dense_rank
@@ -39,6 +39,17 @@ _STRINGS = (exp.Literal, exp.RawString, exp.National, exp.HexString, exp.BitStri
 # Between tokens, only what sqlglot and both databases all skip.
 _GAP = re.compile(r"(?:[ \t\r\n]|--[^\r\n]*(?:\r?\n|\Z)|/\*(?:(?!/\*|\*/).)*+\*/)*+", re.DOTALL)
 
+# Grammar that may stand before a parenthesis only after another word. Alone, it could be a function.
+_PHRASES = frozenset(
+    {"fetch first", "fetch next", "time zone", "tablesample bernoulli", "tablesample system"}
+)
+# The forms of EXPLAIN that only plan a statement. With ANALYZE it would run.
+_OPTION = r"\s*(?:costs|format|generic_plan|memory|settings|summary|verbose)(?:\s+\w+)?\s*"
+_EXPLAIN = re.compile(
+    rf"{_GAP.pattern}explain\b(?:\s+query\s+plan\b|\s+verbose\b|\s*\({_OPTION}(?:,{_OPTION})*+\))?",
+    re.IGNORECASE | re.ASCII | re.DOTALL,
+)
+
 
 class Statement(NamedTuple):
     operations: list[str]
@@ -52,6 +63,16 @@ def classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> 
     """`schema` is the default one, which names are given without."""
     if len(sql) > MAX_LENGTH:
         raise ValueError(f"it is longer than {MAX_LENGTH} characters")
+    explain = _EXPLAIN.match(sql)
+    if explain is None:
+        return _classify(sql, dialect, schema, functions)
+    planned = _classify(sql[explain.end() :], dialect, schema, functions)
+    if planned.operations != ["select"]:
+        raise ValueError("EXPLAIN is a read only before a query that changes and locks nothing")
+    return planned
+
+
+def _classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> Statement:
     grammar = Dialect.get_or_raise(dialect)
     try:
         tokens = grammar.tokenize(sql)
@@ -70,11 +91,14 @@ def classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> 
         return ".".join(parts[1:] if parts[:-1] == [schema] else parts)
 
     operations, tables, changes = set(), set(), set()
+    qualified = _qualified_columns(nodes)
     has_with = any(isinstance(node, exp.With) for node in nodes)
     for node in nodes:
         _check_node(node)
         operations.update(_operations(node))
-        if isinstance(node, exp.Table) and not isinstance(node.parent, exp.Lock):
+        if _is_row_function(node):
+            _check_row_function(node, sql, functions, qualified if dialect == "postgres" else {})
+        elif isinstance(node, exp.Table) and not isinstance(node.parent, exp.Lock):
             holder = node.parent if isinstance(node.parent, exp.Schema) else node
             is_target = type(holder.parent) in _WRITES and holder.arg_key == "this"
             if is_target or not (has_with and _is_cte(node, dialect)):
@@ -102,7 +126,7 @@ def _check_words(sql: str, tokens: list[Token], nodes: list[Any], known: frozens
         if is_called and not re.fullmatch(r"[-+*/<>=~!%^&|@#?,;(\[]+", word):
             if tokens[i - 1].token_type is TokenType.DOT and words[i - 2] != "pg_catalog":
                 word = f"{words[i - 2]}.{word}"
-            if word.split()[-1] not in known:
+            if word.split()[-1] not in known and f"{words[i - 1]} {word}" not in _PHRASES:
                 raise ValueError(
                     f"the function {word} may have side effects; if it has none, name it in `functions`"
                 )
@@ -111,16 +135,58 @@ def _check_words(sql: str, tokens: list[Token], nodes: list[Any], known: frozens
 def _check_node(node: Any) -> None:
     if isinstance(node, exp.Command | exp.Into):
         raise ValueError("it has a clause such as SELECT INTO, whose effect is not known")
-    # PostgreSQL reads `(value).f`, and `alias.f` of a function in FROM, as a call of f.
-    is_function = isinstance(node, exp.Table | exp.Lateral | exp.Unnest) and not isinstance(
-        node.this, exp.Identifier | exp.Subquery
-    )
-    if (is_function and (node.arg_key == "this" or isinstance(node, exp.Table))) or (
-        isinstance(node, exp.Dot) and not isinstance(node.expression, exp.Func)
-    ):
-        raise ValueError("it takes rows or a field from a function or a value")
+    # PostgreSQL reads `(value).f` as a call of f.
+    if isinstance(node, exp.Dot) and not isinstance(node.expression, exp.Func):
+        raise ValueError("it takes a field from a function or a value")
     if isinstance(node, exp.In) and node.args.get("field"):
         raise ValueError("it has a table after IN; write a subquery")
+
+
+def _is_row_function(node: Any) -> bool:
+    """Whether this is a function in the place of a table, such as `json_each(...)` in FROM."""
+    if not isinstance(node, exp.Table | exp.Lateral | exp.Unnest):
+        return False
+    if isinstance(node.this, exp.Identifier | exp.Subquery):
+        return False
+    return node.arg_key == "this" or isinstance(node, exp.Table)
+
+
+def _qualified_columns(nodes: list[Any]) -> dict[str, set[str]]:
+    """For each `alias.column`, the columns by their alias in lower case."""
+    columns: dict[str, set[str]] = {}
+    for node in nodes:
+        if isinstance(node, exp.Column) and node.table and isinstance(node.this, exp.Identifier):
+            columns.setdefault(node.table.lower(), set()).add(_folded(node.this, "postgres"))
+    return columns
+
+
+def _check_row_function(
+    node: Any, sql: str, functions: frozenset[str], qualified: dict[str, set[str]]
+) -> None:
+    """Only the user can vouch for such a function: in SQLite, even `log(...)` may be a full-text table."""
+    function = node if isinstance(node, exp.Unnest) else node.this
+    if isinstance(function, exp.Unnest):
+        name = "unnest"
+    elif isinstance(function, exp.Func) and "start" in function.meta:
+        name = sql[function.meta["start"] : function.meta["end"] + 1].lower()
+    else:
+        raise ValueError("it takes rows from something that is neither a table nor a plain function")
+    schema = node.text("db").lower()
+    full_name = name if schema in ("", "pg_catalog") else f"{schema}.{name}"
+    if full_name not in functions:
+        raise ValueError(
+            f"it takes rows from the function {full_name}; if that reads no table and has no side effects,"
+            " name it in `functions`"
+        )
+    # PostgreSQL reads `alias.f` as a call of f with the function's result, unless f is one of its columns.
+    alias = node.args.get("alias") or function.args.get("alias")
+    label = alias.name.lower() if alias and alias.name else name
+    columns = {"key", "value"}  # which the JSON functions give, and no built-in function is called
+    for column in alias.columns if alias else ():
+        columns.add(_folded(column.this if isinstance(column, exp.ColumnDef) else column, "postgres"))
+    if unknown := qualified.get(label, set()) - columns:
+        column = min(unknown)
+        raise ValueError(f"{label}.{column} could call a function; list the columns, as in {label}({column})")
 
 
 def _operations(node: Any) -> list[str]:
