@@ -1,4 +1,4 @@
-"""A server on the official SDK, which speaks both eras: `shop.py JOURNAL [http]`."""
+"""A server on the official SDK, which speaks both eras: `shop.py JOURNAL [http [PORT]]`."""
 
 import socket
 import sys
@@ -48,7 +48,7 @@ def wipe() -> str:
 
 
 if sys.argv[2:]:
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", int(sys.argv[3]) if sys.argv[3:] else 0))
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
     uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
 else:

@@ -3,18 +3,22 @@
 import asyncio
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 
-from sayso.errors import needs_extra
+from sayso.errors import ConfigError, needs_extra
 from sayso.mcp import messages
+from sayso.mcp.asking import OURS
 from sayso.mcp.http import BROKEN, NAMED_BY, SESSION, STREAM, connect, events, request_id
-from sayso.mcp.messages import VERSION, Message, part
+from sayso.mcp.messages import VERSION, Json, Message, log, part
 from sayso.mcp.relay import Relay
 from sayso.mcp.stdio import LAST_ANSWERS, Outlet, client_lines
 
 with needs_extra("mcp"):
     import aiohttp
     from mcp.shared import inbound
+
+_HANDSHAKE_SECONDS = 30
+_INITIALIZED = Message.of({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
 
 class Bridge:
@@ -23,6 +27,8 @@ class Bridge:
     def __init__(self, relay: Relay, url: str, headers: Mapping[str, str]) -> None:
         self._relay, self._url, self._given = relay, url, headers
         self._session: dict[str, str] = {}  # the headers that a handshake has settled
+        self._opening: Message | None = None  # the client's `initialize`, with which a session is renewed
+        self._renewing = asyncio.Lock()
         self._client = Outlet(1)
         self._tasks: dict[asyncio.Task[None], Message | None] = {}
 
@@ -60,6 +66,9 @@ class Bridge:
                     task.cancel()  # with no session, closing the request is what cancels it
             if not self._session:
                 return
+        if method == "initialize":
+            self._opening = message
+            self._session = {}
         task = self._spawn(message)
         if method in ("initialize", "notifications/initialized"):  # nothing may overtake the handshake
             await task
@@ -75,20 +84,31 @@ class Bridge:
     async def _exchange(self, message: Message | None) -> None:
         """Post a message, or with none open the server's own stream. A stream that can resume is resumed."""
         id, seen, body = request_id(message), dict[bytes, bytes](), message
+        may_renew = id is not None
         while True:
+            headers = self._headers(body)
             resume = {"Last-Event-ID": seen[b"id"].decode("latin-1")} if b"id" in seen else {}
             try:
                 async with self._http.request(
                     "POST" if body else "GET",
                     self._url,
                     data=body and body.line,
-                    headers={**self._headers(body), **resume},
+                    headers={**headers, **resume},
                     allow_redirects=False,
                 ) as response:
                     why = f"the server sent HTTP {response.status} and no answer"
-                    await self._read(response, message, seen)
+                    # A server that has forgotten the session did not act on the request, so it can go again.
+                    expired = may_renew and bool(body) and response.status == 404 and SESSION in headers
+                    if not expired:
+                        await self._read(response, message, seen)
             except BROKEN as error:
                 why = f"the connection to the server failed ({type(error).__name__})"
+                break
+            if expired:
+                may_renew = False
+                if await self._renew(headers[SESSION]) and id in self._relay.pending:
+                    continue
+                why = "the server ended the session, and a new one could not be started"
                 break
             resumable = message is None or (id in self._relay.pending and b"id" in seen)
             if not (resumable and response.status == 200 and response.content_type == STREAM):
@@ -96,6 +116,56 @@ class Bridge:
             retry, body = seen.get(b"retry", b""), None
             await asyncio.sleep(min(int(retry[:9]) / 1000, 60) if retry.isdigit() else 1)
         self._client.send(self._relay.lost(id, why))
+
+    async def _renew(self, expired: str) -> bool:
+        """Start a new session in place of one that the server has ended. Return whether there is one now."""
+        async with self._renewing:
+            if self._session.get(SESSION) != expired:  # another request has just renewed it
+                return True
+            try:
+                async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                    self._session, capabilities = await self._handshake()
+            except (*BROKEN, ConfigError) as error:
+                log(f"the server ended the session, and starting a new one failed ({type(error).__name__})")
+                return False
+        log("the server ended the session, so a new one was started")
+        for task, sent in self._tasks.items():
+            if sent is None:  # the old session's stream
+                task.cancel()
+        self._spawn(None)
+        for kind in ("tools", "prompts", "resources"):  # a server that restarted may offer other things
+            if part(capabilities, kind).get("listChanged"):
+                changed = {"jsonrpc": "2.0", "method": f"notifications/{kind}/list_changed"}
+                self._client.send(Message.of(changed))
+        return True
+
+    async def _handshake(self) -> tuple[dict[str, str], Json]:
+        """Repeat the client's handshake. Return the new session's headers and the server's capabilities."""
+        assert self._opening is not None  # there is no session without one
+        opening = Message.of({**self._opening.fields, "id": OURS})
+        session = {name: value for name, value in self._session.items() if name != SESSION}
+        result: Json = {}
+        async with self._post(opening, {}) as response:
+            if SESSION in response.headers:
+                session[SESSION] = response.headers[SESSION]
+            async for _, data in events(response):
+                fields = messages.read(data, "the server's message").fields if data else {}
+                if fields.get("id") == OURS:
+                    result = part(fields, "result")
+                    break
+        version = session.get(inbound.MCP_PROTOCOL_VERSION_HEADER)
+        if not result or result.get("protocolVersion") != version:
+            raise ValueError("the server no longer accepts the revision that the client speaks")
+        async with self._post(_INITIALIZED, session):
+            return session, part(result, "capabilities")
+
+    def _post(
+        self, message: Message, session: Mapping[str, str]
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        headers = {"Content-Type": "application/json", **session}
+        return self._http.post(
+            self._url, data=message.line, headers=headers, allow_redirects=False, raise_for_status=True
+        )
 
     async def _read(
         self, response: aiohttp.ClientResponse, sent: Message | None, seen: dict[bytes, bytes]

@@ -10,6 +10,7 @@ from sayso.mcp.asking import OURS, Asking
 from sayso.mcp.content import Withheld
 from sayso.mcp.gate import READS, Gate
 from sayso.mcp.messages import CAPABILITIES, Json, Message, is_id, log, part
+from sayso.mcp.unfinished import abandon
 
 MAX_PENDING = 10_000
 _TASK_RESULTS = ("tasks/get", "tasks/result", "notifications/tasks", "notifications/tasks/status")
@@ -57,7 +58,8 @@ class Relay:
     def _response(self, message: Message) -> Step:
         id, answer = message.fields.get("id"), part(message.fields, "result")
         if not _is_ours(id):
-            self.gate.add_roots(answer)
+            with suppress(ValueError):  # a root that is no URL names no folder
+                self.gate.add_roots(answer)
             return Step(message)
         question = self._asking and self._asking.open.get(str(id))
         return self._request(question.request, str(id), answer) if question else Step()
@@ -100,7 +102,12 @@ class Relay:
 
     def _ask(self, request: Message, held: Held) -> Message | None:
         able = part(part(request.params, "_meta"), CAPABILITIES) if request.is_modern else self._capabilities
-        if not (asked := self._asking and self._asking.ask(request, held, able)):
+        try:
+            asked = self._asking and self._asking.ask(request, held, able)
+        except TrustError as error:  # the call stays held, and the client is told so
+            log(error)
+            return None
+        if not asked:
             return None
         token, elicitation = asked
         if not request.is_modern:
@@ -185,7 +192,7 @@ class Relay:
         if self._asking:
             self._asking.withdraw(id)
         if running := self.pending.pop(id, (None, None))[1]:
-            running.abandon(why)
+            abandon(running, why)
 
     def lost(self, id: Any, why: str) -> Message | None:
         """The error that the client gets in place of an answer, unless it has had one."""

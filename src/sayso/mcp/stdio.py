@@ -71,6 +71,7 @@ def run(relay: Relay, server: "subprocess.Popen[bytes]") -> int:
     to_client, to_server = Outlet(1), Outlet(server_input.fileno())
     lock = threading.Lock()  # never held while writing, or a full pipe would stop both directions
     client_left = threading.Event()
+    relay_failed = threading.Event()
 
     def follow_client() -> None:
         try:
@@ -80,6 +81,9 @@ def run(relay: Relay, server: "subprocess.Popen[bytes]") -> int:
                 to_server.send(step.to_server)
                 to_client.send(step.to_client)
             client_left.set()
+        except BaseException:
+            relay_failed.set()
+            raise
         finally:
             server_input.close()
             with suppress(subprocess.TimeoutExpired):
@@ -101,4 +105,6 @@ def run(relay: Relay, server: "subprocess.Popen[bytes]") -> int:
         for message in relay.close("the server ended before it answered"):
             to_client.send(message)
         stop_server(server)
+    if relay_failed.is_set():  # the server ended only because we closed its input
+        return 1
     return 0 if client_left.is_set() else server.wait()

@@ -1,9 +1,18 @@
 """Admitted calls that outlast their request: the server wants more input, or has made a task of one."""
 
+from sayso.errors import TrustError
 from sayso.guard.running import Running
-from sayso.mcp.messages import Json, Message, part
+from sayso.mcp.messages import Json, Message, log, part
 
 _MOST = 1000
+
+
+def abandon(running: Running, why: str) -> None:
+    """Record that a call's answer will not come. If the ledger is away, the proxy carries on regardless."""
+    try:
+        running.abandon(why)
+    except TrustError as error:
+        log(f"the call in entry {running.entry} stays charged, with no outcome on record ({why}): {error}")
 
 
 class Unfinished:
@@ -33,4 +42,4 @@ class Unfinished:
     def trim(self, most: int = 0, why: str = "the proxy stopped before its result came") -> None:
         while len(self._calls) > most:
             del self._calls[oldest := next(iter(self._calls))]
-            oldest.abandon(why)
+            abandon(oldest, why)
