@@ -4,6 +4,7 @@ import inspect
 import logging
 import socket
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -96,16 +97,24 @@ class _Handler:
         raise UnsupportedOperationError
 
     async def on_message_send(self, request: types.SendMessageRequest, context: Any) -> Any:
-        message, seen = request.message, _connection.get()
+        message = request.message
+        seen = _connection.get()
+        # A2A requires a context id on all that a server sends: the client's own, or else a new one.
+        context_id = message.context_id or str(uuid.uuid4())
         if EXTENSION in message.metadata:
-            return parts.new_text_message(await in_thread(partial(self._signed, message, seen)))
+            reply = await in_thread(partial(self._signed, message, seen))
+            return parts.new_text_message(reply, context_id=context_id)
         try:
             result = await in_thread(partial(self._plain, message, seen))
         except (TrustError, ValueError) as error:
             state = "TASK_STATE_FAILED" if isinstance(error, Unproven) else "TASK_STATE_REJECTED"
-            status = types.TaskStatus(state=state, message=parts.new_text_message(_told(error)))
-            return types.Task(id=message.message_id, context_id=message.message_id, status=status)
-        return parts.new_text_message(result) if type(result) is str else parts.new_data_message(result)
+            task_id = str(uuid.uuid4())
+            why = parts.new_text_message(_told(error), context_id=context_id, task_id=task_id)
+            status = types.TaskStatus(state=state, message=why)
+            return types.Task(id=task_id, context_id=context_id, status=status)
+        if type(result) is str:
+            return parts.new_text_message(result, context_id=context_id)
+        return parts.new_data_message(result, context_id=context_id)
 
     def _count(self, caller: Seen) -> None:
         """Every request adds to the ledger. One over the limit does not."""
