@@ -91,7 +91,7 @@ def test_an_entry_takes_one_round_trip_and_is_never_sent_twice(postgres, postgre
 def test_a_server_that_hangs_gets_calls_refused(postgres_url, monkeypatch):
     store = PostgresStore(postgres_url)
     [(backend,)] = store.query("SELECT pg_backend_pid()")
-    monkeypatch.setattr("sayso.ledger.postgres.PATIENCE", 0.2)
+    monkeypatch.setattr("sayso.ledger.postgres_connection.PATIENCE", 0.2)
     os.kill(backend, signal.SIGSTOP)
     try:
         with pytest.raises(Denied, match=r"cannot be used: .*time"):

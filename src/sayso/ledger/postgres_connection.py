@@ -1,0 +1,109 @@
+"""A connection to PostgreSQL that leaves nothing behind in its session.
+
+A pooler in transaction mode hands the session to another client after each transaction. So every setting is
+local to a transaction, no statement is prepared, and no lock outlives a commit.
+"""
+
+import re
+import select
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+from sayso.errors import needs_extra
+
+with needs_extra("postgres"):
+    import psycopg
+    from psycopg import generators
+    from psycopg.adapt import PyFormat, Transformer
+    from psycopg.pq import ExecStatus, Format
+
+PATIENCE = 30.0  # seconds for one statement, its wait for other hosts included
+
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_BEGIN_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# These hold whatever the server's defaults are. A host that hangs must not hold up the others.
+_SETTINGS = """
+SELECT set_config('search_path', 'sayso', true), set_config('jit', 'off', true),
+    set_config('enable_seqscan', 'off', true), set_config('statement_timeout', '{milliseconds}', true),
+    set_config('idle_in_transaction_session_timeout', '20s', true),
+    CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+        THEN set_config('synchronous_commit', 'on', true) END
+"""
+_NO_LIMITS = "SET LOCAL statement_timeout = 0", "SET LOCAL idle_in_transaction_session_timeout = 0"
+
+
+class Connection(psycopg.Connection[Any]):
+    """Parameters are written `?`. After any error the connection must be closed."""
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        # The server's own time limit is no help when the server hangs, or the network to it.
+        return super().wait(gen, interval, timeout or 1.1 * PATIENCE)
+
+    def dropped(self) -> bool:
+        """An idle connection has something to read only when the server has hung up."""
+        poll = select.poll()
+        poll.register(self, select.POLLIN)
+        return bool(poll.poll(0))
+
+    def begin(self, *, snapshot: bool = False, long: bool = False, then: str = "SELECT") -> None:
+        """Begin a transaction with the ledger's settings, and run the statement `then` in it.
+
+        A `long` transaction has no time limits on the server.
+        """
+        statements = [_BEGIN_SNAPSHOT if snapshot else _BEGIN, _settings()]
+        if long:
+            statements += _NO_LIMITS
+        self._exchange(statements, then, (), ())
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run a statement in the transaction that `begin` began, and return its rows."""
+        return self._exchange((), sql, parameters, ())
+
+    def run_alone(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run a statement in a transaction of its own, in one round trip, and return its rows."""
+        return self._exchange((_BEGIN, _settings()), sql, parameters, ("COMMIT",))
+
+    def _exchange(
+        self, before: Sequence[str], sql: str, parameters: Sequence[Any], after: Sequence[str]
+    ) -> list[Any]:
+        """Send all the statements together, and return the rows of `sql`.
+
+        psycopg's own pipeline sends each statement as it comes. A client that stalled before its COMMIT
+        would then hold the lock on which every host's appends wait.
+        """
+        wire = self.pgconn
+        adapter = Transformer(self)
+        values = adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
+        wire.enter_pipeline_mode()
+        for statement in before:
+            wire.send_query_params(statement.encode(), None)
+        wire.send_query_params(_numbered(sql), values, adapter.types, adapter.formats, Format.BINARY)
+        for statement in after:
+            wire.send_query_params(statement.encode(), None)
+        wire.pipeline_sync()
+        self.wait(generators.send(wire))
+        results = []
+        for _ in range(len(before) + len(after) + 2):  # one result for each statement, and one for the sync
+            for result in self.wait(generators.fetch_many(wire)):
+                if result.status == ExecStatus.FATAL_ERROR:
+                    raise psycopg.errors.error_from_result(result)
+                results.append(result)
+        if not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
+            raise psycopg.OperationalError("the server's answer was cut short")
+        wire.exit_pipeline_mode()
+        answer = results[len(before)]
+        adapter.set_pgresult(answer)
+        return adapter.load_rows(0, answer.ntuples, tuple)
+
+
+def _settings() -> str:
+    return _SETTINGS.format(milliseconds=int(1000 * PATIENCE))
+
+
+@lru_cache(maxsize=128)
+def _numbered(sql: str) -> bytes:
+    """Spell a statement as the server wants it, with `$1`, `$2` and so on for its parameters."""
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql.replace("{bytes}", "BYTEA")).encode()
