@@ -167,21 +167,32 @@ def delegate(grant: str, signer: str | None, out: Path | None, as_json: bool, **
 @signer_option
 @json_option
 def revoke(grant: str | None, agent: str | None, reason: str, signer: str | None, as_json: bool) -> None:
-    """Stop a grant and all that descends from it, at the next call in every process."""
+    """Stop a grant and all that descends from it, at the next call on this ledger."""
     if (grant is None) == (agent is None):
         raise ConfigError("name a grant, or an agent with --agent")
     guard = existing_guard()
     target = read_grant(grant) if grant else known_key(guard, agent or "")
     entry = guard.revoke(target, by=private_key(signer), reason=reason)
     # Another human's grants to the same agent are not this signer's to stop.
-    held = guard.ledger.held_by(target) if isinstance(target, PublicKey) else ()
+    held = list(guard.ledger.held_by(target)) if isinstance(target, PublicKey) else []
     live = [each for each in held if grant_status(guard, guard.ledger.chain(each.id))["status"] == "active"]
+    place = guard.store.location
+    grants = [target] if isinstance(target, Grant) else held
+    is_used_here = any(guard.ledger.has_seen_in_use(each.id) for each in grants)
     if as_json:
-        print_json({"revoked": target.id, "entry": entry, "still_active": [each.id for each in live]})
-    elif isinstance(target, Grant):
-        say(f"Revoked the grant {target.id[:12]} to {target.holder.name} (entry {entry}).")
+        fields = {"revoked": target.id, "entry": entry, "still_active": [each.id for each in live]}
+        print_json({**fields, "ledger": place, "seen_in_use": is_used_here})
     else:
-        say(f"Revoked all that {target.name} holds under your key (entry {entry}).")
+        if isinstance(target, Grant):
+            what = f"the grant {target.id[:12]} to {target.holder.name}"
+        else:
+            what = f"all that {target.name} holds under your key"
+        if is_used_here:
+            say(f"Revoked {what} (entry {entry}).")
+        else:
+            say(f"Revoked {what} in this ledger only (entry {entry}).")
+            say(f"The ledger {place} has never seen it in use, and an agent on another ledger carries on.")
+            say("To stop that agent, run this again with SAYSO_HOME or SAYSO_LEDGER set to the one it uses.")
         for each in live:
             say(f"Still active: {each.id[:12]}, which {each.links[0].issuer.name} must revoke.")
     click.get_current_context().exit(bool(live))

@@ -1,4 +1,4 @@
-"""`sayso ledger`: verify, export, timestamp and erase the record."""
+"""`sayso ledger`: verify, export, back up, timestamp and erase the record."""
 
 import os
 import re
@@ -9,15 +9,16 @@ import click
 from msgspec import to_builtins
 
 from sayso.cli.inputs import existing_guard, private_key, signer_option
+from sayso.cli.ledger_backup import backup, restore
 from sayso.cli.ledger_verify import read_ledger, verify
 from sayso.cli.moments import moment
 from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError
 
 
-@click.group("ledger", commands=[verify])
+@click.group("ledger", commands=[backup, restore, verify])
 def command() -> None:
-    """Verify, export, timestamp and erase the record."""
+    """Verify, export, back up, timestamp and erase the record."""
 
 
 def _result(as_json: bool, fields: Mapping[str, object], line: str) -> None:

@@ -256,6 +256,12 @@ class SqliteStore(Store):
             with _fork_mutex, self._mutex:
                 view.close()
 
+    def copy_to(self, path: str) -> None:
+        """Write the database as it is now into an empty file, in one pass, while writers carry on."""
+        with self.snapshot() as tables:
+            tables.query("COMMIT")  # VACUUM takes a snapshot of its own, and needs only this one's pins
+            tables.query("VACUUM INTO ?", (path,))
+
     def sync(self) -> None:
         if self._flush_failed:
             # The system may have given up on those pages, and a second flush would not say so.
