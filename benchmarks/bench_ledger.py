@@ -6,8 +6,10 @@ that process's peak. Look-ups and receipts are for entries picked at random, wit
 Calls on the large and on a new ledger take turns, and their CPU time includes sealing. Throughput is by
 the clock, so it needs a quiet machine. PostgreSQL runs on the same machine, over loopback, and flushes every
 commit; its floor is a prepared one-row insert of the same size through the same driver.
+The time of a write is by the clock, beside a bare append and flush of 4 kB in the same folder.
 """
 
+import asyncio
 import multiprocessing
 import random
 import statistics
@@ -15,13 +17,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
 
 from benchmarks.harness import Row, cpu_time, duration
 from sayso import Grant, Guard, Identity
-from sayso.ledger import tree
+from sayso.ledger import disk, tree
 from tests.postgres import serving
 
 MILLION = 1_000_000
@@ -69,7 +72,7 @@ def per_second(work, count, processes=1):
 
 
 def large(folder):
-    guard, call = caller(folder / "large")
+    guard, call = caller(folder / "large", durability="process")
     ledger = guard.ledger
     while len(ledger) < MILLION:
         call(10_000)
@@ -96,7 +99,7 @@ def large(folder):
 
     turns = []
     for turn in range(7):
-        fresh, fresh_call = caller(folder / f"empty{turn}")
+        fresh, fresh_call = caller(folder / f"empty{turn}", durability="process")
         with fresh, guard:
             turns.append((one_call(call), one_call(fresh_call)))
     full, empty = map(statistics.median, zip(*turns, strict=True))
@@ -106,6 +109,56 @@ def large(folder):
 
 def explain(ledger, index):
     return list(ledger.entries(of=index)), ledger.chain(ledger[index].leaf.link)
+
+
+def median_wait(work, count=1000):
+    waits = []
+    for _ in range(count):
+        start = time.perf_counter()
+        work()
+        waits.append(time.perf_counter() - start)
+    return statistics.median(waits)
+
+
+def writes(folder):
+    """What the default durability costs a write, alone and among others."""
+    with open(folder / "bare", "ab", buffering=0) as file:
+        bare = median_wait(lambda: (file.write(bytes(4096)), disk.flush(file.fileno())))
+    for durability in ("writes", "process"):
+        with caller(folder / f"one-{durability}", durability=durability)[0] as guard:
+            send = guard.tool(lambda: None, name="refund", cost={"usd": 1})
+            with guard.acting(agent, grant):
+                wait = median_wait(send)
+                cpu = cpu_time(lambda _, send=send: send(), 300)
+        beside = f"a bare flush: {duration(bare)}" if durability == "writes" else ""
+        yield Row(f"a write, `{durability}` durability", f"{duration(wait)} ({duration(cpu)} of CPU)", beside)
+
+    guard = Guard(folder / "many", roots=[human.public], ledger="")
+    send = guard.tool(lambda: None, name="refund", cost={"usd": 1})
+
+    @guard.tool(name="refund", cost={"usd": 1})
+    async def send_async():
+        return None
+
+    def in_thread(count):
+        with guard.acting(agent, grant):
+            for _ in range(count):
+                send()
+
+    async def in_task(count):
+        async with guard.acting(agent, grant):
+            for _ in range(count):
+                await send_async()
+
+    def threads(count):
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(in_thread, [count // 16] * 16))
+
+    async def tasks(count):
+        await asyncio.gather(*(in_task(count // 16) for _ in range(16)))
+
+    for who, work in (("threads", threads), ("tasks", lambda count: asyncio.run(tasks(count)))):
+        yield Row(f"writes from 16 {who}, sharing flushes", f"{per_second(work, 3200):,.0f} a second")
 
 
 def fleet(folder, url):
@@ -134,9 +187,13 @@ def run():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         yield from large(folder)
-        rate = per_second(caller(folder / "four")[1], 20_000, 4)
-        yield Row("SQLite, four processes", f"{rate:,.0f} calls a second", "", "10,000", rate >= 10_000)
-        for durability, count in (("process", 20_000), ("power", 2000)):
+        rate = per_second(caller(folder / "four", durability="process")[1], 20_000, 4)
+        what = "SQLite, four processes, `process` durability"
+        yield Row(what, f"{rate:,.0f} calls a second", "", "10,000", rate >= 10_000)
+        rate = per_second(caller(folder / "four-writes")[1], 2000, 4)
+        yield Row("SQLite, four processes, `writes` durability", f"{rate:,.0f} calls a second")
+        yield from writes(folder)
+        for durability, count in (("process", 20_000), ("writes", 2000), ("power", 2000)):
             rate = per_second(caller(folder / durability, durability=durability)[1], count)
             yield Row(f"SQLite, one process, `{durability}` durability", f"{rate:,.0f} calls a second")
         with serving(fsync=True) as server:
