@@ -1,4 +1,8 @@
-"""`sayso redact`: a filter for files and standard input of any size."""
+"""`sayso redact`: a filter for files and standard input of any size.
+
+Memory stays flat, and every byte outside a redacted value is written as it was read. A file whose text the
+rules cannot see, such as an archive, is refused.
+"""
 
 import codecs
 import os
@@ -16,7 +20,7 @@ from sayso.errors import ConfigError
 from sayso.sanitize import NameDetector, Pseudonyms, Redactor, Treatment, placeholder
 from sayso.sanitize.payloads import BY_BOM
 
-# How files begin whose text is packed out of the rules' sight, or that a change of length would break.
+# The first bytes of formats that hide their text from the rules, or that a change of length would break.
 _PACKED = {
     "gzip": rb"\x1f\x8b",
     "zip, docx or xlsx": rb"PK(?:\x03\x04|\x05\x06|\x07\x08)",
@@ -53,6 +57,16 @@ def _filter(redactor: Redactor, file: BufferedReader) -> None:
             sys.stdout.buffer.write(text.encode(encoding, "surrogateescape"))
 
 
+def _parse_patterns(options: tuple[str, ...]) -> dict[str, str]:
+    patterns = {}
+    for option in options:
+        type, _, pattern = option.partition("=")
+        if not pattern or type.upper() in patterns:
+            raise ConfigError("--pattern takes TYPE=REGEX, once for each type")
+        patterns[type.upper()] = pattern
+    return patterns
+
+
 @click.command("redact")
 @click.argument("files", nargs=-1, type=click.Path(allow_dash=True))
 @click.option("--type", "types", multiple=True, metavar="TYPE", help="Redact only these types.")
@@ -72,9 +86,7 @@ def command(
 
     JSON and JSON Lines stay valid, a CSV header labels its columns, and every other byte stays as it was.
     """
-    own = {type.upper(): pattern for type, _, pattern in (option.partition("=") for option in patterns)}
-    if len(own) < len(patterns) or not all(own.values()):
-        raise ConfigError("--pattern takes TYPE=REGEX, once for each type")
+    own_patterns = _parse_patterns(patterns)
     treatment: Treatment = placeholder
     if pseudonyms:
         from sayso.home import Home
@@ -82,13 +94,14 @@ def command(
         treatment = Pseudonyms(Home().secret("pseudonyms"))
     redactor = Redactor(
         types=",".join(types).replace(",", " ").split() or None,
-        patterns=own,
+        patterns=own_patterns,
         allow=allow,
         detectors=[NameDetector()] if names else [],
         treatment=treatment,
     )
     for name in files or ["-"]:
-        with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+        is_stdin = name == "-"
+        with open(sys.stdin.fileno() if is_stdin else name, "rb", closefd=not is_stdin) as file:
             try:
                 _filter(redactor, file)
             except (ConfigError, UnicodeError) as error:

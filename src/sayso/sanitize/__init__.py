@@ -1,4 +1,12 @@
-"""Finds personal data and secrets, and keeps them out of texts, payloads, streams and logs."""
+"""Finds personal data and secrets, and keeps them out of texts, payloads, streams and logs.
+
+Redacting twice changes nothing more. If redaction fails, it raises an error and returns no text.
+
+To read the code, start with `redactor`, the public class, and `finder`, which applies its options. Then:
+- `scan` runs the rules in `credentials`, `network`, `national_ids`, `numbers`, `ibans` and `labels`.
+- `payloads`, `documents`, `tables` and `streams` walk Python values, JSON, CSV and chunks of text.
+- `treatments` decides what replaces a value.
+"""
 
 from typing import Any, overload
 
@@ -28,8 +36,24 @@ _DEFAULT = Redactor()
 
 
 def find_sensitive(text: str, **options: Any) -> list[Finding]:
-    """The personal data and secrets in `text`, in order. The options are those of `Redactor`."""
-    return (Redactor(**options) if options else _DEFAULT).find(text)
+    """Find the personal data and secrets in a text.
+
+    Args:
+        text: The text to search.
+        **options: The options of `Redactor`. To use the same options often, build one and reuse it.
+
+    Returns:
+        The findings, in order and not overlapping.
+
+    Raises:
+        ConfigError: `text` is not a string, an option is wrong, or a detector failed.
+
+    Example:
+        >>> find_sensitive("Call +44 20 7946 0958")
+        [Finding(start=5, end=21, type='PHONE')]
+    """
+    redactor = Redactor(**options) if options else _DEFAULT
+    return redactor.find(text)
 
 
 @overload
@@ -37,5 +61,18 @@ def redact(value: str, **options: Any) -> str: ...
 @overload
 def redact(value: Any, **options: Any) -> Any: ...
 def redact(value: Any, **options: Any) -> Any:
-    """A redacted copy of a text or any nested value. The options are those of `Redactor`."""
-    return (Redactor(**options) if options else _DEFAULT).payload(value)
+    """Return a copy of a text or a nested value, with its personal data and secrets replaced.
+
+    Args:
+        value: A string, or any nesting of collections, records and objects. It is not changed.
+        **options: The options of `Redactor`. To use the same options often, build one and reuse it.
+
+    Raises:
+        ConfigError: An option is wrong, a detector failed, or the value is nested too deeply.
+
+    Example:
+        >>> redact({"to": "jo@example.com", "password": "two words"})
+        {'to': '[EMAIL]', 'password': '[PASSWORD]'}
+    """
+    redactor = Redactor(**options) if options else _DEFAULT
+    return redactor.payload(value)

@@ -1,14 +1,13 @@
-"""Numbers that run into a word or into each other, as they do in text taken from a page, a PDF or a table.
+"""Finds numbers that run into a word or into each other, as in text taken from a page, a PDF or a table.
 
 The other rules want a clear edge on each side of a value. Here a run of digits is cut into well-known shapes,
-and those rules judge each piece as if it stood alone.
+and those rules judge each piece as if it stood alone. Hashes and encoded data must never be cut.
 """
 
 from collections.abc import Callable
 
-from sayso.sanitize.findings import Finding, Views, regex
-
-Span = tuple[int, int]
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import Finding, Span, Views
 
 # Patterns to both RE2 and `re`.
 _GROUPED = "|".join(
@@ -43,6 +42,7 @@ _WORD_AFTER = regex(r"_[A-Za-z]|(?![a-fA-F]++(?![g-zG-Z]))(?:[A-Za-z]{2,}+(?![0-
 
 
 def _pieces(text: str, start: int, end: int) -> list[Span]:
+    """Cut `text[start:end]` into well-known shapes, from the left, for as long as that works."""
     pieces = []
     while piece := _PIECE.match(text, start, end):
         pieces.append(piece.span(1))
@@ -51,57 +51,76 @@ def _pieces(text: str, start: int, end: int) -> list[Span]:
 
 
 def _cut(views: Views, covered: bytearray, start: int, end: int) -> list[Span]:
-    """The pieces of a run that may be values. `covered` marks what has been found already."""
-    text, classes = views.plain, views.classes
-    start -= text[start - 1 : start] in ("+", "(")
-    leads = classes[max(start - 2, 0) : start].removesuffix(b"_").endswith(b"a")
-    trails = classes[end : end + 2].removeprefix(b"_").startswith(b"a")
-    in_part = covered.find(1, max(start - 1, 0), end + 1) >= 0
-    if not (leads or trails or in_part):
+    """Return the pieces of a run of digits that may be values. `covered` marks what was found already."""
+    text = views.plain
+    classes = views.classes
+    if text[start - 1 : start] in ("+", "("):
+        start -= 1
+    letter_before = classes[max(start - 2, 0) : start].removesuffix(b"_").endswith(b"a")
+    letter_after = classes[end : end + 2].removeprefix(b"_").startswith(b"a")
+    touches_a_finding = covered.find(1, max(start - 1, 0), end + 1) >= 0
+
+    if not (letter_before or letter_after or touches_a_finding):
         pieces = _pieces(text, start, end) if end - start > 16 else []
-        return pieces if len(pieces) > 1 else []  # one that stands alone has been judged
+        return pieces if len(pieces) > 1 else []  # a single piece with clear edges has been judged already
     if classes[max(start - 2, 0) : start + 1] == b"0a+":
         return []  # an exponent
-    if leads and text[start].isdigit() and not covered[start - 1]:
+    if letter_before and text[start].isdigit() and not covered[start - 1]:
         if not _WORD_BEFORE.search(text, max(start - 41, 0), start):
             return []  # part of a hash or a code
-        if 9 <= end - start <= 11 and text[start:end].isdigit() and not trails:
+        if 9 <= end - start <= 11 and text[start:end].isdigit() and not letter_after:
             return [(start, end)]  # the word may be its label
-    if trails and not covered[end] and not _WORD_AFTER.match(text, end):
+    if letter_after and not covered[end] and not _WORD_AFTER.match(text, end):
         return []
-    # A value of no set length, such as a key, may have swallowed part of its neighbour.
-    first, last = covered.find(0, start, end), covered.rfind(0, start, end)
-    bounds = [(start, end), (start, classes.rfind(b"0", start, last + 1) + 1)]
-    bounds += [(inside, end) for inside in range(max(first - _LONGEST, start + 1), first + 1)]
-    return next(filter(None, (_pieces(text, *span) for span in bounds)), [])
+
+    # A value of no set length, such as a key, may have swallowed part of its neighbour. So try the whole
+    # run, then the run without its covered end, and then each start within its covered beginning.
+    first_free = covered.find(0, start, end)
+    last_free = covered.rfind(0, start, end)
+    spans = [(start, end), (start, classes.rfind(b"0", start, last_free + 1) + 1)]
+    spans += [(inside, end) for inside in range(max(first_free - _LONGEST, start + 1), first_free + 1)]
+    for span in spans:
+        if pieces := _pieces(text, *span):
+            return pieces
+    return []
 
 
 def find(
     views: Views,
     findings: list[Finding],
-    is_hinted: Callable[[str], bool],
-    judge: Callable[[str], list[Finding]],
+    has_hint: Callable[[str], bool],
+    scan: Callable[[str], list[Finding]],
 ) -> list[Finding]:
-    """The values in each run of digits that the findings leave unexplained."""
+    """Return the values in each run of digits that `findings` leave unexplained.
 
-    def type_of(text: str) -> str | None:
-        return next((found.type for found in judge(text) if found.end == len(text)), None)
+    `has_hint` says whether `HINT` occurs in a text, and `scan` runs the other rules on one.
+    """
 
-    text, covered, values = views.plain, bytearray(len(views.plain) + 1), []
+    def type_at_end(text: str) -> str | None:
+        return next((found.type for found in scan(text) if found.end == len(text)), None)
+
+    text = views.plain
     known = {(found.start, found.end): found.type for found in findings}
+    covered = bytearray(len(text) + 1)
     for found in findings:
         covered[found.start : found.end] = b"\1" * (found.end - found.start)
+
+    values = []
     for run in _RUN.finditer(views.classes):
         start, end = run.span()
-        is_open = covered.find(0, start, end) >= 0 and is_hinted(text[max(start - 8, 0) : end + 8])
-        if not is_open or not (pieces := _cut(views, covered, start, end)):
+        if covered.find(0, start, end) < 0 or not has_hint(text[max(start - 8, 0) : end + 8]):
             continue
-        start, texts = pieces[0][0], [text[start:end] for start, end in pieces]
-        if start <= run.start() and not covered[start - 1]:
-            texts[0] = f"{text[max(start - 24, 0) : start]} {texts[0]}"  # with its cue
-        types = [known.get(piece) or type_of(spelled) for piece, spelled in zip(pieces, texts, strict=True)]
-        for at, type in enumerate(types):  # one piece among many may pass a check by chance
-            is_borne_out = len(types) == 1 or any(types[max(at - 1, 0) : at] + types[at + 1 : at + 2])
-            if type and is_borne_out and pieces[at] not in known:
-                values.append(Finding(*pieces[at], type))
+        pieces = _cut(views, covered, start, end)
+        if not pieces:
+            continue
+        texts = [text[piece_start:piece_end] for piece_start, piece_end in pieces]
+        first = pieces[0][0]
+        if first <= start and not covered[first - 1]:
+            texts[0] = f"{text[max(first - 24, 0) : first]} {texts[0]}"  # with the words that may label it
+        types = [known.get(piece) or type_at_end(alone) for piece, alone in zip(pieces, texts, strict=True)]
+        for index, type in enumerate(types):
+            # One piece among many may pass a check by chance, so a neighbour must be a value too.
+            neighbours = types[max(index - 1, 0) : index] + types[index + 1 : index + 2]
+            if type and pieces[index] not in known and (not neighbours or any(neighbours)):
+                values.append(Finding(*pieces[index], type))
     return values

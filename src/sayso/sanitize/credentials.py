@@ -1,4 +1,8 @@
-"""Secrets that their shape gives away: providers' keys, JWTs, private keys, credentials in URLs."""
+"""Finds secrets by their shape: providers' keys, JWTs, private keys, and credentials in URLs and commands.
+
+Every repeat in these patterns is bounded, so that the time stays linear in the length of the text.
+Where a pattern has a group named `value`, only that group is the secret.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,8 +12,9 @@ from sayso.sanitize.findings import Finding, Rule, Views
 
 _KEY = "[A-Za-z0-9_-]"
 _LINE_BREAK = r"(?:\s|\\{1,4}[nr]){1,32}+"
+# A bearer token has a digit or mixed case, unlike the word in "Bearer authentication".
 _BEARER = r"(?=[\w.~+/-]{1,64}?[0-9=]|.[a-z]{0,64}+[A-Z][a-z]*+[A-Z])(?P<value>[\w.~+/-]{12,8192}={0,2})"
-# (opening, rest). An opening is a pattern to both RE2 and `re`.
+# Each kind of key, as its prefix and the rest. A prefix is a valid pattern in both RE2 and `re`.
 _KEYS = [
     ("sk-", f"(?={_KEY}{{0,64}}[0-9A-Z]){_KEY}{{20,512}}"),  # OpenAI, Anthropic and others
     ("[sr]k_(?:live|test)_|gh[pousr]_[A-Za-z0-9]{10}|github_pat_", r"\w{10,256}"),  # Stripe, GitHub
@@ -34,10 +39,12 @@ _PRIVATE_KEY = (
     rf"(?:(?:(?:{_LINE_BREAK})?[A-Za-z0-9+/=.]{{1,15}}+){{0,3}}"
     rf"(?:{_LINE_BREAK})?-----END [A-Z0-9 ]{{11,41}}-----)?"
 )
+# The password in `scheme://user:password@host`, unless it is a template or a port.
 _URL_PASSWORD = (
     r"://[^\s:/\"'\\。、]{0,128}+:(?![$%]?[{(<\[]|\$[A-Z_]+@|\*+@|\d+[?#,])"
     r"(?P<value>[^\s/\"\\。、]{1,256})@(?=[\w\[])"
 )
+# The passwords in `curl -u user:password` and `mysql -ppassword`.
 _CURL_USER = r"""-u(?:ser)?[ \n]["']?[\w.@-]{1,64}+:(?![$/\[]|\d+(?!\S))(?P<value>[^\s"'\\]{3,256})"""
 _MYSQL = (
     r"(?:mysql|mariadb)[a-z-]{0,8}+(?: [^\s|;&]{1,38}+){0,6}? -p"
@@ -48,8 +55,8 @@ _RANDOM_KEY = (
     r"""(?:_KEY(?<!PUBLIC_KEY)|[?&]key|&sig)["']?[ ]?[=:\n][ ]?["']?"""
     r"(?=[\w+/%-]{0,32}?[0-9][A-Za-z]{1,16}[0-9])(?P<value>[\w+/%-]{20,512}={0,2})"
 )
-# These are telling even where they run on from a word or a number.
-_GLUED_KEY = (
+# These are keys even where they run on from a word or a number.
+_UNMISTAKABLE_KEY = (
     r"(?:gh[pousr]_[A-Za-z0-9]{30}|github_pat_|[sr]k_live_|sk-(?:proj|ant)-[\w-]{30}|xox[abp]-\d|glpat-)[\w-]{6,256}"
     r"|AKIA[A-Z0-9]{16}"
 )
@@ -61,16 +68,22 @@ _URL_TOKEN = (
 
 
 def _matches(pattern: str, view: str, views: Views) -> Iterator[Finding]:
+    """Yield each match of `pattern` in the spelling of the text that `view` names."""
     compiled = re.compile(pattern, re.ASCII)
     group = compiled.groupindex.get("value", 0)
     for match in compiled.finditer(getattr(views, view)):
         yield Finding(*match.span(group), "SECRET")
 
 
+def _key_rule(prefix: str, rest: str) -> Rule:
+    pattern = f"(?<![A-Za-z0-9])(?:{prefix}){rest}"
+    return Rule(rf"(?:\b|_)(?-i:{prefix})", partial(_matches, pattern, "plain"))
+
+
 RULES = [
     Rule(
         "(?-i:gh[pousr]_|github_pat_|k_live_|sk-(?:proj|ant)-|xox[abp]-|glpat-|AKIA)",
-        partial(_matches, _GLUED_KEY, "plain"),
+        partial(_matches, _UNMISTAKABLE_KEY, "plain"),
     ),
     Rule("private key(?: block)?-----", partial(_matches, _PRIVATE_KEY, "raw")),
     Rule(r"://[^\s/]*:[^\s/]*@", partial(_matches, _URL_PASSWORD, "raw")),
@@ -78,7 +91,5 @@ RULES = [
     Rule(r"""-u(?:ser)?(?:[ \n]|"[,:]\s*)["']?[\w.@-]+:""", partial(_matches, _CURL_USER, "raw")),
     Rule(r"(?:mysql|mariadb)[^\n]* -p\S", partial(_matches, _MYSQL, "raw")),
     Rule(r"""(?:(?-i:_KEY)|[?&]key|&sig)["']? ?[=:\n]""", partial(_matches, _RANDOM_KEY, "raw")),
+    *(_key_rule(prefix, rest) for prefix, rest in _KEYS),
 ]
-for _opening, _rest in _KEYS:
-    _pattern = f"(?<![A-Za-z0-9])(?:{_opening}){_rest}"
-    RULES.append(Rule(rf"(?:\b|_)(?-i:{_opening})", partial(_matches, _pattern, "plain")))

@@ -1,12 +1,34 @@
-"""What the words before a number say about it: "call me on", "card", "order"."""
+"""Reads the words before a number, which often say what it is: "call me on", "card", "order".
+
+Such a word is a cue. Only the few words just before the number count, and a placeholder is never a cue.
+A cue that spares a number must be a word that cannot describe a person.
+"""
 
 from functools import lru_cache
 
-from sayso.sanitize.findings import PLACEHOLDER, Views, regex
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import PLACEHOLDER, Views
 
-_WINDOW = 56
-_AS_WORDS = bytes(b if 97 <= b <= 122 else 48 if 48 <= b <= 57 else 95 if b == 63 else 32 for b in range(256))
-# In these patterns "_" is a letter outside ASCII.
+_WINDOW = 56  # characters before the number
+_MAX_WORDS = 10
+# Looking for one byte's value is faster than looking for a string of one byte.
+_BRACKET = ord("]")
+_HASH = ord("#")
+_NOT_ASCII = ord("?")  # as `Views.lower` writes it
+
+
+def _word_byte(byte: int) -> int:
+    """Keep a letter. A digit becomes "0", a letter outside ASCII "_", and anything else a space."""
+    character = bytes([byte])
+    if character.islower():
+        return byte
+    if character.isdigit():
+        return ord("0")
+    return ord("_" if byte == _NOT_ASCII else " ")
+
+
+_AS_WORDS = bytes(map(_word_byte, range(256)))
+# The words of each kind of cue, as patterns. In them, "_" is a letter outside ASCII.
 _WORDS = {
     "filler": """is was are its new s es est ist lautet td th tr b dt dd span strong type str string value
         text primary secondary alternate main direct line registered required optional support team""",
@@ -68,45 +90,50 @@ def _kind(word: bytes) -> str | None:
 
 
 def cue_before(views: Views, offset: int, ignored: str = "ip") -> tuple[str | None, bool]:
-    """The kind of the nearest telling word, and whether it speaks directly of what is at `offset`.
+    """Return the kind of the nearest cue before `offset`, or None, and whether that cue is direct.
 
-    Words of the `ignored` kind are passed over, so that "user" hides no "phone" before it.
+    A direct cue speaks of this very number, as in "phone: N". In "the phone was sold for N" it does not.
+    Words of the `ignored` kind are passed over, so that "user" does not hide a "phone" before it.
     """
     start = offset - _WINDOW if offset > _WINDOW else 0
     before = views.lower[start:offset]
-    if 93 in before:  # "]": a placeholder such as "[PHONE]" says nothing of the number after it
+    if _BRACKET in before:  # a placeholder such as "[PHONE]" says nothing of the number after it
         for placeholder in PLACEHOLDER.finditer(views.raw, max(start - _WINDOW, 0), offset):
             before = views.lower[max(start, placeholder.end()) : offset]
-    if (
-        63 in before and 63 in before[-8:] and (word := _IN_OTHER_SCRIPTS.search(views.raw, start, offset))
-    ):  # "?"
+    ends_in_other_script = _NOT_ASCII in before and _NOT_ASCII in before[-8:]
+    if ends_in_other_script and (word := _IN_OTHER_SCRIPTS.search(views.raw, start, offset)):
         return word.lastgroup, True
-    words = before.translate(_AS_WORDS).split()[:-11:-1]
+    words = before.translate(_AS_WORDS).split()[: -_MAX_WORDS - 1 : -1]  # the nearest comes first
     if not _OWN_WORDS.isdisjoint(words[:4]) and _OWN_NUMBER.search(before[-28:]):
         return "call", True
-    direct, linked, is_id, is_numbered = True, False, False, 35 in before and 35 in before[-4:]  # "#"
+
+    # Walk back from the number. These record what has been passed on the way.
+    direct = True  # no unrelated word
+    saw_link = False  # a word such as "to" or "my"
+    saw_id = False  # a word such as "id" or "reference"
+    saw_number = _HASH in before and _HASH in before[-4:]  # "number", "no." or "#"
     for kind in map(_kind, words):
-        if not is_id and (kind is None or kind == ignored):
+        if not saw_id and (kind is None or kind == ignored):
             direct = False
             continue
         if kind == "filler":
             continue
         if kind == "number":
-            is_numbered = True
+            saw_number = True
             continue
         if kind == "numbered":
-            is_numbered |= is_id
-            kind = "thing" if is_numbered and direct and not linked else None
-        if is_id:  # "order id" and "card id" say more than "id"
+            saw_number |= saw_id
+            kind = "thing" if saw_number and direct and not saw_link else None
+        if saw_id:  # "order id" and "card id" say more than "id"
             return (kind if kind in ("thing", "card", "ssn", "phone") else "id"), True
         if kind is None:
             direct = False
         elif kind == "link":
-            linked = True
-        elif kind == "id" and direct and not linked:
-            is_id = True
+            saw_link = True
+        elif kind == "id" and direct and not saw_link:
+            saw_id = True
         elif kind == "thing" and _CLAUSE_ENDS.search(before[-8:]):  # "Thanks for your order. N"
             return kind, False
         else:
-            return kind, direct and not (linked and kind in NOT_PERSONAL)
-    return ("id", True) if is_id else (None, False)
+            return kind, direct and not (saw_link and kind in NOT_PERSONAL)
+    return ("id", True) if saw_id else (None, False)

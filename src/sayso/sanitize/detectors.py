@@ -1,10 +1,14 @@
-"""Names and places, which no pattern can find: a Hugging Face token classifier, or Presidio."""
+"""Optional detectors for names and places in free text: a Hugging Face token classifier, and Presidio.
+
+Their libraries are large and optional, so importing this module must not import them.
+"""
 
 import re
 from typing import Any
 
 from sayso.errors import ConfigError, needs_extra
-from sayso.sanitize.findings import Finding, regex
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import Finding
 
 # Other systems' labels in our words. A label that is not here is kept as it is.
 _OUR_TYPES = {"PER": "PERSON", "LOC": "LOCATION", "BANK_NUMBER": "BANK_ACCOUNT", "SSN": "US_SSN"}
@@ -27,16 +31,26 @@ def _our_type(label: str) -> str:
 
 
 def _with_its_numbers(text: str, place: Finding) -> Finding:
-    """A place with a house number or a postcode beside it is an address. Most models leave those out."""
+    """Widen a place to an address if a house number or a postcode is beside it. Most models miss those."""
     before = _HOUSE_BEFORE.search(text, max(place.start - 8, 0), place.start)
     after = _NUMBER_AFTER.match(text, place.end)
     if not before and not after:
         return place
-    return Finding(before.start() if before else place.start, after.end() if after else place.end, "ADDRESS")
+    start = before.start() if before else place.start
+    end = after.end() if after else place.end
+    return Finding(start, end, "ADDRESS")
 
 
 class NameDetector:
-    """Runs a token classifier, named as on the Hugging Face hub or given as a folder."""
+    """A detector of PERSON, LOCATION and ADDRESS that runs a token classifier. It needs the `names` extra.
+
+    Args:
+        model: The model's name on the Hugging Face hub, or its folder. A named model is downloaded once.
+        threshold: The lowest score, from 0 to 1, that counts as a finding.
+
+    Raises:
+        ConfigError: The extra is not installed, or the model cannot be loaded.
+    """
 
     def __init__(self, model: str = "dslim/bert-base-NER", *, threshold: float = 0.5) -> None:
         with needs_extra("names"):
@@ -56,6 +70,7 @@ class NameDetector:
         self._threshold = threshold
 
     def __call__(self, text: str) -> list[Finding]:
+        """Return the findings in `text`. They may overlap."""
         if not any(map(str.isalpha, text)):
             return []
         found = [
@@ -63,17 +78,26 @@ class NameDetector:
             for entity in self._classify(text.encode("utf-8", "replace").decode())
             if entity["score"] >= self._threshold
         ]
-        streets = [Finding(*street.span(), "ADDRESS") for street in _STREET.finditer(text)]
-        return streets + [_with_its_numbers(text, f) if f.type == "LOCATION" else f for f in found]
+        findings = [Finding(*street.span(), "ADDRESS") for street in _STREET.finditer(text)]
+        for entity in found:
+            findings.append(_with_its_numbers(text, entity) if entity.type == "LOCATION" else entity)
+        return findings
 
 
 class PresidioDetector:
-    """Runs a Presidio `AnalyzerEngine` with its recognisers. Further options go to its `analyze`."""
+    """A detector that runs Presidio's recognisers, and gives their types sayso's names.
+
+    Args:
+        analyzer: Your own `presidio_analyzer.AnalyzerEngine`.
+        threshold: The lowest score, from 0 to 1, that counts as a finding.
+        **options: Further arguments for its `analyze`, such as `language` or `entities`.
+    """
 
     def __init__(self, analyzer: Any, *, threshold: float = 0.4, **options: Any) -> None:
         self._analyzer = analyzer
         self._options = {"language": "en", "score_threshold": threshold, **options}
 
     def __call__(self, text: str) -> list[Finding]:
+        """Return the findings in `text`. They may overlap."""
         results = self._analyzer.analyze(text, **self._options)
         return [Finding(result.start, result.end, _our_type(result.entity_type)) for result in results]

@@ -1,48 +1,30 @@
-"""What a detector finds, and how findings become changes to a text."""
+"""The types that the rest of this package shares: findings, rules and edits.
 
-import re
+A detector turns a text into findings, a treatment turns each finding into an edit, and `edited` applies the
+edits. Every offset counts code points in the original text.
+"""
+
 from collections.abc import Callable, Iterable
-from functools import partial
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, AnyStr, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import msgspec
 
-
-class _Made:
-    """With no `__getattr__`, its attributes are looked up much faster."""
-
-
-class _Deferred(_Made):
-    """Stands for what `make` returns, and calls it only when an attribute is first asked for."""
-
-    def __init__(self, make: Callable[[], Any], **known: Any) -> None:
-        vars(self).update(known, _make=make)
-
-    def __getattr__(self, name: str) -> Any:
-        made = self._make()
-        vars(self).update({name: getattr(made, name) for name in dir(made) if name[0] != "_"})
-        self.__class__ = _Made  # type: ignore[assignment]
-        return getattr(made, name)
-
-
-if TYPE_CHECKING:
-    from sayso.sanitize import scan
-
-    builtin = scan
-else:  # the rules take several milliseconds to load, and many commands redact nothing
-    builtin = _Deferred(partial(import_module, "sayso.sanitize.scan"))
-
-
-def regex(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
-    """`re.compile`, put off until the first use: most processes need few of these patterns."""
-    return cast("re.Pattern[AnyStr]", _Deferred(partial(re.compile, pattern, flags), pattern=pattern))
-
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.rules import builtin as builtin  # for `integrations.statements`
 
 SECRETS = frozenset({"SECRET", "PASSWORD"})
-TYPES = SECRETS | {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
-TYPES |= {"PASSPORT", "DRIVER_LICENSE", "MEDICAL_RECORD", "BANK_ACCOUNT", "DATE_OF_BIRTH", "ID_NUMBER"}
-TYPES |= {"PERSON", "ADDRESS"}
+_FOUND_BY_SHAPE = {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
+_FOUND_BY_LABEL = {
+    "PASSPORT",
+    "DRIVER_LICENSE",
+    "MEDICAL_RECORD",
+    "BANK_ACCOUNT",
+    "DATE_OF_BIRTH",
+    "ID_NUMBER",
+}
+FOUND_BY_KEY = frozenset({"PERSON", "ADDRESS"})
+TYPES = SECRETS | _FOUND_BY_SHAPE | _FOUND_BY_LABEL | FOUND_BY_KEY
+
 TYPE_NAME = "[A-Z][A-Z0-9_]{0,39}"
 # Anything that a built-in treatment writes: a placeholder, a vault's token or a pseudonym.
 PLACEHOLDER = regex(rf"\[{TYPE_NAME}(?:_[a-p]{{8,16}})?\]")
@@ -51,7 +33,13 @@ PSEUDONYM = regex(rf"\[(?P<type>{TYPE_NAME})_(?P<tag>[a-p]{{16}})\]")
 
 
 class Finding(msgspec.Struct, frozen=True, gc=False):
-    """`text[start:end]` is a value of this `type`. Offsets count code points."""
+    """One sensitive value in a text. Read its fields as `finding.type` or as `finding["type"]`.
+
+    Attributes:
+        start: The offset of the value's first character, in code points.
+        end: The offset after its last character, so that `text[start:end]` is the value.
+        type: What the value is, such as "EMAIL".
+    """
 
     start: int
     end: int
@@ -72,20 +60,21 @@ class Views(msgspec.Struct, frozen=True, gc=False):
 
 
 class Rule(NamedTuple):
-    """`find` runs only on a text in which the RE2 pattern `hint` occurs, in any letter case."""
+    """A built-in rule. `find` runs only on a text in which the RE2 pattern `hint` occurs, in any case."""
 
     hint: str
     find: Callable[[Views], Iterable[Finding]]
 
 
+Span = tuple[int, int]  # a start and an end
+Edit = tuple[int, int, str]  # a start, an end and the replacement
 Detector = Callable[[str], Iterable[Finding]]
-Treatment = Callable[[str, str], str]  # (type, value) -> what stands in its place
-Span = tuple[int, int]
-Edit = tuple[int, int, str]
+Treatment = Callable[[str, str], str]  # takes a type and a value, and returns the replacement
+Editor = Callable[[str, str], list[Edit]]  # takes a value and its key, and returns the edits to the value
 
 
 def merged(findings: list[Finding]) -> list[Finding]:
-    """In order and apart. Findings that overlap become one, so that no fragment of either is left."""
+    """Sort the findings, and join those that overlap, so that no fragment of a value is left in clear."""
     findings.sort(key=lambda finding: (finding.start, -finding.end))
     apart = findings[:1]
     for finding in findings:
@@ -98,10 +87,11 @@ def merged(findings: list[Finding]) -> list[Finding]:
 
 
 def edited(text: str, edits: Iterable[Edit], start: int = 0, end: int | None = None) -> str:
-    """`text[start:end]` with the edits made. They must be in order and apart."""
+    """Return `text[start:end]` with the edits made. They must be in order and must not overlap."""
     parts: list[str] = []
     for edit_start, edit_end, replacement in edits:
-        parts += text[start:edit_start], replacement
+        parts.append(text[start:edit_start])
+        parts.append(replacement)
         start = edit_end
     parts.append(text[start:end])
     return "".join(parts)

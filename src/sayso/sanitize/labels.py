@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from sayso.sanitize import national_ids, people
-from sayso.sanitize.findings import SECRETS, Finding, Rule, Span, Views, regex
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import FOUND_BY_KEY, SECRETS, Finding, Rule, Span, Views
 from sayso.sanitize.secret_values import could_be_secret, secret_after
 
 # Labels and signs are valid patterns in both RE2 and `re`.
@@ -41,6 +42,7 @@ _LABELS = {
 }  # fmt: skip
 _GAP = "[ _-]{0,2}"
 _NUMBER_WORD = rf"(?:{_GAP}(?:number|num|no\.?|nr\.?|#))?"
+# What joins a label to its value: a sign in code, markup or Markdown, or a verb.
 _ASSIGNS = r"""\\{0,3}["'`]?[\]*]{0,2}[ \t]{0,16}(?::=|=>|[:=])(?:\*\* )?|(?: type="[a-z]+")?>|</t[hd]><td>"""
 _SAYS = r"(?: for(?: [\w.@-]+)(?: \w+)?(?: \w+)?)? (?:is|was|to|ist|lautet|est|es):? "
 _SAYS_IN_OTHER_LANGUAGES = " (?:é|is|è|är|er):? |[是为為は는]:? ?"
@@ -70,6 +72,7 @@ _KIND_OF_TOKEN_BEFORE = regex(
 # A secret follows its label after a mere space only in an option, or if it is a PIN or a card's code.
 _NEEDS_NO_SIGN = regex(rb"(?:--[a-z-]++ |(?:pin|code|cv[vc]2?) (?=[0-9])).?$")
 
+# A document's number: letters and digits, perhaps in groups.
 _IDENTIFIER = regex(
     r"(?=[A-Za-z]{0,9}-?[0-9]|[A-Z]{1,4} [0-9])(?:[A-Z]{1,4} )?[A-Za-z0-9]{1,24}+"
     r"(?:-[A-Za-z0-9]{1,12}+|[ /][0-9]{2,12}+(?![:.][0-9])| [A-D]\b){0,5}(?![\w@]|[.,:][0-9])"
@@ -81,6 +84,7 @@ _DATE = regex(
     rf"|{_MONTH} {_DAY},? \d{{4}})(?!\d)",
     re.IGNORECASE,
 )
+# A date, a range of years, a UUID or a software licence.
 _NOT_AN_IDENTIFIER = regex(r"\d{4}-\d\d-\d\d|\d{4}-\d{4}$|[0-9a-f]{8}-[0-9a-f]{4}-|(?i:bsd|[al]?gpl|cc|iso)")
 
 
@@ -108,7 +112,7 @@ def fits(type: str, value: str, key: str = "") -> bool:
     """Return whether the whole of `value` could be what a label or a key of this type announces."""
     if type in SECRETS:
         return could_be_secret(type, value, key)
-    if type in ("PERSON", "ADDRESS"):
+    if type in FOUND_BY_KEY:
         return people.fits(type, value, key)
     if type == "DATE_OF_BIRTH":
         is_day_number = value.isdigit() and len(value) > 4  # as a spreadsheet keeps a date

@@ -12,7 +12,8 @@ from typing import Any
 
 import re2
 
-from sayso.sanitize.findings import Finding, Rule, Views, regex
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import Finding, Rule, Views
 
 # The patterns in this block are valid in both RE2 and `re`.
 _CLEAR_LABELS = (

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from sayso.sanitize.cues import cue_before
-from sayso.sanitize.findings import Finding, Rule, Views, regex
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import Finding, Rule, Views
 
 # Scripts that put spaces between words. In the others, an address ends where the script changes.
 _LETTER = "A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u05ea\udcc0-\udcff"
+# A domain, but not the rest of `logo@2x.png`, `meet@5.pm` or `react@18.2.0`.
 _DOMAIN = regex(
     rf"(?![234]x\.|\d\d?\.[ap]m\b|v?\d++\.[\dx])(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}(?P<top>xn--[a-z0-9-]{{2,40}}|[{_LETTER}]{{2,24}}+)"
     r"|(?![ -~]{2})(?:\w{1,63}+\.){1,8}[^\W\d_]{2,8}\b|\w{1,63}+\.[^\W -~]{2,8}\b"
@@ -41,7 +43,7 @@ def _email_at(text: str, at: int, sign: str) -> Finding | None:
         return None
     end = domain.end()
     # A pattern cannot match leftwards, so the text before the sign is reversed.
-    backwards = text[max(at - 128, 0) : at][::-1]
+    backwards = text[at - 128 if at > 128 else 0 : at][::-1]
     mailbox = _MAILBOX_BACKWARDS.match(backwards)
     if not mailbox or mailbox[0] == "tig" or _CALL.match(text, end):  # "tig" is `git@`, reversed
         return None
@@ -114,6 +116,7 @@ def _ipv4(views: Views) -> Iterator[Finding]:
             yield Finding(start, end, "IP_ADDRESS")
 
 
+# A cheap first look for IPv6: a double colon, or many groups.
 _COLONS = regex(rb":(?:(?:[0-9a-f]{1,4}+:){0,6}+:(?:[0-9a-f]{1,4}+:){0,6}+|(?:[0-9a-f]{1,4}+:){6,}+)")
 _ROUTED = rb"(?:2001|2[46a][01][0-9a-f]|fe80)"  # an opening that is telling whatever it runs into
 _IPV6 = regex(

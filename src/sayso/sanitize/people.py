@@ -5,7 +5,8 @@ Both the key and the value must agree. `file_name`, a lone `name` and `ip_addres
 person, and `{"address": "localhost:80"}` is not a postal address.
 """
 
-from sayso.sanitize.findings import PLACEHOLDER, regex
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import PLACEHOLDER
 
 # The patterns in this block are valid in both RE2 and `re`. An underscore separates the words of a key.
 _ROLE = (

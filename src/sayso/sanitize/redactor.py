@@ -1,56 +1,46 @@
-"""The redactor: which values to look for, and what to put in their place."""
+"""`Redactor`, the public class: one set of options, applied to texts, payloads, JSON, streams and files.
+
+A redactor keeps nothing from one call to the next, and never changes its input.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sayso.errors import ConfigError
+from sayso.sanitize.deferred import regex
 from sayso.sanitize.documents import escaped, string_edits
-from sayso.sanitize.findings import (
-    PLACEHOLDER,
-    SECRETS,
-    TYPE_NAME,
-    TYPES,
-    Detector,
-    Edit,
-    Finding,
-    Treatment,
-    builtin,
-    edited,
-    merged,
-    regex,
-)
+from sayso.sanitize.finder import Finder
+from sayso.sanitize.findings import Detector, Finding, Treatment, edited
 from sayso.sanitize.payloads import copied
-from sayso.sanitize.tables import labelled_by_header, with_cells
+from sayso.sanitize.rules import builtin
+from sayso.sanitize.tables import labelled_by_header
 from sayso.sanitize.treatments import placeholder
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `streams` loads the rules, so it is imported only when it is needed
     from sayso.sanitize.streams import RedactingStream
 
-_NONE_IN_A_KEY = regex(r'(?:[^@]*+@[^"]*+"(?!\s*:))++[^@]*+\Z')
-
-
-def _listed(values: Any) -> list[Any]:
-    return [values] if isinstance(values, str | re.Pattern) else list(values)
-
-
-def _pattern_detector(type: str, pattern: str | re.Pattern[str]) -> Detector:
-    if not re.fullmatch(TYPE_NAME, type):
-        raise ConfigError(f"{type!r} cannot name a type: use up to 40 capitals, digits and underscores")
-    try:
-        compiled = re.compile(pattern)
-    except re.error as error:
-        raise ConfigError(f"the pattern for {type} is not a regular expression: {error}") from None
-    group = compiled.groupindex.get("value", 0)
-    return lambda text: [Finding(*match.span(group), type) for match in compiled.finditer(text)]
+# JSON in which every "@" is in a value, and none is in a key.
+_NO_EMAIL_IN_A_KEY = regex(r'(?:[^@]*+@[^"]*+"(?!\s*:))++[^@]*+\Z')
 
 
 class Redactor:
-    """Finds personal data and secrets, and replaces them.
+    """Finds personal data and secrets, and replaces them. Build one and reuse it.
 
-    `types` keeps only the named types; SECRET includes PASSWORD. `patterns` maps new types to regular
-    expressions. `allow` lists values, or compiled patterns, to leave alone. `detectors` are further
-    functions from a text to its findings. `treatment` is a function from a type and a value to its stand-in.
+    Args:
+        types: The types to redact, such as "EMAIL". "SECRET" includes "PASSWORD". The default is all.
+        patterns: New types, each with its regular expression. A group named `value` narrows what is replaced.
+        allow: Values to leave alone, as strings (in any letter case) or compiled patterns.
+        detectors: Further functions from a text to its findings, such as a `NameDetector`.
+        treatment: A function from a type and a value to its replacement, such as `Pseudonyms` or a `Vault`.
+
+    Raises:
+        ConfigError: A type is unknown, or a pattern or its name is not valid. The methods raise it too, if
+            a detector fails.
+
+    Example:
+        >>> Redactor(patterns={"STAFF_ID": "EMP-[0-9]{5}"}).text("EMP-20417 wrote to jo@example.com")
+        '[STAFF_ID] wrote to [EMAIL]'
     """
 
     def __init__(
@@ -62,106 +52,88 @@ class Redactor:
         detectors: Iterable[Detector] = (),
         treatment: Treatment = placeholder,
     ) -> None:
-        own = {type.upper(): pattern for type, pattern in (patterns or {}).items()}
-        detectors = list(detectors)
-        self._detectors = [*(_pattern_detector(*item) for item in own.items()), *detectors]
+        self._finder = Finder(types, patterns or {}, allow, list(detectors), treatment)
         self._treatment = treatment
-        allow = _listed(allow)
-        self._allowed = {value.casefold() for value in allow if isinstance(value, str)}
-        self._allowed_patterns = [value for value in allow if not isinstance(value, str)]
-        self._types = None if types is None else {type.upper() for type in _listed(types)}
-        if self._types is not None:
-            if not detectors and (unknown := self._types - TYPES - own.keys()):
-                raise ConfigError(f"no such type: {min(unknown)}; the types are {', '.join(sorted(TYPES))}")
-            self._types.update(own, SECRETS if "SECRET" in self._types else ())
-        self._is_selective = bool(allow) or types is not None
 
     def find(self, text: str) -> list[Finding]:
-        """What `text` would have replaced, in order and not overlapping."""
+        """Return the sensitive values in `text`, in order and not overlapping.
+
+        Raises:
+            ConfigError: `text` is not a string.
+        """
         if not isinstance(text, str):
             raise ConfigError(f"expected text, not {type(text).__name__}")
-        return self._find(text, 0)
+        return self._finder.find(text, 0)
 
     def text(self, text: str) -> str:
-        findings = self._find(text, 0) if type(text) is str else self.find(text)
+        """Return `text` with its sensitive values replaced. Use `payload` if it may be JSON or CSV.
+
+        Raises:
+            ConfigError: `text` is not a string.
+        """
+        findings = self._finder.find(text, 0) if type(text) is str else self.find(text)
         if not findings:
             return text
         if len(findings) > 1:
-            return edited(text, self._replacing(text, findings))
-        start, end = findings[0].start, findings[0].end  # the usual case in a message, spelled out for speed
-        return f"{text[:start]}{self._treatment(findings[0].type, text[start:end])}{text[end:]}"
+            return edited(text, self._finder.edits_for(text, findings))
+        # One value is the usual case in a message, and is spelled out for speed.
+        found = findings[0]
+        replacement = self._treatment(found.type, text[found.start : found.end])
+        return f"{text[: found.start]}{replacement}{text[found.end :]}"
 
     def payload(self, value: Any) -> Any:
-        """A redacted copy of a text or any nested value."""
-        is_text = isinstance(value, str) and "{" not in value and "[" not in value and "\n" not in value
-        return self.text(value) if is_text else copied(value, self._edits)
+        """Return a redacted copy of a text or any nested value. Keys and column names count as labels.
+
+        Raises:
+            ConfigError: The value is nested too deeply, or holds an integer too large to read.
+        """
+        if isinstance(value, str) and "{" not in value and "[" not in value and "\n" not in value:
+            return self.text(value)  # it cannot be JSON or CSV
+        return copied(value, self._finder.value_edits)
 
     def json(self, data: bytes) -> bytes:
-        """Redact JSON in UTF-8. The result is valid JSON, and is `data` itself if nothing was found."""
-        hints = () if self._detectors else builtin.hints_in(data)
+        """Redact JSON in UTF-8. The result is valid JSON, and is `data` itself if nothing was found.
+
+        Raises:
+            ConfigError: The JSON is nested more than 100,000 deep.
+        """
+        hints = () if self._finder.has_custom_rules else builtin.hints_in(data)
         if hints is None:
             return data
-        text = f"[{data.decode('utf-8', 'surrogateescape')}]"  # brackets, since it may be a lone value
-        if hints == builtin.ONLY_EMAILS and _NONE_IN_A_KEY.match(text):  # usual, and needs no parsing
-            edits = [(start, end, escaped(new)) for start, end, new in self._edits(text, "")]
+        editor = self._finder.value_edits
+        text = f"[{data.decode('utf-8', 'surrogateescape')}]"  # in brackets, since it may be a lone value
+        if hints == builtin.ONLY_EMAILS and _NO_EMAIL_IN_A_KEY.match(text):  # usual, and needs no parsing
+            edits = [(start, end, escaped(new)) for start, end, new in editor(text, "")]
         else:
-            edits = string_edits(text, "", self._edits, wrapped=True)
-        return edited(text, edits)[1:-1].encode("utf-8", "surrogateescape") if edits else data
+            edits = string_edits(text, "", editor, wrapped=True)
+        if not edits:
+            return data
+        return edited(text, edits)[1:-1].encode("utf-8", "surrogateescape")
 
     def stream(self) -> "RedactingStream":
-        """For text that arrives in chunks. What comes out is what `text` gives for the whole."""
+        """Start redacting a text that arrives in chunks. The output is what `text` gives for the whole.
+
+        Example:
+            >>> stream = Redactor().stream()
+            >>> stream.feed("Mail jo@exa") + stream.feed("mple.com") + stream.close()
+            'Mail [EMAIL]'
+        """
         from sayso.sanitize.streams import RedactingStream
 
-        return RedactingStream(self)
+        return RedactingStream(self._finder)
 
     def document(self, chunks: Iterable[str]) -> Iterator[str]:
-        """For the chunks of a file. Like a stream, but JSON stays valid and a CSV header is a label."""
+        """Redact a file of any size. JSON in it stays valid, and a CSV header labels its columns.
+
+        Args:
+            chunks: The file's text, cut anywhere. An open text file will do.
+
+        Returns:
+            The redacted text, in pieces.
+
+        Raises:
+            ConfigError: While iterating, if a JSON string or a CSV row is too long or JSON is too deep.
+        """
         from sayso.sanitize.streams import redact_document
 
-        return redact_document(self, labelled_by_header(chunks, self._edits))
-
-    def _find(self, text: str, start: int) -> list[Finding]:
-        findings = builtin.scan(text, start)
-        if self._detectors:
-            findings += self._detected(text[start:], start)
-        if findings and (start or self._is_selective):
-            findings = self._wanted(findings, text, start)
-        return merged(findings) if len(findings) > 1 else findings
-
-    def _wanted(self, findings: list[Finding], text: str, start: int) -> list[Finding]:
-        return [f for f in findings if f.start >= start and self._wants(f.type, text[f.start : f.end])]
-
-    def _detected(self, text: str, shift: int) -> list[Finding]:
-        # Detectors see blanks in place of placeholders, so that redacting twice changes nothing.
-        text = PLACEHOLDER.sub(lambda match: " " * len(match[0]), text)
-        try:
-            found = [f for detector in self._detectors for f in detector(text)]
-            found = [f for f in found if text[f.start : f.end].strip()]
-            return [Finding(f.start + shift, f.end + shift, f.type) for f in found]
-        except Exception as error:  # its message may quote the text, so only its class is passed on
-            cause = type(error).__name__
-        raise ConfigError(f"a detector failed with {cause}", code="detector_failed")
-
-    def _wants(self, type: str, value: str) -> bool:
-        if (self._types is not None and type not in self._types) or value.casefold() in self._allowed:
-            return False
-        return not any(pattern.fullmatch(value) for pattern in self._allowed_patterns)
-
-    def _replacing(self, text: str, findings: list[Finding]) -> list[Edit]:
-        return [(f.start, f.end, self._treatment(f.type, text[f.start : f.end])) for f in findings]
-
-    def _edits(self, value: str, key: str) -> list[Edit]:
-        """The changes to one value of a payload. Its key is read as a label, or as the words before it."""
-        if not key and len(value) < 16 and value.replace("_", "").isalpha() and not self._detectors:
-            return []  # a field's name: too short for any rule, and half of all that a payload holds
-        type = builtin.type_of_key(key) if key else None
-        if type and not (builtin.fits(type, value, key) and self._wants(type, value)):
-            type = None
-        context = f"{key[-48:]}\n" if key else ""
-        shift = len(context)
-        findings = [] if type in SECRETS else self._find(context + value, shift)
-        if type and sum(f.end - f.start for f in findings) < len(value):
-            return [(0, len(value), self._treatment(type, value))]
-        edits = self._replacing(context + value, findings) if findings else []
-        edits = [(start - shift, end - shift, new) for start, end, new in edits] if edits else edits
-        return with_cells(edits, value, self._edits) if "\n" in value else edits
+        return redact_document(self._finder, labelled_by_header(chunks, self._finder.value_edits))

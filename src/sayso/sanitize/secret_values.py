@@ -7,7 +7,8 @@ The guesses about code apply only to text. A value under a key in a payload is j
 
 import re
 
-from sayso.sanitize.findings import PLACEHOLDER, Span, regex
+from sayso.sanitize.deferred import regex
+from sayso.sanitize.findings import PLACEHOLDER, Span
 
 # Where a value begins and ends.
 _QUOTED = regex(
