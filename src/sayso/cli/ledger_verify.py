@@ -134,11 +134,20 @@ def _tree(folder: str, key: Verifier, since: str | None, **others: Any) -> Found
 
 
 def _audited(key: Verifier, audit: Audit) -> Found:
-    return Found(key.checkpoint(audit.checkpoint), {"checked": "all", **to_builtins(audit)}, [*_lines(audit)])
+    fields = {"checked": "all" if audit.bodies_checked else "leaves", **to_builtins(audit)}
+    return Found(key.checkpoint(audit.checkpoint), fields, [*_lines(audit)])
 
 
 def _lines(audit: Audit) -> Iterator[str]:
-    yield f"{audit.entries} entries" + (f", {audit.erased} of them erased" if audit.erased else "")
+    heading = f"{audit.entries} entries" + (f", {audit.erased} of them erased" if audit.erased else "")
+    if audit.bodies_checked:
+        yield heading
+    else:
+        yield f"{heading}, without their bodies"
+        yield (
+            "not checked: whether each call's tool was granted, whether a board signed the specification"
+            " that ran, and whether erased bodies are gone. Only an export with bodies shows these"
+        )
     for root in audit.roots:
         yield f"root: {root}"
     if audit.board:

@@ -9,7 +9,16 @@ import msgspec
 from sayso.errors import ConfigError, Tampered
 from sayso.ledger.audit import Audit, Auditor, Roots
 from sayso.ledger.entry import decode_leaf
-from sayso.ledger.export import NULL, VERSION, BodyLine, encode_bodies, fact_path, tile_path, tile_width
+from sayso.ledger.export import (
+    NULL,
+    VERSION,
+    VERSION_WITHOUT_BODIES,
+    BodyLine,
+    encode_bodies,
+    fact_path,
+    tile_path,
+    tile_width,
+)
 from sayso.ledger.note import Checkpoint, Verifier
 from sayso.ledger.sealed import SealedTree
 from sayso.ledger.store import Fact, Progress, Row
@@ -30,6 +39,7 @@ class Export:
 
     def __init__(self, folder: str | os.PathLike[str], key: Verifier) -> None:
         self.folder = os.fspath(folder)
+        self.has_bodies = True
         self._seen: set[str] = set()
         if not any(os.path.lexists(f"{self.folder}/{name}") for name in ("checkpoint", "tile", "version")):
             raise ConfigError(f"{self.folder} is not an export: it has no checkpoint")
@@ -71,6 +81,8 @@ class Export:
         return leaves
 
     def rows(self, start: int, stop: int) -> list[Row]:
+        if not self.has_bodies:
+            return [(index, leaf, None, None) for index, leaf in enumerate(self.leaves(start, stop), start)]
         data = self.read(tile_path("bodies", start // WIDTH, stop - start), start)
         if not (lines := _body_lines(data, start, stop)):
             texts = zip(range(start, stop), [*data.splitlines(keepends=True), b""], strict=False)
@@ -116,12 +128,18 @@ def verify_export(
     anchors: Anchors = None,
     progress: Progress = None,
 ) -> Audit:
-    """Raises `Tampered`, which names the first bad entry, unless every byte in the folder is vouched for."""
+    """Raises `Tampered`, which names the first bad entry, unless every byte in the folder is vouched for.
+
+    An export that was made without bodies verifies too. The result's `bodies_checked` is then False.
+    """
     record = Export(folder, key)
-    if (version := record.read("version")) != VERSION:
+    if (version := record.read("version")) not in (VERSION, VERSION_WITHOUT_BODIES):
         reason = f"the export's version is {version[:40]!r}: it was edited, or is from a newer sayso"
         raise Tampered(reason, code="version")
-    audit = Auditor(record, key, roots).run(since, progress, anchors)
+    record.has_bodies = version == VERSION
+    auditor = Auditor(record, key, roots)
+    auditor.expects_bodies = record.has_bodies
+    audit = auditor.run(since, progress, anchors)
     record.check_nothing_else()
     return audit
 
