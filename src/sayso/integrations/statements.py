@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sayso.errors import needs_extra
-from sayso.sanitize.findings import SECRETS, builtin
+from sayso.sanitize.findings import SECRETS
+from sayso.sanitize.rules import builtin
 
 with needs_extra("sql"):
     from sqlglot import Dialect, TokenType, exp
