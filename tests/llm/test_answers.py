@@ -116,7 +116,7 @@ def test_tool_calls_wait_for_the_end_however_the_stream_is_cut(world, api, size,
         )
         exchange.settle()
     assert [call[1:] for call in exchange.tool_calls] == [("send_mail", {"to": "jo@example.com"})]
-    assert (exchange.usage.input, exchange.usage.output) == (10, 5)
+    assert (exchange.answer.usage.input, exchange.answer.usage.output) == (10, 5)
 
 
 def test_arguments_that_are_cut_off_are_never_read_as_empty(world):

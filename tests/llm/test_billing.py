@@ -128,3 +128,14 @@ def test_only_an_unchanged_start_counts_for_its_reported_size(world, provider, g
         gpt.chat.completions.create(**request)
         gpt.chat.completions.create(**request | {"messages": START + HELLO} | change)
     assert least < reserved(world, "tokens") < most
+
+
+@pytest.mark.parametrize(
+    ("usd", "spent", "limit"), [("20", 0, 0), ("2", 0, 100_000), ("0.1", 0, 5000), ("0.1", 9000, 600)]
+)
+def test_the_limits_that_the_manual_gives_as_examples(world, provider, usd, spent, limit):
+    with world.acting(budget={"usd": usd}):
+        provider.usage = (0, spent)
+        ask(provider, "chat", model="gpt-5", max_completion_tokens=9000)
+        ask(provider, "chat", model="gpt-5")
+    assert provider.bodies[1].get("max_completion_tokens", 0) == pytest.approx(limit, rel=0.05)

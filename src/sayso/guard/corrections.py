@@ -31,7 +31,7 @@ OPEN_SECONDS = 60
 def correct_charge(guard: "Guard", entry: int, cost: Mapping[str, object], by: Identity, reason: str) -> int:
     """Make `cost` the charge of the call at `entry`, and return the index of the correction.
 
-    Units that `cost` leaves out keep their charge. Raises `Denied` unless `by` is the root of the call's grant.
+    Units that `cost` leaves out keep their charge. Raises `Denied` unless `by` is the grant's root.
     """
     if not (isinstance(reason, str) and reason.strip()):
         raise ConfigError("reason: say why the charge is being corrected, for the record")
@@ -137,12 +137,10 @@ def _record(
         time=int(now * 1e6),
     )
     members = guard.scribe.fields({"by": by.name, "reason": reason}, {"trace": call.get("trace")})
-    index = guard.ledger.append(
+    return guard.ledger.append(
         leaf,
         b"{%s}" % members,
         Accounts(chain),
         ceilings={_counter(call.index): Decimal(number)},
         facts={FACTS + jws.token_id(token): token.encode()},
     )
-    guard.ledger.store.sync()
-    return index

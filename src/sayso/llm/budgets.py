@@ -1,15 +1,22 @@
 """How much of a run's budgets is free, and how much is only reserved by model calls in flight."""
 
+import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import NamedTuple
 
 from sayso.authority.amounts import EXACT, ZERO
 from sayso.guard.run import Run
+from sayso.guard.waiting import must_wait
 
 _reserved: dict[str, Decimal] = {}  # by a budget's counter, for this process's calls alone
 _lock = threading.Lock()
+_admissions: set[threading.Lock] = set()  # each is held while one call is being admitted
+_PATIENCE = 1  # seconds
+os.register_at_fork(after_in_child=_admissions.clear)
 
 
 class Room(NamedTuple):
@@ -36,6 +43,37 @@ def rooms(run: Run | None, *units: str) -> list[Room]:
         for key, unit, total in _budgets(run)
         if unit in units
     ]
+
+
+def exact_rooms(run: Run | None, *units: str) -> list[Room]:
+    """Like `rooms`, but sure to count as reserved what other calls have only just been charged.
+
+    The ledger shows a reservation a moment before this process counts it, so wait for those admissions.
+    """
+    before = rooms(run, *units)
+    deadline = time.monotonic() + _PATIENCE
+    for admission in _admissions.copy():
+        must_wait()
+        if admission.acquire(timeout=max(0, deadline - time.monotonic())):
+            admission.release()
+    after = rooms(run, *units)
+    # A call that was settled meanwhile shows in `free` only after, and in `reserved` only before.
+    return [
+        max(first, last, first._replace(reserved=last.reserved), key=lambda room: room.free + room.reserved)
+        for first, last in zip(before, after, strict=True)
+    ]
+
+
+@contextmanager
+def admitting() -> Iterator[None]:
+    """Wrap the admission of a call, up to the moment when its reservation is counted in flight."""
+    admission = threading.Lock()
+    with admission:
+        _admissions.add(admission)
+        try:
+            yield
+        finally:
+            _admissions.discard(admission)
 
 
 def count_in_flight(run: Run | None, cost: Mapping[str, Decimal], sign: int) -> None:

@@ -107,7 +107,7 @@ class _Passage:
         """Settle, and keep a sound answer on tape. It may be started again after `WouldBlock`."""
         tape, self._tape, library = self._tape, None, self.library
         if isinstance(tape, Recorder) and not error:
-            tape.keep(self._key, self.exchange.status, self._type, bytes(self._seen))
+            tape.keep(self._key, self.exchange.answer.status, self._type, bytes(self._seen))
         self._settle(error, sent=not (error and _is_unsent(error, library)))
 
     def _settle(self, error: BaseException | None = None, *, sent: bool = True) -> None:

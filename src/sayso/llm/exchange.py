@@ -7,8 +7,7 @@ exchange.end()                       # and this, the rest
 exchange.settle()                    # always, however far things got
 """
 
-import time
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from decimal import Decimal
 from functools import lru_cache, partial
 from hashlib import sha256
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from sayso import wire
-from sayso.authority.amounts import ONE, ZERO
+from sayso.authority.amounts import ONE
 from sayso.authority.limits import MODEL
 from sayso.authority.rules import Refusal, Rules
 from sayso.authority.traits import Traits
@@ -30,11 +29,11 @@ from sayso.guard.tool import Tool
 from sayso.guard.waiting import must_wait, patiently
 from sayso.llm import budgets, hosted, meter, signed
 from sayso.llm.anchor import Anchor
+from sayso.llm.answer import NOTHING, Answer
 from sayso.llm.endpoints import METERED, Endpoint
 from sayso.llm.masking import Mask
 from sayso.llm.pinning import pin, pinned_copy
-from sayso.llm.prices import Tariff, Usage
-from sayso.llm.progress import Progress
+from sayso.llm.prices import Tariff
 from sayso.llm.replies import Events, ToolCall, Whole
 from sayso.llm.settings import ModelSettings, settings_of
 from sayso.llm.settlement import Settlement
@@ -45,8 +44,6 @@ if TYPE_CHECKING:
 MAX_REQUEST = 128 << 20
 LARGE = 200_000  # bytes of a request past which work on it leaves the event loop
 _OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "gemini": "generate_content"}
-_NOTHING = {"tokens": ZERO, "usd": ZERO}
-_MAY_HAVE_RUN = (502, 504, 524)  # a proxy gave up, and the model behind it may have carried on
 # With no digit, a digest cannot look like a card or a phone number, so the redactor passes it at once.
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _decode, _encode = msgspec.json.Decoder(dict[str, Any]).decode, msgspec.json.Encoder().encode
@@ -60,6 +57,7 @@ class _Terms(NamedTuple):
     units: Set[str] = frozenset()  # of the budgets that a model call spends
     lists_models: bool = False
     host_refusal: Refusal | None = None
+    totals: Mapping[str, Decimal] = {}  # the smallest budget in each of `units`
 
 
 @lru_cache(maxsize=1024)
@@ -69,9 +67,11 @@ def _terms(rules: Rules | None, model: str, api: str, origin: str) -> _Terms:
     if rules is None:
         return _Terms(tool)
     limits = [layer.limits for layer in rules.layers]
-    units = {unit for each in limits for unit in each.budget if unit in _NOTHING}
+    units = {unit for each in limits for unit in each.budget if unit in NOTHING}
     lists_models = any(each.models is not None and "*" not in each.models for each in limits)
-    return _Terms(tool, rules.pinned, units, lists_models, rules.url_refusal(origin, f"{model} at {origin}"))
+    totals = {unit: min(each.budget[unit] for each in limits if unit in each.budget) for unit in units}
+    host_refusal = rules.url_refusal(origin, f"{model} at {origin}")
+    return _Terms(tool, rules.pinned, units, lists_models, host_refusal, totals)
 
 
 class Exchange:
@@ -86,17 +86,14 @@ class Exchange:
     replayed = False  # the answer will come from a recording, at no cost
     barred: tuple[str, str] | None = None  # the code and reason of a refusal that no mode waives
 
-    status = 0
-    usage: Usage | None = None  # once it is settled, if the provider reported it
+    answer: Answer  # from the moment when the call is admitted
     running: Running | None = None
     settlement: Settlement | None = None
     _meter: meter.Meter | None = None
-    _progress: Progress | None = None
     _mask: Mask | None = None
-    _reply: Whole | None = None
     _obstacle: tuple[str, str] | None = None  # the code and reason of a rule that the request cannot meet
     _additions = hosted.Additions()  # the history and tools that the provider may add
-    _hides_usage = _ended = _is_frugal = _is_background = False
+    _hides_usage = _is_frugal = _is_background = False
 
     def __init__(
         self,
@@ -108,19 +105,22 @@ class Exchange:
     ) -> None:
         self.guard, self.run, self.endpoint, self.anchor = guard, run, endpoint, anchor
         self.given, self._is_empty = body or b"", body in (b"", b"{}")
-        self._answer = sha256()
 
     def admit(self) -> bytes:
         """Reserve the worst case, and return the body to send."""
         try:
-            return self._admitted(pipeline.admit(self._attempt()))
+            attempt = self._attempt()
+            with budgets.admitting():
+                return self._admitted(pipeline.admit(attempt))
         except Denied as refusal:
             self._reconsider(refusal)
         return self.admit()
 
     async def admit_async(self) -> bytes:
         try:
-            return self._admitted(await pipeline.admit_async(await patiently(self._attempt)))
+            attempt = await patiently(self._attempt)
+            with budgets.admitting():
+                return self._admitted(await pipeline.admit_async(attempt))
         except Denied as refusal:
             await patiently(partial(self._reconsider, refusal))
         return await self.admit_async()
@@ -130,7 +130,7 @@ class Exchange:
         if refusal.code != "budget" or not self._meter:
             raise refusal
         cost = {"calls": ONE, **self._meter.cost()}
-        rooms = budgets.rooms(self.run, *cost)
+        rooms = budgets.exact_rooms(self.run, *cost)
         lacking = {room.unit for room in rooms if cost[room.unit] > room.free + room.reserved}
         if self._meter.could_shrink and "calls" not in lacking:
             self._is_frugal = True
@@ -146,7 +146,7 @@ class Exchange:
     def _admitted(self, running: Running) -> bytes:
         self.running = running
         self._admitted_at = self.guard.clock()
-        self._opened = time.monotonic()
+        self.answer = Answer(self._meter, is_background=self._is_background)
         budgets.count_in_flight(self.run, running.attempt.call.cost, 1)
         if self.run and (source := self._additions.outside_source):  # which will shape the answer
             self.run.saw("", source)
@@ -251,10 +251,10 @@ class Exchange:
             self._sent = _encode(request)
         if api in METERED:
             self._meter = self._meter_for(request, settings.of(self.model), "usd" in terms.units)
-            self._meter.is_frugal, left = self._is_frugal, partial(budgets.rooms, self.run, *_NOTHING)
-            if imposed := self._meter.bound(
-                self._real_model, self._sent, left, is_budgeted=bool(terms.units)
-            ):
+            self._meter.is_frugal, left = self._is_frugal, partial(budgets.rooms, self.run, *NOTHING)
+            self._meter.exact_rooms = partial(budgets.exact_rooms, self.run, *NOTHING)
+            imposed = self._meter.bound(self._real_model, self._sent, left, terms.totals)
+            if imposed:
                 exact |= imposed
                 self._sent = _encode(request)
         if self.is_signed:
@@ -312,37 +312,34 @@ class Exchange:
 
     def respond(self, status: int, content_type: str) -> None:
         """Take the answer's head. Its body must come through `feed` with any compression undone."""
-        self.status = status
+        api = self.endpoint.api
+        reply: Whole | None = None
         if 200 <= status < 300 and not self.replayed:
-            api, mask = self.endpoint.api, self._mask
             if "event-stream" in content_type.lower():
-                self._reply = Events(api, mask, self.holds_calls)
-                self._reply.hides_usage = self._hides_usage
-                self._progress = Progress()
+                reply = Events(api, self._mask, self.holds_calls)
+                reply.hides_usage = self._hides_usage
             elif api in METERED or content_type.startswith("application/json"):
-                self._reply = Whole(api, mask, self.holds_calls)
+                reply = Whole(api, self._mask, self.holds_calls)
+        self.answer.begin(status, reply)
 
     def feed(self, chunk: bytes) -> bytes:
-        if self._progress:
-            self._progress.add(chunk)
-        passed = self._reply.feed(chunk) if self._reply else chunk
-        self._answer.update(passed)
-        return passed
+        """Take the next bytes of the answer's body, and return those that the client may have now."""
+        return self.answer.feed(chunk)
 
     def end(self) -> bytes:
-        rest, self._ended = self._reply.end() if self._reply else b"", True
-        self._answer.update(rest)
-        return rest
+        """Note that the answer's body has ended, and return the bytes that were held back."""
+        return self.answer.end()
 
     @property
     def is_complete(self) -> bool:
         """Whether a stream has given its last event and its usage, so that it can be settled."""
-        return bool(self._reply and self._reply.is_over and self._reply.final)
+        reply = self.answer.reply
+        return bool(reply and reply.is_over and reply.final)
 
     @property
     def tool_calls(self) -> list[ToolCall]:
         """What the model proposes, after `end()` and with `holds_calls`. Values are restored."""
-        return self._reply.tool_calls if self._reply else []
+        return self.answer.reply.tool_calls if self.answer.reply else []
 
     def settle(self, error: BaseException | None = None, *, sent: bool = True) -> None:
         """Record the outcome and the cost, once. If the ledger is away, that is done when it returns.
@@ -356,51 +353,16 @@ class Exchange:
         self.settlement.record()
 
     def _outcome(self, running: Running, error: BaseException | None, *, sent: bool) -> Settlement:
-        was_turned_away = self.status >= 300 and self.status not in _MAY_HAVE_RUN
-        may_have_run = bool(sent or self.status) and not was_turned_away
-        cost = self._cost() if may_have_run else _NOTHING
-        outcome = Settlement(running, self._admitted_at, cost, may_have_run=may_have_run)
-        if self.usage:
-            counts = outcome.note["usage"] = {"input": self.usage.input, "output": self.usage.output}
+        answer = self.answer
+        may_have_run = answer.may_have_run(sent=sent)
+        cost = answer.cost() if may_have_run else NOTHING
+        outcome = Settlement(running, self._admitted_at, cost, answer.failure(error), may_have_run)
+        if answer.usage:
+            counts = outcome.note["usage"] = {"input": answer.usage.input, "output": answer.usage.output}
             if span := running.attempt.span:
                 span.set_attributes({f"gen_ai.usage.{side}_tokens": n for side, n in counts.items()})
-        if error:
-            outcome.failure = type(error).__name__  # only its kind: a provider's message may quote the prompt
-        elif self.status >= 400:
-            outcome.failure = f"the provider answered {self.status}"
-        elif self.usage or self.status >= 300 or self._is_answered():
-            outcome.note["answer"] = self._digest(self._answer.digest())
-        elif self._ended:
-            outcome.failure = "the provider did not finish its answer"
-        else:
-            outcome.failure = "its answer was not read to the end"
+        outcome.note["answer"] = self._digest(answer.hash.digest())
         return outcome
-
-    def _is_answered(self) -> bool:
-        """Whether the model finished its answer and all of it was read."""
-        if self._reply is None or self._meter is None:
-            return self._ended and self.status < 300
-        if self._progress:
-            return (self._ended or self._reply.is_over) and self._progress.has_finished()
-        return self._ended and not self._reply.is_error
-
-    def _cost(self) -> dict[str, Decimal] | None:
-        """What a call that may have reached the model is charged. None leaves its reservation charged."""
-        reply, gauge = self._reply, self._meter
-        if gauge is None or (self._is_background and not (self._progress and reply and reply.final)):
-            return None  # in the background, a model carries on after its client has left
-        usage = None
-        if reply:
-            is_whole = reply.final or (self._ended and self.endpoint.api in ("chat", "completions"))
-            usage = gauge.read(reply, is_whole=is_whole)
-            if usage and is_whole:
-                cost = gauge.reported_cost(usage, reply.served)
-                self.usage = usage
-                return cost
-        if self._is_answered():
-            return None  # this provider does not report usage
-        seen = self._progress.most_tokens() if self._progress else 0
-        return gauge.possible_cost(time.monotonic() - self._opened, seen, usage)
 
     async def settle_async(self, error: BaseException | None = None, *, sent: bool = True) -> None:
         await patiently(partial(self.settle, error, sent=sent))

@@ -22,6 +22,7 @@ FRAMING, TOOL_FRAMING = 64, 1024  # tokens that a provider adds around a prompt,
 IMAGE, MOST_USES = 50_000, 20  # the tokens of the dearest image; the uses of tools that are given no limit
 UNKNOWN_CONTEXT, UNKNOWN_OUTPUT, LEAST_OUTPUT = 200_000, 8192, 256
 AMPLE_OUTPUT, AMPLE_USES = 25_000, 3  # other calls' reservations never push a limit below these
+COSTLY_SHARE = 200  # a prompt is costly if a budget could not pay for this many of it
 # How fast a model is taken to work, where a call ends with no report of its usage.
 TOKENS_A_SECOND, USES_A_SECOND = 1000, 1
 
@@ -87,6 +88,7 @@ class Meter:
     _turn: conversations.Turn | None = None
     _uses = 0  # of the provider's tools, at most
     is_frugal = False  # set to keep the limits that are put in at their floors
+    exact_rooms: Callable[[], list[Room]]  # a slower look at the budgets, for when they seem nearly spent
     could_shrink = False  # whether one of them is above its floor
 
     def __init__(
@@ -109,12 +111,12 @@ class Meter:
             self.unlisted.discard("web_search")
 
     def bound(
-        self, model: str, encoded: bytes, left: Callable[[], list[Room]], *, is_budgeted: bool
+        self, model: str, encoded: bytes, left: Callable[[], list[Room]], totals: Mapping[str, Decimal]
     ) -> dict[str, int]:
         """Find the worst case. Where only a limit keeps it within what is `left`, put one in the request.
 
         `encoded` is the request as compact JSON. No token is shorter than a byte, so its size is a bound.
-        Returns the limits that were put in.
+        `totals` has the smallest budget in each unit. Returns the limits that were put in.
         """
         request, imposed = self._request, dict[str, int]()
         self.worst = Usage(input=len(encoded) + FRAMING)
@@ -123,7 +125,8 @@ class Meter:
         self._marks = _KINDS.findall(encoded)
         self._asks_long_cache = _LONG_CACHE.search(encoded) is not None
         self._add_unseen(encoded, self._marks)
-        if is_budgeted and not (self._kinds or self._additions.has_history or self._additions.unknown):
+        has_additions = self._kinds or self._additions.has_history or self._additions.unknown
+        if not has_additions and self._is_prompt_costly(totals):
             self._use_earlier_turn()
         if self._kinds:
             imposed |= self._bound_tools(left())
@@ -136,6 +139,15 @@ class Meter:
                 imposed["max_output"] = request[self._limit_name(known is not None)] = limit
         self._add_answer(limit)
         return imposed
+
+    def _is_prompt_costly(self, totals: Mapping[str, Decimal]) -> bool:
+        """Whether the prompt takes enough of a budget to be worth the hashing that a closer bound needs."""
+        tokens = self.worst.input
+        if "tokens" in totals and tokens * COSTLY_SHARE > totals["tokens"]:
+            return True
+        if self.price and "usd" in totals:
+            return self.price.at(tokens).each["input"] * tokens * COSTLY_SHARE > totals["usd"]
+        return False
 
     def _use_earlier_turn(self) -> None:
         """Count the part of the prompt that an earlier request had by that request's reported size."""
@@ -170,12 +182,21 @@ class Meter:
         one = self.cost()
         count_in(-1)
         none = self.cost()
-        share, floor = most, min(ample, most)
-        for unit, total, free, reserved in left:
-            if each := one.get(unit, 0) - none.get(unit, 0):
-                share = min(share, int((free - none[unit]) / each / (16 if reserved else 2)))
-                # Other processes' reservations look spent, so an eighth of the total is taken to be left.
-                floor = min(floor, int((max(free + reserved, total / 8) - none[unit]) / each / 2))
+        ample = min(ample, most)
+
+        def share_and_floor(rooms: list[Room]) -> tuple[int, int]:
+            share = most
+            floor = ample
+            for unit, total, free, reserved in rooms:
+                if each := one.get(unit, 0) - none.get(unit, 0):
+                    share = min(share, int((free - none[unit]) / each / (16 if reserved else 2)))
+                    # Other processes' reservations look spent, so an eighth of the total is taken to be left.
+                    floor = min(floor, int((max(free + reserved, total / 8) - none[unit]) / each / 2))
+            return share, floor
+
+        share, floor = share_and_floor(left)
+        if floor < ample:
+            share, floor = share_and_floor(self.exact_rooms())
         floor = min(most, max(least, floor))
         if self.is_frugal or share <= floor:
             return floor
@@ -287,7 +308,8 @@ class Meter:
         if not is_whole:
             return usage
         if self._turn:
-            conversations.remember(self._turn, usage.input)
+            # The next turn may bring this answer's reasoning back by its id alone.
+            conversations.remember(self._turn, usage.input + usage.output_reasoning)
         if self._api == "responses":
             usage.web_search, usage.file_search = map(reply.output.count, _SEARCHES)
             if len(_recent) >= 4096:
