@@ -22,6 +22,7 @@ COMMANDS = {
     "why": "Explain one ledger entry.",
     "ledger": "Verify, export, timestamp and erase the record.",
     "approve": "Approve or reject held calls.",
+    "correct": "Correct what a call was charged.",
     "verify": "Check claims, or a saved report.",
     "crossnode": "Set what nodes report against ground truth.",
     "check": "Screen text for prompt injection.",
