@@ -133,6 +133,7 @@ def test_long_ids_that_pass_the_luhn_check_are_not_cards(prefix):
     "value",
     [
         {"dependencies": {"cookie": "^1.0.2", "next-auth": "4.24.5", "generate-password": ">=1.7 <2.0"}},
+        {"devDependencies": {"generate-password": "1.7.1", "js-cookie": "latest"}},
         {"packages": {"node_modules/cookie": {"version": "0.7.2", "license": "MIT"}}},
         {"cookie": {"version": "0.7.2", "resolved": "https://example.com/cookie/-/cookie-0.7.2.tgz"}},
         {"pagination_token": "a1b2c3d4e5", "nextSyncToken": "CPDAlvWDx70C", "NextToken": "a1b2c3d4e5"},

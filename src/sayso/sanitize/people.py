@@ -20,10 +20,9 @@ _ADDRESS_PART = r"(?:line_?\d?|\d|city|town|zip(?:_?code)?|post(?:al)?_?code)"
 _ADDRESS_KEY = rf"(?:address(?:es)?(?:_?{_ADDRESS_PART})?|street(?:_?(?:\d|name))?)"
 
 # Occurs in any JSON that has one of these keys, or a person's record that may have a `name` inside.
-# It opens with a quote, so that it adds little to the search of plain text.
-JSON_HINT = (
-    rf'"[^"]*(?:(?:{_NAME_KEY}|{_ADDRESS_KEY})"\s*[:,\]]|{_ROLE}s?"\s*:\s*[\[{{])|"name"\s*:\s*\{{'
-).replace("_?", "[-_ ]?")
+_TELLING_KEY = rf'(?:{_NAME_KEY}|{_ADDRESS_KEY})"\s*[:,\]]'
+_RECORD_OF_A_PERSON = rf'(?:{_ROLE}s?|"name)"\s*:\s*[\[{{]'
+JSON_HINT = f"{_TELLING_KEY}|{_RECORD_OF_A_PERSON}".replace("_?", "[-_ ]?")
 
 _WORD_GAP = regex(r"[-. ]+|(?<=[a-z])(?=[A-Z])")
 _ENDS_WITH_ROLE = regex(rf"(?:^|_){_ROLE}s?$")

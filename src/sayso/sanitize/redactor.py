@@ -97,7 +97,8 @@ class Redactor:
         Raises:
             ConfigError: The JSON is nested more than 100,000 deep.
         """
-        hints = () if self._finder.has_custom_rules else builtin.hints_in(data)
+        must_parse = self._finder.has_custom_rules or builtin.needs_parsing(data)
+        hints = () if must_parse else builtin.hints_in(data)
         if hints is None:
             return data
         editor = self._finder.value_edits

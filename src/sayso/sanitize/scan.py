@@ -8,8 +8,8 @@ What is found must depend only on nearby text, or a stream would differ from the
 import re
 import unicodedata
 from bisect import bisect
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
 import re2
 
@@ -18,7 +18,7 @@ from sayso.sanitize.deferred import regex
 from sayso.sanitize.findings import Finding, Views, edited
 from sayso.sanitize.labels import fits
 
-__all__ = ["ONLY_EMAILS", "fits", "hints_in", "joined_key", "scan", "type_of_key"]
+__all__ = ["ONLY_EMAILS", "fits", "hints_in", "joined_key", "needs_parsing", "scan", "type_of_key"]
 
 # Where two rules find the very same span, the earlier one names its type.
 RULES = [*credentials.RULES, *network.RULES, *national_ids.RULES, *ibans.RULES, *numbers.RULES, *labels.RULES]
@@ -47,23 +47,23 @@ _NEEDS_PARSING = "|".join(
 )
 
 
-def _compiled_hints() -> Any:
+def _matcher(patterns: list[str]) -> Callable[[bytes], list[int] | None]:
+    """Return a function that takes UTF-8, and gives the indexes of the patterns in it, or None."""
     options = re2.Options()
     options.case_sensitive = False
     options.max_mem = 32 << 20
-    hints = re2.Set.SearchSet(options)
-    for rule in RULES:
-        hints.Add(rule.hint)
-    hints.Add(adjoining.HINT)
-    for disguise in _DISGUISES:
-        hints.Add(disguise.pattern)
-    hints.Add(_NEEDS_PARSING)
-    hints.Compile()
-    return hints
+    compiled = re2.Set.SearchSet(options)
+    for pattern in patterns:
+        compiled.Add(pattern)
+    compiled.Compile()
+    match: Callable[[bytes], list[int] | None] = compiled.Match
+    return match
 
 
-# Takes UTF-8, and returns the indexes of the hints in it, or None. The indexes below follow the order above.
-hints_in = _compiled_hints().Match
+# Searched for apart from the hints, whose automaton it would make twice as slow to build.
+needs_parsing = _matcher([_NEEDS_PARSING])
+# The indexes below follow the order of this list.
+hints_in = _matcher([*(rule.hint for rule in RULES), adjoining.HINT, *(each.pattern for each in _DISGUISES)])
 _RULE_COUNT = len(RULES)
 _ADJOINING_HINT = _RULE_COUNT
 _DISGUISE_BY_HINT = dict(enumerate(_DISGUISES, _ADJOINING_HINT + 1))
@@ -98,8 +98,11 @@ def type_of_key(key: str) -> str | None:
     if matches:
         start, type = min(matches)  # the longest label
         return type if labels.is_label(key, start, type) else None
-    if _hints_in_text(f'"{key}":1'):  # most keys have no hint, and need no further patterns compiled
-        return "ID_NUMBER" if national_ids.is_key(key) else people.type_of_key(key)
+    # Most keys have no hint, and then no further pattern need be compiled.
+    if _hints_in_text(f"{key}=1") and national_ids.is_key(key):
+        return "ID_NUMBER"
+    if needs_parsing(f'"{key}":'.encode("utf-8", "replace")):
+        return people.type_of_key(key)
     return None
 
 

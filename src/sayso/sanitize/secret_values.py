@@ -30,6 +30,8 @@ _NO_VALUE = regex(
 )
 # What a manifest or a lock file says about a package with a name such as `cookie` or `next-auth`.
 _VERSION = r"v?\d{1,4}(?:\.(?:\d{1,4}|[x*])){1,2}(?:-(?:alpha|beta|rc|next|canary)[.\d]{0,8})?"
+_RELEASE = regex(r"\d{1,2}\.\d{1,2}\.\d{1,2}")
+_PACKAGE_NAME = regex(r"[@a-z\d/]+(?:-[a-z\d]+)+")
 _VERSION_RANGE = regex(rf"(?:(?:[~^]|[<>~=]?=|[<>]) ?{_VERSION}[ ,|]{{0,4}}){{1,6}}")
 _ABOUT_A_PACKAGE = regex(
     rf"{_VERSION}|[~^]\d{{1,3}}|\*|latest|(?:workspace|catalog):[*^~]?"
@@ -102,7 +104,9 @@ def could_be_secret(type: str, value: str, key: str = "") -> bool:
         return False
     if _NO_VALUE.fullmatch(value) or PLACEHOLDER.fullmatch(value) or _VERSION_RANGE.fullmatch(value):
         return False
-    return type == "PASSWORD" or not _ABOUT_A_PACKAGE.fullmatch(value)
+    if type == "PASSWORD":  # someone's password may be "1.2.3", unless the key is a package's name
+        return not (_PACKAGE_NAME.fullmatch(key) and _RELEASE.fullmatch(value))
+    return not _ABOUT_A_PACKAGE.fullmatch(value)
 
 
 def secret_after(text: str, label: re.Match[str], type: str) -> Span | None:
