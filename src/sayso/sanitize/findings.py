@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from sayso.sanitize.deferred import regex
-from sayso.sanitize.rules import builtin as builtin  # for `integrations.statements`
 
 SECRETS = frozenset({"SECRET", "PASSWORD"})
 _FOUND_BY_SHAPE = {"EMAIL", "PHONE", "CREDIT_CARD", "IBAN", "US_SSN", "IP_ADDRESS"}
