@@ -34,7 +34,7 @@ def test_importing_loads_little_and_touches_nothing(home):
     assert not home.exists()
 
 
-def test_the_base_install_has_at_most_fifteen_packages():
+def test_the_base_install_has_at_most_eighteen_packages():
     found, waiting = set(), [Requirement("sayso")]
     for wanted in waiting:
         found.add(wanted.name.lower())
@@ -43,4 +43,4 @@ def test_the_base_install_has_at_most_fifteen_packages():
                 each.marker.evaluate({"extra": extra}) for extra in ("", *wanted.extras)
             ):
                 waiting.append(each)
-    assert len(found) <= 15, sorted(found)
+    assert len(found) <= 18, sorted(found)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sayso.guard.guard import Guard
     from sayso.guard.immunity import add_antibody, check_injection, immunity_stats
     from sayso.guard.run import Run
+    from sayso.instrumentation import instrument, uninstrument
     from sayso.llm.anchor import AssetTamperedError, is_anchor_active
     from sayso.llm.governance import (
         UngovernedEgressRefused,
@@ -43,6 +44,7 @@ _LAZY = {
     "guard.guard": ["Guard"],
     "guard.immunity": ["add_antibody", "check_injection", "immunity_stats"],
     "guard.run": ["Run"],
+    "instrumentation": ["instrument", "uninstrument"],
     "llm.anchor": ["AssetTamperedError", "is_anchor_active"],
     "llm.governance": [
         "UngovernedEgressRefused",
@@ -63,9 +65,10 @@ __all__ = [
     "Agent", "AssetTamperedError", "Call", "Claim", "ConfigError", "Denied", "Grant", "Guard", "Held",
     "Identity", "PublicKey", "Run", "Tampered", "TrustError", "UngovernedEgressRefused", "Unproven",
     "Verdict", "Workflow", "Write", "add_antibody", "check_injection", "current_run", "enforce_config",
-    "find_sensitive", "governed_execution", "immunity_stats", "is_anchor_active", "is_governance_required",
-    "need", "need_async", "record_answers", "redact", "replay_answers", "set_default_trust",
-    "set_governance_required", "share", "ungoverned", "verify_claims", "verify_report",
+    "find_sensitive", "governed_execution", "immunity_stats", "instrument", "is_anchor_active",
+    "is_governance_required", "need", "need_async", "record_answers", "redact", "replay_answers",
+    "set_default_trust", "set_governance_required", "share", "ungoverned", "uninstrument", "verify_claims",
+    "verify_report",
 ]  # fmt: skip
 
 

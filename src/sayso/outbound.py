@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -24,4 +27,15 @@ class assigned(Generic[T]):
 
 
 def own_requests() -> assigned[bool]:
+    """Let the requests in a block go out unchecked."""
     return assigned(unhooked, True)
+
+
+@cache
+def _instrumentation() -> ModuleType:
+    return import_module("sayso.instrumentation")
+
+
+def install_patches() -> None:
+    """Have requests checked from now on. This is the one call from lower layers up to the patches."""
+    _instrumentation().instrument()

@@ -72,6 +72,8 @@ def test_a_thread_that_a_run_started_has_no_authority_and_no_way_out(world, prov
         assert outcome(lambda: ask(provider, "chat")) == "no_run"
         assert outcome(lambda: httpx.get(provider.url.replace("127.0.0.1", "localhost"))) == "host"
         assert outcome(resumed) == "sent"
-    assert [outcome(lambda: ask(provider, "chat")), outcome(opted_out)] == ["no_run", "sent"]
+        assert outcome(opted_out) == "sent"
+    assert outcome(lambda: ask(provider, "chat")) == "sent"  # as for any code outside a run
+    assert outcome(resumed) == "no_run"
     jobs.put(None)
-    assert (len(provider.received), world.spent("calls")) == (2, 1)
+    assert (len(provider.received), world.spent("calls")) == (3, 1)

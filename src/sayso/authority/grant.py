@@ -32,7 +32,7 @@ class Origin(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
 
 # The guard sets this for the length of a run.
-current_origin: ContextVar[Callable[[], Origin] | None] = ContextVar("sayso_origin", default=None)
+current_origin: ContextVar[Callable[[], Origin | None] | None] = ContextVar("sayso_origin", default=None)
 
 
 class _Jwk(Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from functools import cache, lru_cache, partial
-from importlib import import_module
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 from msgspec import structs
@@ -23,6 +22,7 @@ from sayso.errors import ConfigError, Denied, TrustError, expect
 from sayso.guard import answers, decorator, once, revoking
 from sayso.guard.checks import Check
 from sayso.guard.context import Acting, current_run
+from sayso.guard.corrections import correct_charge
 from sayso.guard.forks import watch_forks
 from sayso.guard.holds import HeldCall, State
 from sayso.guard.mandate import Mandate
@@ -39,6 +39,7 @@ from sayso.home import Home, default_home
 from sayso.ledger.accounts import Tick
 from sayso.ledger.entry import Leaf
 from sayso.ledger.ledger import Ledger, open_store
+from sayso.outbound import install_patches
 from sayso.sanitize import Detector
 
 if TYPE_CHECKING:
@@ -92,11 +93,13 @@ class Guard:
         classifier: "Classifier | None" = None,
         detectors: Iterable[Detector] = (),
         clock: Callable[[], float] = time.time,
+        instrument: bool = True,
     ) -> None:
         if mode not in get_args(Mode):
             raise ConfigError(f"mode: expected one of {', '.join(get_args(Mode))}, not {mode!r}")
         self.home = Home(home)
         self._mode, self.enforcing = mode, mode == "enforcing"
+        self.instruments = expect(instrument, bool, "instrument") and mode != "disabled"
         self._roots = (
             None if roots is None else [PublicKey.parse(root) for root in expect(roots, Iterable, "roots")]
         )
@@ -222,7 +225,8 @@ class Guard:
             soon(partial(self.refused, "run", error, key, trace_id))
             raise
         mandate.check_fits_tools()
-        _govern_requests()
+        if self.instruments:
+            install_patches()
         watch_forks()
         self._keep_stamping()  # again, if the guard was closed
         check = done if done is None or isinstance(done, TaskCheck) else TaskCheck(done)
@@ -280,6 +284,10 @@ class Guard:
     def release(self, entry: int, *, by: Identity, comment: str = "") -> int:
         """Let a `once` call whose outcome is unknown be tried again."""
         return once.release(self, expect(entry, int, "entry"), expect(by, Identity, "by"), comment)
+
+    def correct(self, entry: int, *, cost: Mapping[str, object], by: Identity, reason: str) -> int:
+        """Set what the call at `entry` really cost. Only the root of its grant may. Returns the new entry."""
+        return correct_charge(self, expect(entry, int, "entry"), cost, expect(by, Identity, "by"), reason)
 
     def erase(self, *, by: Identity, reason: str, **which: Any) -> "Erasure":
         """Remove bodies from disk, chosen by `entries`, `run`, `before` or `subject`."""
@@ -350,12 +358,6 @@ class Guard:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-@cache
-def _govern_requests() -> None:
-    """From the first run on, HTTP requests inside a run are checked. This is the guard's one call upward."""
-    import_module("sayso.llm.hooks").install()
 
 
 @lru_cache(maxsize=8)

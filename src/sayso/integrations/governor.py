@@ -16,8 +16,8 @@ from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Description, Duration, Guard
 from sayso.guard.run import Run
 from sayso.guard.tool import Tool
-from sayso.integrations import strays
-from sayso.integrations.session import Session, calling
+from sayso.instrumentation.subagents import in_governed_tool
+from sayso.integrations.session import Session
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made
 
@@ -61,7 +61,6 @@ class Governor:
         self._wait, self._described = options.get("wait"), dict(options.get("tools") or {})
         self._tools: dict[tuple[Any, ...], Tool] = {}
         self._checked: list[str] = []
-        strays.watch()
         build_limits(self._limits or {}, guard.clock())
         for tool, description in self._described.items():  # a run's budget is checked against these costs
             if tool in guard.tools and guard.tools[tool] not in _descriptions:
@@ -112,11 +111,11 @@ class Governor:
             own = guard.start(identity, grant, task=task, trace_id=trace, wait=self._wait, from_human=is_top)
             session = Session(guard, own, own)
         # Inside another run, a prompt may be what a model made of untrusted content.
-        run, hears_user = session.run, not calling.get() and not (outer and outer.tainted)
+        run, hears_user = session.run, not in_governed_tool() and not (outer and outer.tainted)
         if run and hears_user:
             for text in said:
                 run.told(text)
-        if self._limits is not None or (run is outer and calling.get()):
+        if self._limits is not None or (run is outer and in_governed_tool()):
             above = session.own
             session = self.delegate(run, self._name or name or "sub-agent", self._limits, task)
             session.own += above

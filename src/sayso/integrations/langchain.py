@@ -26,9 +26,9 @@ from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard
 from sayso.guard.running import Withdrawn
 from sayso.guard.tool import Tool
+from sayso.instrumentation.subagents import langchain_call, place_of
 from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
 from sayso.integrations.session import ModelCall, Session, as_value
-from sayso.integrations.strays import langchain_call, place_of
 from sayso.outbound import assigned
 
 _MAX_TURNS = 256  # whose runs are kept; any other gets a new run, which reads the history

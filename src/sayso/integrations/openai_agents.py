@@ -14,9 +14,10 @@ from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.authority.limits import Request, build_limits, unknown_key
 from sayso.guard.guard import Guard
+from sayso.instrumentation.openai_models import on_model
+from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, Options
-from sayso.integrations.openai_hooks import Work, hook_agents, said_in, working
-from sayso.integrations.strays import is_hooked
+from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, said_in, working
 from sayso.outbound import assigned
 
 Input = str | list[Any] | RunState[Any]
@@ -37,7 +38,7 @@ class GovernedRunner:
         hook_agents(self.agent, governor)  # the program may have added to them since
         work = self._resume(input) if isinstance(input, RunState) else self._begin(input, options)
         try:
-            with assigned(working, work), work.session.current():
+            with assigned(working, work), assigned(on_model, hook_model), work.session.current():
                 yield work
         except BaseException:
             ends = True

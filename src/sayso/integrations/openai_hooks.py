@@ -4,13 +4,12 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from inspect import isroutine
 from typing import Any
 
 from agents import Agent, FunctionTool, Handoff, Model, ToolSearchTool
 from agents.function_schema import function_schema
-from agents.run_internal import run_loop
 from agents.run_internal.turn_preparation import get_model_selection
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR
 from agents.tool import _FailureHandlingFunctionToolInvoker as Invoker
@@ -23,9 +22,10 @@ from sayso.guard.guard import Guard
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import patiently, soon
+from sayso.instrumentation import openai_models, patching
+from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, texts, ungovernable, validated
 from sayso.integrations.session import ModelCall, Session
-from sayso.integrations.strays import is_hooked
 from sayso.outbound import assigned
 
 working: ContextVar["Work | None"] = ContextVar("sayso_work", default=None)
@@ -216,7 +216,7 @@ async def _tools_for_turn(agent: Agent[Any], context: Any) -> list[Any]:
 
 def hook_agents(first: Agent[Any], governor: Governor) -> list[Agent[Any]]:
     """Hook an agent and every agent that it can reach, and return them."""
-    _hook_models()
+    patching.install(openai_models.PATCHES)
     team, names = [first], []
     for agent in team:
         if "capabilities" in vars(agent):
@@ -240,23 +240,15 @@ def hook_agents(first: Agent[Any], governor: Governor) -> list[Agent[Any]]:
     return team
 
 
-@cache
-def _hook_models() -> None:
-    """The SDK's loop finds every model through one function. Outside governed work, each is as before."""
-    find = vars(run_loop)["get_model"]
-
-    def hooked(agent: Agent[Any], config: Any) -> Any:
-        model: Any = find(agent, config)
-        _for_the_team.set(is_hooked(agent))
-        if working.get() and not is_hooked(model):
-            chosen = getattr(model, "model", None) or get_model_selection(agent, config)
-            name = chosen if isinstance(chosen, str) else type(model).__name__
-            respond = partial(_respond, model, name, model.get_response)
-            stream = partial(_stream, model, name, model.stream_response)
-            vars(model).update(_sayso_hook=True, get_response=respond, stream_response=stream)
-        return model
-
-    vars(run_loop)["get_model"] = hooked
+def hook_model(model: Any, agent: Agent[Any], config: Any) -> None:
+    """Hook a model that the SDK's loop has chosen. Outside governed work, it behaves as before."""
+    _for_the_team.set(is_hooked(agent))
+    if not is_hooked(model):
+        chosen = getattr(model, "model", None) or get_model_selection(agent, config)
+        name = chosen if isinstance(chosen, str) else type(model).__name__
+        respond = partial(_respond, model, name, model.get_response)
+        stream = partial(_stream, model, name, model.stream_response)
+        vars(model).update(_sayso_hook=True, get_response=respond, stream_response=stream)
 
 
 def _answered(tools: list[Any], response: Any) -> int:

@@ -24,9 +24,9 @@ from sayso.authority.keys import Identity
 from sayso.guard import pipeline
 from sayso.guard.guard import Guard
 from sayso.guard.tool import Tool
+from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
 from sayso.integrations.session import ModelCall, Session
-from sayso.integrations.strays import is_hooked
 
 
 def _outputs(spec: Any) -> Iterator[Any]:

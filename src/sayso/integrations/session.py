@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from functools import lru_cache, partial
 from typing import Any, Self
 
@@ -19,9 +18,8 @@ from sayso.guard.run import Run
 from sayso.guard.running import Running
 from sayso.guard.tool import Tool
 from sayso.guard.waiting import patiently, soon
+from sayso.instrumentation.subagents import calling
 from sayso.outbound import assigned, model_requests
-
-calling: ContextVar[bool] = ContextVar("sayso_calling", default=False)  # inside an agent's tool call
 
 _WORDLESS = re.compile(r"-?(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,17})?|true|false|null")
 _HTTP_CLIENTS = {"openai", "anthropic", "google", "groq", "mistralai", "cohere", "ollama", "botocore"}

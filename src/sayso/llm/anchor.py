@@ -1,5 +1,7 @@
 """Calls that rest on a review board's approval: a governed function, and the model calls inside it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -8,7 +10,9 @@ from sayso.authority import board
 from sayso.authority.amounts import ZERO
 from sayso.authority.rules import Refusal
 from sayso.errors import Denied, Tampered
+from sayso.guard.context import active, is_detached, membership
 from sayso.ledger.store import Conflict
+from sayso.outbound import assigned
 
 if TYPE_CHECKING:
     from sayso.guard.attempt import Attempt
@@ -64,6 +68,23 @@ class Anchor:
 
 
 anchored: ContextVar[Anchor | None] = ContextVar("sayso_anchor", default=None)
+# Holds the anchor until the function returns. A thread that the function started sees it emptied then.
+still_running: ContextVar[list[Anchor] | None] = ContextVar("sayso_anchor_running", default=None)
+
+
+@contextmanager
+def inside(anchor: Anchor) -> Iterator[None]:
+    """Rest the model calls in a block on this anchor."""
+    running = [anchor]
+    try:
+        with assigned(anchored, anchor), assigned(still_running, running):
+            if is_detached():  # a background task calls the function as if outside any run
+                with assigned(active, None), assigned(membership, None):
+                    yield
+            else:
+                yield
+    finally:
+        running.clear()
 
 
 def is_anchor_active() -> bool:

@@ -1,20 +1,20 @@
 """What happens to a request that a hook has caught, whichever library it came through."""
 
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 
 from sayso.errors import ConfigError, Denied, TrustError
-from sayso.guard.context import active
+from sayso.guard.context import active, is_detached
 from sayso.guard.guard import default_guard
 from sayso.guard.run import Run
 from sayso.guard.waiting import soon
 from sayso.llm import governance
-from sayso.llm.anchor import anchored
+from sayso.llm.anchor import anchored, still_running
 from sayso.llm.endpoints import Endpoint, origin_of, recognise
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
-from sayso.llm.spawning import spawner
+from sayso.llm.spawner import current_spawner
 from sayso.llm.tapes import playing
 from sayso.outbound import model_requests
 
@@ -25,10 +25,16 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
     `redirected` is the model endpoint that sent the request here, which makes it a model request still.
     """
     run, anchor = active.get(), anchored.get()
-    if not (run or anchor) and (tag := spawner.get()) and governance.opted_out.get() is None:
-        if tag.is_job:
-            return tag.context.copy().run(route, method, url, body, redirected)
-        _check_stray(tag.context, method, url, body)
+    is_opted_out = governance.opted_out.get() is not None
+    if run and is_detached():
+        if not is_opted_out:
+            _check_detached(copy_context(), method, url, body)
+        run = None
+        anchor = None
+    elif not (run or anchor or is_opted_out) and (started_by := current_spawner()):
+        if started_by.is_job:
+            return started_by.context.copy().run(route, method, url, body, redirected)
+        _check_detached(started_by.context, method, url, body)
     guard = run._guard if run else anchor.guard if anchor else None
     if guard is None or (guard.mode == "disabled" and playing.get()):
         _outside(method, url, body)
@@ -48,22 +54,54 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
     return None
 
 
-def _check_stray(started_in: Context, method: str, url: str, body: bytes | None) -> None:
-    """A thread that a run started gets none of its authority, and is no way around its limits either."""
-    run, anchor = started_in.get(active), started_in.get(anchored)
+def check(method: str, url: str, body: object) -> None:
+    """Check and record a request that cannot be rewritten, and whose answer is not read."""
+    if exchange := _route_unread(method, url, body):
+        exchange.admit()
+        exchange.settle()
+
+
+async def check_async(method: str, url: str, body: object) -> None:
+    """As `check`, without stalling the event loop."""
+    if exchange := _route_unread(method, url, body):
+        await exchange.admit_async()
+        await exchange.settle_async()
+
+
+def _route_unread(method: str, url: str, body: object) -> Exchange | None:
+    if isinstance(body, str):
+        body = body.encode(errors="replace")
+    exchange = route(method, url, bytes(body) if isinstance(body, bytes | bytearray | memoryview) else None)
+    if exchange:
+        exchange.rewritable = False
+        if playing.get():
+            exchange.barred = "not_recorded", "only requests through httpx can be recorded and replayed"
+    return exchange
+
+
+def _check_detached(started_in: Context, method: str, url: str, body: bytes | None) -> None:
+    """A thread or background task has none of its run's authority, and is no way around the run's limits.
+
+    Once the run or governed function has ended, it is like any code outside a run.
+    """
+    run = started_in.get(active)
+    while run and run.has_ended:
+        run = run._outer
+    anchor = started_in.get(anchored) if started_in.get(still_running) else None
     guard = run._guard if run else anchor.guard if anchor else None
     if guard is None or not guard.enforcing:
         return
     endpoint = recognise(method, url, body, settings_of(guard).endpoints + governance.named_endpoints())
     if endpoint and endpoint.api != "free":
         error = Denied(
-            f"a model request to {endpoint.origin} came from a thread that a run started, which is in no"
-            " run; use a ThreadPoolExecutor, `with run.resumed():` or `with sayso.ungoverned(reason):`",
+            f"a model request to {endpoint.origin} came from a thread or background task that a run started,"
+            " which is in no run; await the task, use a ThreadPoolExecutor, or make the request inside"
+            " `with run.resumed():` or `with sayso.ungoverned(reason):`",
             code="no_run",
         )
         record = partial(guard.record, "ungoverned", {"reason": error.reason}, decision="denied")
         raise _recorded(error, partial(record, exact={"code": error.code, "host": endpoint.origin}))
-    if run and not (run._whole or run)._ended and run._rules._networks:
+    if run and run._rules._networks:
         _check_host(run, origin_of(url))
 
 

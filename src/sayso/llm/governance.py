@@ -7,8 +7,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 
 from sayso.errors import ConfigError, Denied
-from sayso.llm import hooks
-from sayso.outbound import assigned
+from sayso.outbound import assigned, install_patches
 
 _YES, _NO = ("1", "true", "yes", "on"), ("0", "false", "no", "off", "")
 _required: bool | None = None
@@ -48,7 +47,7 @@ def is_governance_required() -> bool:
 def from_environment() -> None:
     if is_governance_required():
         named_endpoints()  # report a wrong one now
-        hooks.install()
+        install_patches()
 
 
 def named_endpoints() -> tuple[str, ...]:

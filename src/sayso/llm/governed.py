@@ -14,16 +14,15 @@ from sayso.authority.limits import unknown_key
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError
 from sayso.guard.attempt import Attempt
-from sayso.guard.context import active
+from sayso.guard.context import current_run
 from sayso.guard.decorator import Binder, driven
 from sayso.guard.guard import Guard, default_guard
 from sayso.guard.run import Run
 from sayso.guard.tool import Tool
-from sayso.llm import hooks
-from sayso.llm.anchor import Anchor, anchored, disapproval
+from sayso.llm.anchor import Anchor, anchored, disapproval, inside
 from sayso.llm.boards import board_of, digest_of, signatures_in
 from sayso.llm.pinning import pinned_copy
-from sayso.outbound import assigned
+from sayso.outbound import install_patches
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CACHED_SIZE = 1 << 18
@@ -94,9 +93,10 @@ class _Governed:
         return tool
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Attempt, Callable[[], Any]]:
-        hooks.install()
-        outer, run = anchored.get(), active.get()
+        outer, run = anchored.get(), current_run()
         guard = outer.guard if outer and not run else default_guard()
+        if guard.instruments:
+            install_patches()
         named = self._bind(args, kwargs)
         if isinstance(named, str):
             return Attempt(guard, run, self._tool(run), named), self._function
@@ -124,7 +124,7 @@ class _Governed:
         if fault:
             attempt.barred = disapproval(attempt, "bad_signature", fault)
         elif anchor := rest_on_board(attempt, spec, signatures, allow_unsigned=self._allow_unsigned):
-            attempt.scope = partial(assigned, anchored, anchor)
+            attempt.scope = partial(inside, anchor)
         return attempt, partial(self._function, *args, **kwargs)
 
     def _replacing(self, args: Any, kwargs: dict[str, Any], config: Any) -> tuple[Any, dict[str, Any]]:

@@ -14,8 +14,7 @@ import msgspec
 
 from sayso.authority.keys import write_private
 from sayso.errors import ConfigError
-from sayso.llm import hooks
-from sayso.outbound import assigned
+from sayso.outbound import assigned, install_patches
 
 _RETRIED = (408, 409, 429)
 
@@ -77,7 +76,7 @@ def _using(kind: type[Recorder | Player], path: str | os.PathLike[str]) -> Itera
         tape = kind(file)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
-    hooks.install()
+    install_patches()
     with assigned(playing, tape):
         yield
 

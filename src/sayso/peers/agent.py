@@ -12,7 +12,7 @@ from sayso.authority.call import plain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, expect
-from sayso.guard.context import active
+from sayso.guard.context import current_run
 from sayso.guard.decorator import Binder
 from sayso.guard.guard import Guard, default_guard
 from sayso.guard.tool import Tool
@@ -88,7 +88,7 @@ class Agent:
         self.challenge = read_tests(challenge, "challenge")
         self.trust = trust
         scripted = self.model == "test" or type(self.model).__name__ in ("TestModel", "FunctionModel")
-        if self.model and not (scripted or ungoverned or self.own_guard or active.get()):
+        if self.model and not (scripted or ungoverned or self.own_guard or current_run()):
             from sayso.llm.governance import UngovernedEgressRefused, is_governance_required
 
             if is_governance_required():

@@ -17,7 +17,7 @@ from sayso.claims import Claim
 from sayso.errors import ConfigError, Denied
 from sayso.guard import pipeline
 from sayso.guard.attempt import Attempt
-from sayso.guard.context import active
+from sayso.guard.context import current_run
 from sayso.guard.guard import Guard
 from sayso.guard.proofs import judge, prove
 from sayso.guard.run import Run
@@ -38,7 +38,7 @@ MAX_TTL_ABROAD = 300  # seconds, since another ledger never hears of our revocat
 
 
 def host_refusal(url: str) -> Refusal | None:
-    run = active.get()
+    run = current_run()
     return run._rules.url_refusal(url, f"a peer at {url}") if run and url else None
 
 
@@ -175,7 +175,7 @@ class PeerTool:
         if len(arguments) < len(args) + len(kwargs):
             raise ConfigError(f"{skill.name} takes {', '.join(skill.parameters) or 'nothing'}, each once")
         supplier, run = connection.vetted(skill), connection.guard.current_run()
-        if run is None and active.get():
+        if run is None and current_run():
             raise ConfigError(f"{card.name} was found under another guard than this run's")
         grant = None if self._granting is None else self._narrowed(run, self._granting)
         if self._provider:

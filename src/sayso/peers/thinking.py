@@ -8,10 +8,10 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from sayso.errors import ConfigError, needs_extra
-from sayso.guard.context import active
+from sayso.guard.context import current_run
 from sayso.guard.guard import default_guard
+from sayso.instrumentation.subagents import calling
 from sayso.integrations.pydantic_ai import Governed
-from sayso.integrations.session import calling
 from sayso.llm.governance import ungoverned
 from sayso.peers.lists import TRUSTED
 from sayso.peers.threads import run_async
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 def thinker(agent: "Agent") -> Iterator[pydantic_ai.Agent[None, str]]:
     if not agent.model:
         raise ConfigError(f"{agent.name} has no model: give model=, or set SAYSO_MODEL")
-    free, guard = agent.ungoverned and not active.get(), agent.own_guard or default_guard()
+    free, guard = agent.ungoverned and not current_run(), agent.own_guard or default_guard()
     governed = [] if free else [Governed(guard, agent.identity if agent.grant else None, agent.grant)]
     tools = [pydantic_ai.Tool(offer.given, name=name) for name, offer in agent.offers.items()]
     with ungoverned(f"the agent {agent.name} was built with ungoverned=True") if free else nullcontext():

@@ -13,7 +13,7 @@ from typing import Any, Self, Unpack
 
 from sayso.authority.limits import unknown_key
 from sayso.errors import ConfigError, Denied
-from sayso.guard.context import active
+from sayso.guard.context import current_run
 from sayso.guard.guard import Guard
 from sayso.guard.waiting import on_loop
 from sayso.workflow.nodes import Node, Options
@@ -86,7 +86,7 @@ class Workflow:
         Give that error as `resume` to run only what is left.
         """
         inputs = inputs or {}
-        order, outer = self._sorted(inputs), active.get()
+        order, outer = self._sorted(inputs), current_run()
         guard = self._guard or (outer.guard if outer else None)
         guard = guard if guard and guard.mode != "disabled" else None
         run = guard.current_run() if guard else None
