@@ -37,6 +37,7 @@ from sayso.guard.tool import Proof, Tool
 from sayso.guard.waiting import lazy, must_wait, soon
 from sayso.home import Home, default_home
 from sayso.ledger.accounts import Tick
+from sayso.ledger.durability import Durability
 from sayso.ledger.entry import Leaf
 from sayso.ledger.ledger import Ledger, open_store
 from sayso.outbound import install_patches
@@ -85,7 +86,7 @@ class Guard:
         policy: PolicySource | None = None,
         checks: Iterable[Check] = (),
         ledger: str | None = None,
-        durability: Literal["process", "power"] | None = None,
+        durability: Durability | None = None,
         tsa: str | None = None,
         tsa_every: Duration = "10m",
         check_timeout: Duration = 5,
