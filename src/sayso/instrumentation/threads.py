@@ -58,6 +58,6 @@ PATCHES = (
     Patch("concurrent.futures._base", "Future.add_done_callback", _add_done_callback),
     Patch("gevent.threadpool", "ThreadPool.spawn", _submit),
     Listener(
-        "gevent.greenlet", "Greenlet.add_spawn_callback", "Greenlet.remove_spawn_callback", _greenlet_started
+        "gevent", "Greenlet.add_spawn_callback", "Greenlet.remove_spawn_callback", _greenlet_started
     ),
 )
