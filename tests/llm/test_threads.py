@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import httpx
 import pytest
 
-from sayso import Denied, ungoverned
+from sayso import Denied, governed_execution, ungoverned
 from tests.llm.asking import ask
 
 
@@ -77,3 +77,22 @@ def test_a_thread_that_a_run_started_has_no_authority_and_no_way_out(world, prov
     assert outcome(resumed) == "no_run"
     jobs.put(None)
     assert (len(provider.received), world.spent("calls")) == (3, 1)
+
+
+def test_a_thread_that_a_governed_function_started_is_free_once_it_returns(provider):
+    def serve():
+        for job in iter(jobs.get, None):
+            settle(*job)
+
+    def outcome():
+        jobs.put((ended := Future(), lambda: ask(provider, "chat")))
+        return getattr(ended.exception(), "code", "sent")
+
+    @governed_execution(allow_unsigned=True)
+    def work(spec, sig, user):
+        threading.Thread(target=serve, daemon=True).start()
+        return outcome()
+
+    jobs = queue.Queue()
+    assert [work({}, None, "alice"), outcome()] == ["no_run", "sent"]
+    jobs.put(None)

@@ -57,7 +57,5 @@ PATCHES = (
     Patch("concurrent.futures.thread", "ThreadPoolExecutor.submit", _submit),
     Patch("concurrent.futures._base", "Future.add_done_callback", _add_done_callback),
     Patch("gevent.threadpool", "ThreadPool.spawn", _submit),
-    Listener(
-        "gevent", "Greenlet.add_spawn_callback", "Greenlet.remove_spawn_callback", _greenlet_started
-    ),
+    Listener("gevent", "Greenlet.add_spawn_callback", "Greenlet.remove_spawn_callback", _greenlet_started),
 )

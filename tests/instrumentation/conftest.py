@@ -1,0 +1,1 @@
+from tests.llm.conftest import _switch_off, provider  # noqa: F401
