@@ -1,0 +1,249 @@
+"""Follow one command whose words are known: find its program, and turn its arguments into effects.
+
+A user's entry for a program adds to the built-in one. It never takes an effect away.
+"""
+
+import re
+
+from sayso.authority.shell_limits import Program
+from sayso.shell import code
+from sayso.shell.builtins import BUILTINS, follow_alias, script_text
+from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, SOME_FILES, UNKNOWN, derived_from, is_known
+from sayso.shell.knowledge import Arguments, built_in, by_name, matches, usual_name, with_subcommands
+from sayso.shell.network import reach, remote_url
+from sayso.shell.state import Shell
+from sayso.shell.utilities import UTILITIES
+
+_HANDLERS = BUILTINS | UTILITIES
+_WILDCARD = re.compile(r"[*?]|\[.*\]")
+_ASSIGNMENT = re.compile(r"\w+=")
+# An unknown program that is given one of these may be a wrapper, so the rest is followed as a command.
+_OFTEN_WRAPPED = re.compile(
+    r"(/[\w/]*/)?(rm|dd|sh|bash|sudo|curl|wget|git|chmod|shred|kubectl|terraform|aws|psql|mysql|"
+    r"redis-cli|mongosh|dropdb)"
+)
+_GIT_RUNS = re.compile(
+    r"(?i)alias\.|core\.(pager|editor|sshcommand|fsmonitor)|.*\.(external|helper|textconv)"
+)
+_LINE_FILTERS = ("grep", "sort", "uniq", "head", "tail")
+
+
+def run_command(shell: Shell, words: list[str], stdin: str) -> str:
+    """Record a command's effects, and return what it prints."""
+    first = words[0]
+    if DOWNLOADED in first:
+        shell.add("run_download", "")
+    if not is_known(first.rpartition("/")[2]) or _WILDCARD.search(first[-300:].rpartition("/")[2]):
+        shell.add("unknown", f"which program is run ({first})")
+        return derived_from(*words)
+    shell.add("run", first)
+    if first in shell.aliases:
+        follow_alias(shell, words, stdin)
+    if "/" in first:
+        first = shell.place(first)
+        _run_file(shell, first, words, stdin)
+    name = usual_name(first)
+    _apply_users_entries(shell, name, words[1:], stdin)
+    if name in _HANDLERS:
+        return _HANDLERS[name](shell, [name, *words[1:]], stdin)
+    if name.startswith("git-") and name not in built_in():
+        return shell.run(["git", name[4:], *words[1:]], stdin)
+    if name not in built_in():
+        _follow_wrapped(shell, words, stdin)
+        return _apply(shell, name, built_in()["*"], words[1:], stdin)
+    if name.startswith("docker") and "exec" in words:
+        _follow_wrapped(shell, words, stdin)
+    if name in with_subcommands():
+        return _run_subcommand(shell, name, words[1:], stdin)
+    return _apply(shell, name, built_in()[name], words[1:], stdin)
+
+
+def _apply_users_entries(shell: Shell, name: str, words: list[str], stdin: str) -> None:
+    for known_as, program in by_name(shell.programs).items():
+        program_name, _, subcommand = known_as.partition(" ")
+        if program_name.lower() == name and (not subcommand or subcommand in words):
+            rest = words[words.index(subcommand) + 1 :] if subcommand else words
+            _apply(shell, known_as, program, rest, stdin)
+
+
+def _run_file(shell: Shell, path: str, words: list[str], stdin: str) -> None:
+    """Follow a program that this same command wrote."""
+    shell.note_run(path)
+    text = shell.files.get(path, UNKNOWN)
+    if text == UNKNOWN:
+        return
+    interpreter = re.match(r"#!.*\b(python|perl|ruby|node|php)", text[:200])
+    if interpreter:
+        code.follow_code(shell, text, interpreter[1])
+        return
+    with shell.subshell():
+        shell.arguments = words
+        shell.script(text, stdin)
+
+
+def _note_unpacked(shell: Shell, name: str, arguments: Arguments, printed: str) -> None:
+    """Remember the folder that a clone or a downloaded archive fills."""
+    folders = arguments.having("write")
+    if name == "unzip" and DOWNLOADED in printed:
+        shell.note_fetched(folders[0] if folders else ".")
+    elif name == "git clone" and arguments.operands and remote_url(arguments.operands[0]):
+        repository = arguments.operands[0].rstrip("/").rpartition("/")[2].removesuffix(".git")
+        shell.note_fetched(folders[0] if folders else repository)
+
+
+def _follow_wrapped(shell: Shell, words: list[str], stdin: str) -> None:
+    for position in range(1, len(words) - 1):
+        if len(words[position]) < 40 and _OFTEN_WRAPPED.fullmatch(words[position]):
+            with shell.subshell():
+                shell.run(words[position:], stdin)
+            return
+
+
+def _run_subcommand(shell: Shell, name: str, words: list[str], stdin: str) -> str:
+    program = built_in()[name]
+    leading = Arguments(program, words, up_to_operand=True)
+    subcommand = " ".join([name, *leading.rest[:1]])
+    with shell.subshell():
+        if name == "git":
+            _follow_git_settings(shell, words, leading)
+        if subcommand == name or subcommand not in built_in():
+            return _apply(shell, name, program, words, stdin)
+        for role, value in leading.values:
+            _apply_value(shell, name, role, value, stdin, sends=False)
+        if subcommand == "git rev-parse" and "--show-toplevel" in words:
+            return shell.cwd
+        return _apply(shell, subcommand, built_in()[subcommand], leading.rest[1:], stdin)
+
+
+def _follow_git_settings(shell: Shell, words: list[str], leading: Arguments) -> None:
+    for setting in leading.having("text"):
+        key, _, value = setting.partition("=")
+        if key.lower() == "core.hookspath":
+            shell.add("startup", f"git -c {setting}")
+        elif _GIT_RUNS.match(key[:200]):
+            is_git_alias = key.startswith("alias.") and not value.startswith("!")
+            shell.script(f"git {value}" if is_git_alias else value.removeprefix("!"))
+    if leading.rest and not is_known(leading.rest[0]):
+        shell.add("unknown", f"which git command is run ({' '.join(words)})")
+
+
+def _apply(shell: Shell, name: str, program: Program, words: list[str], stdin: str) -> str:
+    arguments = Arguments(program, words)
+    first_operand = "".join((arguments.operands or arguments.rest)[:1])
+    _add_kinds(shell, name, program, words, first_operand)
+    prints = program.prints if matches(program.prints_if, words) else None
+    sends = bool(arguments.having("data", "upload"))
+    folder = shell.cwd
+    inputs = [
+        _apply_value(shell, name, role, value, stdin, sends=sends or not is_known("".join(words)))
+        for role, value in sorted(arguments.values, key=lambda pair: pair[0] != "folder")
+    ]
+    printed = derived_from(stdin, *words, *inputs)
+    if prints == "download":
+        printed += DOWNLOADED
+    if DOWNLOADED in printed:
+        for path in arguments.having("write"):
+            shell.write(path, printed)
+    _note_unpacked(shell, name, arguments, printed)
+    searched = arguments.having("pattern") if ENVIRONMENT in stdin else []
+    if any(map(code.names_secret, searched + words * (prints == "environment"))):
+        shell.add("credentials", "secrets in the environment")
+    if arguments.rest:
+        printed = _run_rest(shell, name, arguments, stdin)
+    elif program.stdin and stdin and not arguments.having("code"):
+        _apply_value(shell, name, program.stdin, stdin, "", sends=False)
+    if arguments.having("folder"):
+        shell.cwd = folder
+    if prints == "files":
+        is_listing = name == "ls" or (name == "git ls-files" and not words)
+        folders = arguments.operands if is_listing else arguments.having("read", "tree")
+        return "\n".join(f"{path}/{'*' if is_listing else SOME_FILES}" for path in folders or ["."])
+    if prints == "name":
+        return "_"  # a date or a number, which cannot lead a path elsewhere
+    if name in _LINE_FILTERS and "*" in stdin and not arguments.having("read", "tree"):
+        return stdin.replace("/*\n", f"/{SOME_FILES}\n") if name == "grep" else stdin
+    return printed + ENVIRONMENT if prints == "environment" else printed
+
+
+def _add_kinds(shell: Shell, name: str, program: Program, words: list[str], first_operand: str) -> None:
+    if words in (["--help"], ["--version"]):
+        return
+    kinds = [program.does] if program.does else []
+    for kind, patterns in program.when.items():
+        if any(matches(pattern, words, first_operand) for pattern in patterns):
+            kinds.append(kind)
+    for kind in kinds:
+        shell.add(kind, " ".join([name, *words]))
+    if program.when and not is_known(first_operand[:1]) and program.operands == "text*":
+        shell.add("unknown", f"what {name} is told to do")
+
+
+def _run_rest(shell: Shell, name: str, arguments: Arguments, stdin: str) -> str:
+    rest = arguments.rest
+    if arguments.rest_role == "words":
+        with shell.subshell():
+            return shell.script(" ".join(rest), stdin)
+    if arguments.rest_role == "command":
+        while len(rest) > 1 and _ASSIGNMENT.match(rest[0]):
+            rest = rest[1:]
+        return shell.run(rest, stdin)
+    text = script_text(shell, rest[0], stdin)
+    if text is not None:
+        code.follow_code(shell, text, name)
+    if rest[0].endswith(("manage.py", "setup.py", "artisan")):
+        return shell.run([rest[0].rpartition("/")[2], *rest[1:]], stdin)
+    for word in rest[1:]:
+        shell.touch("read", word)
+    return derived_from(stdin)
+
+
+def _apply_value(shell: Shell, name: str, role: str, value: str, stdin: str, *, sends: bool) -> str:
+    """Record what one argument means, and return any text that the program reads through it."""
+    match role:
+        case "read" | "upload":
+            return shell.read(value.removeprefix("@"), stdin)
+        case "tree":
+            shell.touch("read_tree", value)
+        case "write" | "delete":
+            shell.touch("write" if role == "write" else "delete", value)
+        case "move":
+            shell.touch("read_tree", value)
+            shell.touch("delete", value)
+        case "folder":
+            shell.cwd = shell.full_path(value)
+        case "data":
+            if file := re.match(r"[\w-]*=?[@<]([^;]+)", value):
+                shell.touch("read", file[1])
+        case "host" | "send":
+            reach(shell, value, sends=sends or role == "send")
+        case "package" | "remote" | "repository":
+            _apply_address(shell, role, value)
+        case "shell":
+            with shell.subshell():
+                return shell.script(value, stdin)
+        case "code":
+            code.follow_code(shell, value, name)
+            if DOWNLOADED in stdin and re.search(r"\b(exec|eval|system)\b", value):
+                shell.add("run_download", "")
+        case "sql":
+            code.follow_query(shell, value, name)
+        case "sed":
+            code.follow_sed(shell, value)
+        case "awk":
+            code.follow_awk(shell, value)
+    return ""
+
+
+def _apply_address(shell: Shell, role: str, value: str) -> None:
+    """For an argument that may be a URL, or else a name or a local path."""
+    url = remote_url(value) if role != "package" or "://" in value else None
+    if value.startswith("ext::"):
+        shell.script(value[5:].replace("% ", " "))
+    elif url is None or value.startswith((":", "+")) or re.fullmatch(r"[\w/-]+:[\w/-]*", value):
+        shell.touch("read_tree" if role == "remote" else "read", value)
+    elif role == "repository" and is_known(url):
+        shell.add("clone", url)
+    elif role == "package":
+        reach(shell, url[url.rfind("+", 0, url.find("://")) + 1 :], sends=False)
+    else:
+        reach(shell, url, sends=True)
