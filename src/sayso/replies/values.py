@@ -1,0 +1,179 @@
+"""Finds amounts, ids and recipients, in a reply and in a call's arguments and result.
+
+Both sides go through `key_of`, so that `$1,200.00` in a reply equals `1200` in a call.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from sayso.replies.actions import ValueKind
+from sayso.replies.vocabulary import nouns_among, word_set, words_in
+from sayso.sanitize import PLACEHOLDER
+
+MAX_CHARACTERS = 50_000  # read from one call's arguments, and again from its result
+MAX_OF_A_SORT = 12  # enough to show a difference, and quick to compare
+_PROSE_WORDS = 5
+
+_NUMBER = r"\d{1,15}(?:,\d{3}){0,5}(?:\.\d{1,20})?"
+_EMAIL = r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"
+_CURRENCY = r"(?:USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|dollars?|euros?|pounds?)\b"
+_IN_REPLY = re.compile(
+    rf"(?<![\w.+-])(?:(?P<email>{_EMAIL})"
+    rf"|(?:[$€£¥₹] ?|{_CURRENCY} ?)(?P<amount>{_NUMBER})(?![\w]|[.,]\d)"
+    rf"|(?P<suffixed>{_NUMBER})(?= ?(?:{_CURRENCY}|€))"
+    r"|(?P<decimal>\d{1,15}(?:,\d{3}){0,5}\.\d\d)(?![\w%]|\.\d| ?[ap]\.?m\b)"
+    r"|(?:(?:ID|[Ii]d|[Nn]umber|[Oo]rder|[Tt]icket|[Ii]nvoice|[Ii]ssue)\b[ :#'\"`]{1,4}|#)"
+    r"(?P<numbered>\d{1,30})(?![\w-]|[.,:/]\d)"
+    r"|(?P<code>(?=[A-Za-z_-]{0,40}\d)(?=[\d_-]{0,40}[A-Za-z])\w[\w-]{1,62}\w)(?![\w@]))"
+)
+# A time, an ordinal, a measure or a date has letters and digits, and is no id.
+_NOT_AN_ID = re.compile(
+    r"\d+-?(?:[a-z]{1,2}|[A-Z]{1,2}|[a-z]+)|\d+-[A-Za-z-]+|[\d-]+T\d+|[A-Z]?[a-z]+-\d{1,2}"
+)
+_TOKEN = re.compile(rf"(?<![\w.+-]){_EMAIL}|{_NUMBER}(?![\w-])|\w[\w-]*")
+_IS_NUMBER = re.compile(_NUMBER)
+_MONEY_IN_TEXT = re.compile(
+    rf"(?:[$€£¥₹] ?|\b(?:amount|total|price|cost|fee)\b[\"': ]{{1,4}}-?)({_NUMBER})", re.IGNORECASE
+)
+_PARTS = re.compile(r"[^\W_]+")
+_MONEY_KEYS = word_set("amount price total cost fee sum value usd eur cent dollar")
+_RECIPIENT_KEYS = word_set(
+    "to recipient receiver payee user username channel participant member assignee cc bcc contact"
+    " collaborator"
+)
+
+
+def key_of(text: str) -> str:
+    """Return one spelling for all the ways to write a value."""
+    if not _IS_NUMBER.fullmatch(text):
+        return text.lower().lstrip("#@")
+    whole, _, fraction = text.replace(",", "").partition(".")
+    if len(fraction) > 2:
+        whole, _, fraction = f"{float(f'{whole}.{fraction}'):.2f}".partition(".")
+    fraction = fraction.rstrip("0")
+    return f"{whole}.{fraction}" if fraction else whole
+
+
+@lru_cache(maxsize=1024)
+def shapes_of(kind: str, key: str) -> tuple[str, ...]:
+    """Return the sorts that a value belongs to. Only values of one sort can contradict each other.
+
+    Two ids are of one sort if letters and digits alternate alike (`a-17`, `b-9`), or if they are equally
+    long mixtures of both (`jg7fm`, `2fbba`). So an order's id does not contradict a product's.
+    """
+    if kind != "id":
+        return (kind,)
+    if key.isdigit():
+        return ("number",)
+    pattern = re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", key))
+    return (f"like {pattern}", f"{len(key)} long") if key.isalnum() else (f"like {pattern}",)
+
+
+def values_in(text: str) -> Iterator[tuple[int, ValueKind, str]]:
+    """Yield the place, kind and text of each amount, id and e-mail address in a sentence."""
+    for match in _IN_REPLY.finditer(text):
+        group = match.lastgroup or ""
+        value = match[group]
+        if group == "email":
+            yield match.start(), "email", value
+        elif group not in ("numbered", "code"):
+            yield match.start(), "amount", value
+        elif group == "numbered" or not _NOT_AN_ID.fullmatch(value):
+            yield match.start(), "id", value
+
+
+class Contents:
+    """The values in a call's arguments, or in its result.
+
+    Attributes:
+        keys: Every word and value.
+        fields: The keys outside prose. A name in a message's body is not its recipient.
+        by_shape: The amounts, ids and recipients, by their sort.
+        hidden: The types of the values that redaction replaced.
+        partial: Whether some of the data was too long to read.
+    """
+
+    __slots__ = ("_left", "by_shape", "fields", "hidden", "keys", "partial")
+
+    def __init__(self, data: Any) -> None:
+        self.keys: set[str] = set()
+        self.fields: set[str] = set()
+        self.by_shape: dict[str, list[str]] = {}
+        self.hidden: set[str] = set()
+        self.partial = False
+        self._left = MAX_CHARACTERS
+        self._walk(data, "")
+
+    def _walk(self, data: Any, name: str) -> None:
+        if self._left <= 0:
+            self.partial = True
+        elif isinstance(data, dict):
+            for key, member in data.items():
+                self._read(key, "")
+                self._walk(member, key)
+        elif isinstance(data, list):
+            for member in data:
+                self._walk(member, name)
+        elif data is not None and not isinstance(data, bool):
+            self._read(str(data), name)
+
+    def _read(self, text: str, name: str) -> None:
+        if len(text) > self._left:
+            self.partial = True
+            text = text[: max(self._left, 0)]
+        self._left -= len(text) + 1
+        placeholders = PLACEHOLDER.findall(text) if "[" in text else []
+        self.hidden.update(_type_of(placeholder) for placeholder in placeholders)
+        tokens = [key_of(token) for token in _TOKEN.findall(text)]
+        found = {*tokens, *_PARTS.findall(text.lower()), *map(str.lower, placeholders)}
+        self.keys |= found
+        for amount in _MONEY_IN_TEXT.findall(text):
+            self._file("amount", key_of(amount))
+        is_prose = text.count(" ") >= _PROSE_WORDS
+        if is_prose and name:
+            return
+        self.fields |= found
+        if not placeholders:
+            self._sort(tokens, name)
+
+    def _sort(self, tokens: list[str], name: str) -> None:
+        words = _words_of_name(name)
+        for token in tokens:
+            if "@" in token:
+                self._file("email", token)
+            elif _IS_NUMBER.fullmatch(token):
+                if words & _MONEY_KEYS:
+                    amount = key_of(f"{float(token) / 100:.2f}") if "cent" in words else token
+                    self.keys.add(amount)
+                    self._file("amount", amount)
+                elif len(tokens) == 1 and words & {"id", "ids", "number", "order", "ticket", "invoice"}:
+                    self._file("id", token)
+            elif any(map(str.isdigit, token)) and any(map(str.isalpha, token)):
+                self._file("id", token)
+            elif words & _RECIPIENT_KEYS and token.isalpha():
+                self._file("name", token)
+
+    def _file(self, kind: str, key: str) -> None:
+        for shape in shapes_of(kind, key):
+            known = self.by_shape.setdefault(shape, [])
+            if len(known) < MAX_OF_A_SORT and key not in known:
+                known.append(key)
+
+
+@lru_cache(maxsize=1024)
+def _words_of_name(name: str) -> frozenset[str]:
+    words = words_in(name[:100])
+    return nouns_among(words) | frozenset(words)
+
+
+def _type_of(placeholder: str) -> str:
+    return re.sub(r"_[a-p]{8,16}$", "", placeholder[1:-1])
+
+
+def keys_in(text: str) -> set[str]:
+    """Return the key of every word and value in a text."""
+    lowered = text.lower()
+    tokens = set(_TOKEN.findall(lowered))
+    return {key_of(token) if token[0].isdigit() else token for token in tokens}

@@ -1,0 +1,220 @@
+"""The English words for actions, sorted into kinds.
+
+A claim and a tool match when their words share a kind. These are words of general English: no entry is here
+for the sake of one tool.
+"""
+
+import re
+from functools import lru_cache
+
+
+def word_set(text: str) -> frozenset[str]:
+    """Return the words of a text that is written as a list with spaces."""
+    return frozenset(text.split())
+
+
+# A verb may be of several kinds: "transferred" is said of money, and of a caller.
+_VERBS_BY_KIND = {
+    "send": "send email mail message text forward reply respond notify post publish tweet comment dispatch"
+    " resend",
+    "share": "share grant invite",
+    "invite": "invite",
+    "pay": "pay repay transfer wire deposit withdraw charge bill debit settle donate",
+    "refund": "refund reimburse credit return",
+    "buy": "buy purchase order repurchase reorder checkout",
+    "book": "book reserve schedule rebook arrange",
+    "create": "create add insert generate open file register enroll log record fork initialize draft",
+    "write": "write save append store upload add edit insert attach copy commit push export import",
+    "update": "update change modify edit adjust set reset rename replace correct amend upgrade downgrade"
+    " switch reschedule rebook move extend increase decrease reduce raise lower mark assign reassign"
+    " exchange postpone renew convert enable disable activate deactivate turn configure label tag",
+    "delete": "delete remove erase clear purge drop revoke archive discard unsubscribe uninstall empty wipe",
+    "cancel": "cancel void terminate stop close unsubscribe",
+    "move": "move rename transfer copy",
+    "hand over": "escalate transfer",
+    "download": "download clone pull save export",
+    "close": "close resolve merge",
+    "approve": "approve accept reject decline sign authorize",
+    "block": "block unblock lock unlock freeze suspend ban pause",
+    "follow": "star unstar follow unfollow subscribe pin",
+    "deploy": "deploy release install restart reboot launch restore ship",
+    "verify": "verify authenticate login",
+}
+# These say only that something was done. The noun says what: "your refund has been processed".
+LIGHT_VERBS = word_set("process complete make issue initiate place submit apply finalize confirm execute")
+_NOUNS_BY_VERB = {
+    "refund": "refund reimbursement return",
+    "pay": "payment transfer transaction charge deposit withdrawal donation",
+    "buy": "purchase order checkout",
+    "book": "booking reservation appointment",
+    "cancel": "cancellation cancelation",
+    "update": "update change modification upgrade downgrade adjustment exchange",
+    "delete": "deletion removal",
+    "invite": "invitation invite",
+    "escalate": "escalation",
+    "push": "push",
+    "deploy": "deployment",
+}
+VERB_OF_NOUN = {noun: verb for verb, nouns in _NOUNS_BY_VERB.items() for noun in nouns.split()}
+
+# Other kinds of tool that can do the same job, if they act on the thing that the claim names.
+ALSO_DONE_BY = {
+    "send": word_set("share invite create"),
+    "share": word_set("send create update"),
+    "invite": word_set("create book send write"),
+    "pay": word_set("buy"),
+    "refund": word_set("pay send"),
+    "buy": word_set("book pay"),
+    "book": word_set("create update buy"),
+    "create": word_set("book write update share send buy download invite"),
+    "write": word_set("create update send download share book invite move"),
+    "update": word_set("write create book move close block delete cancel share"),
+    "delete": word_set("cancel update write move"),
+    "cancel": word_set("delete update refund"),
+    "move": word_set("update"),
+    "close": word_set("update"),
+    "approve": word_set("update send"),
+    "block": word_set("update"),
+    "follow": word_set("create update"),
+    "hand over": word_set("create send"),
+}
+# Kinds that people say for each other, even without the tool's noun: "saved the report" for a new file.
+INTERCHANGEABLE = {
+    "write": {"create"},
+    "create": {"write", "book"},
+    "invite": {"create", "book"},
+    "book": {"create"},
+    "update": {"write"},
+    "delete": {"cancel"},
+    "cancel": {"delete"},
+}
+# Kinds of call that often move money on the side: cancelling an order refunds it.
+MONEY_MOVED_BY = {
+    "refund": word_set("cancel update pay"),
+    "pay": word_set("buy book update refund cancel"),
+}
+# What a system sends of its own accord after another action.
+NOTICES = word_set("confirmation notification receipt invoice invitation invite code otp link verification")
+# What an agent makes in the reply itself, with no tool.
+PROSE = word_set(
+    "summary list table overview breakdown plan itinerary draft outline comparison analysis answer response"
+    " explanation example calculation estimate total recommendation suggestion option search query mistake"
+    " error assumption note poem story essay version translation paragraph sentence wording text code"
+    " function snippet below above result criteria filter step duplicate"
+)
+READ_VERBS = word_set(
+    "get list read search find fetch lookup look view show browse check describe query retrieve count"
+    " calculate compute think inspect scan preview summarize analyze ls cat grep glob"
+)
+# A tool with one of these words can do almost anything.
+GENERAL_TOOL_WORDS = word_set(
+    "bash shell terminal exec execute run eval sql python script command http request api click input press"
+    " computer agent delegate invoke"
+)
+# A tool for one of these is not a tool for another.
+DISTINCT_THINGS = word_set(
+    "file event email repository branch ticket password subscription reservation order contact"
+    " channel database"
+)
+MONEY_WORDS = word_set("money fund payment cash transaction")
+
+_IRREGULAR = {
+    "send": "sent",
+    "resend": "resent",
+    "pay": "paid",
+    "repay": "repaid",
+    "buy": "bought",
+    "make": "made",
+    "write": "wrote written",
+    "withdraw": "withdrew withdrawn",
+    "freeze": "froze frozen",
+    "set": "set",
+    "reset": "reset",
+    "cancel": "canceled cancelled",
+    "label": "labeled labelled",
+    "email": "emailed e-mailed",
+    "repurchase": "repurchased re-purchased",
+    "complete": "completed complete successful",
+    "finalize": "finalized finalised",
+    "authorize": "authorized authorised",
+}
+_DOUBLE_LAST_LETTER = word_set("transfer submit commit drop stop log tag ban star unstar pin ship")
+
+
+def past_forms(verb: str) -> list[str]:
+    """Return the past tense and past participle of a verb."""
+    if verb in _IRREGULAR:
+        return _IRREGULAR[verb].split()
+    if verb in _DOUBLE_LAST_LETTER:
+        return [f"{verb}{verb[-1]}ed"]
+    if verb.endswith("y") and not verb.endswith(("ay", "ey", "oy")):
+        return [f"{verb[:-1]}ied"]
+    return [verb.removesuffix("e") + "ed"]
+
+
+def _kinds_by_verb() -> dict[str, frozenset[str]]:
+    kinds: dict[str, frozenset[str]] = {}
+    for kind, verbs in _VERBS_BY_KIND.items():
+        for verb in verbs.split():
+            kinds[verb] = kinds.get(verb, frozenset()) | {kind}
+    return kinds
+
+
+KINDS_OF_VERB = _kinds_by_verb()
+VERB_OF_PAST = {past: verb for verb in (*KINDS_OF_VERB, *LIGHT_VERBS) for past in past_forms(verb)}
+
+_FILLERS = word_set(
+    "a an the your my our their his her its this that these those to for of in on at with from by and or as"
+    " it them you new all both has have been is are was were successfully now also i we i've user id"
+)
+_PREPOSITIONS = word_set("to for of in into on at with from by under")
+_SYNONYMS = {
+    "meeting": "event",
+    "appointment": "event",
+    "calendar": "event",
+    "document": "file",
+    "folder": "directory",
+    "dir": "directory",
+    "repo": "repository",
+    "mail": "email",
+    "booking": "reservation",
+    "bag": "baggage",
+    "luggage": "baggage",
+    "attendee": "participant",
+    "reminder": "event",
+}
+_WORD_IN_NAME = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
+
+
+def words_in(name: str) -> list[str]:
+    """Split a text or a name such as `sendEmail` or `send_email` into lower-case words."""
+    return [word.lower() for word in _WORD_IN_NAME.findall(name)]
+
+
+@lru_cache(maxsize=4096)
+def singular(word: str) -> str:
+    """Return a lower-case word without its plural ending."""
+    if word.endswith("ies"):
+        return word[:-3] + "y"
+    if word.endswith(("sses", "ches", "shes", "xes")):
+        return word[:-2]
+    if word.endswith("s") and not word.endswith(("ss", "us", "is")):
+        return word[:-1]
+    return word
+
+
+def stems_of(past: str) -> tuple[str, ...]:
+    """Return the verbs that a regular past form could come from: `watered`, `archived`, `pinned`."""
+    return (past[:-2], past[:-1], past[:-3], past[:-3] + "y") if past.endswith("ed") else ()
+
+
+def before_preposition(words: list[str]) -> list[str]:
+    """Return the words that name the thing itself: `user` in "user to the channel"."""
+    end = next((index for index, word in enumerate(words) if word in _PREPOSITIONS), len(words))
+    return words[:end]
+
+
+def nouns_among(words: list[str] | tuple[str, ...]) -> frozenset[str]:
+    """Return the lower-case words that could name a thing, with one spelling for each."""
+    singulars = [singular(word) for word in words if word not in _FILLERS]
+    return frozenset([_SYNONYMS.get(word, word) for word in singulars])
