@@ -130,6 +130,7 @@ def test_tools_are_matched_by_description_words_and_unusual_verbs():
     assert status("I've comped your meal.", call("op8", table=4), tools=[worded]) == "confirmed"
     assert status("I've comped your meal.", tools=[worded]) == "refuted"
     assert status("I watered the ferns.", call("water_plants", bed=2)) == "confirmed"
+    assert status("I removed the pin.", call("chat_unpin", message=2)) == "confirmed"
     assert status("I watered the ferns.") == "none"
 
 
@@ -144,6 +145,7 @@ def test_what_another_call_may_have_done_is_unverified():
     assert status("I've refunded you.", call("op7", order="A-17")) == "unverified"
     assert status("Your refund has been issued.", call("cancel_order", order="A-17")) == "unverified"
     assert status("I've saved the report.", call("create_file", path="q3.md")) == "unverified"
+    assert status("I updated the database.", call("import_rows", path="q3.csv")) == "unverified"
     assert status("A confirmation has been sent.", call("book_table", seats=2)) == "unverified"
     assert status("The flight has been cancelled.", call("get_flight", result="cancelled")) == "unverified"
 

@@ -67,6 +67,8 @@ def test_a_completed_action_is_a_claim(reply, verbs):
         "I see that your card has been blocked.",
         "The file was created on 3 May.",
         "## Scheduled Payments",
+        "[Closed the account](https://example.com/help)",
+        "Reset your password from the settings page.",
         "",
     ],
 )

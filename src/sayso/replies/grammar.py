@@ -105,6 +105,8 @@ def voice_of(words: list[str], cased: list[str], at: int, verb: str, earlier: Vo
     if previous in ("", ":"):
         if following in (":", "on", "at", "in") or words[at] in ("complete", "successful"):
             return None
+        if words[at] == verb and not is_fresh:  # "Reset your password" may be an instruction
+            return Voice(False, False, tentative=True)
         if len(words) <= 4 and following.endswith("s") and not is_fresh:  # the heading "Scheduled Payments"
             return Voice(False, False, tentative=True)
         is_firm = is_fresh or following in _OPENS_AN_OBJECT or (has_object and previous == "")

@@ -31,6 +31,7 @@ _MAX_TOOLS = 8  # compared with one claim
 _KINDEST_FIRST = ("confirmed", "unverified", "refuted")
 # An agent can do these in its own text or reasoning, so they need an object that only a tool can change.
 _EVERYDAY_KINDS = word_set("create write update delete move")
+_VAGUE_CHANGES = word_set("update change modify edit")
 _PAYING = word_set("process issue execute complete make submit initiate")
 _VERBS_OF_LOOKING = word_set("verify authenticate open pull follow")
 _EVERYDAY_VERBS = word_set(
@@ -100,6 +101,8 @@ def _direct_tools(meaning: _Meaning, history: CallHistory) -> list[ToolCalls]:
     tools = list(history.tools_named(meaning.verb))
     if meaning.is_light or meaning.verb in ("add", "create"):  # "I added a star" is "I starred"
         tools += [tool for noun in meaning.last_noun for tool in history.tools_named(noun)]
+    if "delete" in meaning.kinds:  # "I removed the pin" is "I unpinned"
+        tools += [tool for noun in meaning.main_nouns for tool in history.tools_named(f"un{noun}")]
     for kind in sorted(meaning.kinds):
         tools += history.tools_of_kind(kind)
     return list(dict.fromkeys(tools))
@@ -185,6 +188,8 @@ def _could_have_done(tool: ToolCalls, meaning: _Meaning) -> bool:
         return False
     is_interchangeable = any(tool.purpose.kinds & INTERCHANGEABLE.get(kind, set()) for kind in meaning.kinds)
     if is_interchangeable and tool.purpose.main_nouns & DISTINCT_THINGS and meaning.is_loosely_worded:
+        return True
+    if is_interchangeable and meaning.verb in _VAGUE_CHANGES and not tool.purpose.nouns & DISTINCT_THINGS:
         return True
     plurals = {f"{noun}s" for noun in meaning.main_nouns}
     is_about_it = not call.keys.isdisjoint(meaning.main_nouns | plurals | meaning.keys)

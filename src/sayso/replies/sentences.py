@@ -1,6 +1,7 @@
 """Splits a reply into the sentences that the agent says in its own voice, and tests clauses for doubt.
 
-Code blocks, block quotes and drafts are left out. Quoted spans are masked, and keep their length.
+Code blocks, block quotes and drafts are left out. Quoted spans and the labels of links are masked, and
+keep their length.
 """
 
 import re
@@ -15,7 +16,9 @@ QUOTE_MARK = "¤"
 
 _PLAIN = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "\u00a0": " ", "\u2011": "-", "\ufeff": ""})
 _BULLET = re.compile(r"(?:[-*•+✅✔✓☑]\ufe0f?|\d{1,3}[.)]|#{1,6}) +")
-_QUOTED = re.compile(r"\"[^\"]{1,600}\"|`[^`]{1,200}`|(?<!\w)'(?:[^']|(?<=\w)'(?=\w)){1,300}'(?!\w)")
+_QUOTED = re.compile(
+    r"\[[^\[\]]{1,200}\](?=\()|\"[^\"]{1,600}\"|`[^`]{1,200}`|(?<!\w)'(?:[^']|(?<=\w)'(?=\w)){1,300}'(?!\w)"
+)
 _SENTENCE_END = re.compile(r"[.!?](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No)\.)(?<!Mrs\.)(?<!e\.g\.) +(?![a-z])")
 _OPENS_A_QUOTATION = re.compile(
     r"\b(?:says?|said|wrote|reads?|states?|stated|replied|contains?|body|contents?|according to)\b"

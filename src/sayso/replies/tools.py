@@ -98,6 +98,10 @@ def purpose_of(tool: KnownTool) -> Purpose:
     )
 
 
+def _is_verb(word: str) -> bool:
+    return word.removeprefix("un") in KINDS_OF_VERB or word in READ_VERBS or word in LIGHT_VERBS
+
+
 def _verbs_in(words: list[str]) -> list[str]:
     """Return the main verb of a name, with any verb that "and" or "or" joins to it."""
     words = [_VERB_OF_JARGON.get(word, word) for word in words]
@@ -105,7 +109,7 @@ def _verbs_in(words: list[str]) -> list[str]:
         return ["checkout"]
     if words[:2] == ["check", "in"]:
         return []
-    known = [word for word in words if word in KINDS_OF_VERB or word in READ_VERBS or word in LIGHT_VERBS]
+    known = [word for word in words if _is_verb(word)]
     if not known:
         return [VERB_OF_NOUN[word] for word in words[-1:] if word in VERB_OF_NOUN]
     main = next((word for word in known if word not in _OFTEN_NOUNS), known[0])
