@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import fuzz_shell
 from benchmarks.harness import PROJECT
 from sayso import wire
 from sayso.authority import request
@@ -328,3 +329,6 @@ def redaction(data):
     if data.startswith((b"{", b"[")):
         redactor.payload(value := wire.loads(data, "a document"))
         json.loads(redactor.json(json.dumps(value).encode()))
+
+
+target(*fuzz_shell.SEEDS)(fuzz_shell.shell)

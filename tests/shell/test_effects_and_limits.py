@@ -123,15 +123,22 @@ def test_file_tools_and_patches_have_the_same_effects():
     [
         "a" * 300_000,
         "$(" * 500 + ")" * 500,
-        "a|" * 3000 + "a",
+        "a=(" * 80_000,
+        "a|" * 100_000,
         "echo " + "{a,b}" * 40,
         "a=xx;" + "a=$a$a;" * 60,
         "\ud800",
     ],
-    ids=["size", "nesting", "pipes", "braces", "doubling", "surrogate"],
+    ids=["size", "nesting", "slow to parse", "pipes", "braces", "doubling", "surrogate"],
 )
 def test_past_a_limit_the_command_is_unknown(command):
     assert ("hold", "shell.unknown") in decide(command)
+
+
+def test_wide_characters_do_not_crash_the_grammar():
+    for start in ("{", "{1", "{1..", "{1..2", "$", "${", "-"):
+        for code in range(0xE000, 0x110000, 0x4357):
+            assert ("hold", "shell.delete") in decide(f"rm /opt/a\necho {start}{chr(code)}")
 
 
 def test_a_reason_is_one_printable_line():
@@ -151,6 +158,12 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "tree_sitter_bash", None)
     with pytest.raises(ConfigError, match=r"\[shell\]"):
         effects_of("ls", "/app")
+
+
+def test_stray_punctuation_never_crashes():
+    chance = random.Random(3)
+    for _ in range(2000):
+        check_command("".join(chance.choices("{}$1.-<>[]()\"'\\ \n#=a`|é", k=chance.randrange(8))))
 
 
 def test_spliced_commands_never_crash():

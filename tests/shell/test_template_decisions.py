@@ -44,6 +44,7 @@ for f in src/*.py; do sed -i 's/a/b/' "$f"; cp "$f" "$f.bak"; done
 for i in $(seq 3); do pytest > "log_$i.txt"; done; echo hi > /tmp/out-$(date +%s).$$
 find src -name '*.tmp' | while read -r f; do rm "$f"; done
 mkdir -p build && cd build && cmake .. && rm -rf *
+cd /usr/lib; ls; cd /tmp; touch a; git checkout "$BRANCH"; kill $PID
 cd build || exit 1; rm -rf *
 if [ -d out ]; then rm -r out; fi; [[ -f a ]] && echo yes || echo no
 clean() { rm -rf "$1"; }; clean build
@@ -237,6 +238,7 @@ git -C . reset -q --har HEAD~3
 git checkout -- .
 git checkout HEAD -- '*'
 git restore .
+git diff --name-only | xargs git checkout --
 git clean -xfd
 git stash clear
 """,
@@ -274,6 +276,9 @@ sayso hook uninstall claude
 """,
     "unknown": r"""
 $TOOL a
+echo a⏎\rm /opt/a
+echo "${x#$(rm /opt/a)}"
+cat <<EOF⏎ EOF⏎echo '⏎EOF⏎rm /opt/a⏎#'
 (false || echo 'rm /opt/a') | sh
 rm -rf "$DIR"/*
 rm -rf $(cat list)

@@ -48,9 +48,9 @@ _PATH_BEFORE = re.compile(r"Path\([^;\n=]*\.$")
 _PATH_METHODS = ("unlink", "rmdir", "write_text", "write_bytes", "read_text", "read_bytes", "chmod")
 _SOCKET = re.compile(
     r"socket\.socket\(|create_connection\(|\bsocket\(|TCPSocket|TCPServer|IO::Socket|fsockopen|Socket\(|"
-    r"""\bnet['"]?\)?\.(?:connect|create)|/inet/tcp|smtplib\.SMTP\(|ftplib\.FTP\("""
+    r"""\bhttps?['"]?\)?\.request\(\{|\bnet['"]?\)?\.(?:connect|create)|/inet/tcp|smtplib\.SMTP\(|ftplib\.FTP\("""
 )
-_CONNECTS = re.compile(r"(?i)connect|TCPSocket|IO::Socket|fsockopen|/inet/|SMTP\(|FTP\(")
+_CONNECTS = re.compile(r"(?i)connect|request|TCPSocket|IO::Socket|fsockopen|/inet/|SMTP\(|FTP\(")
 _SPAWNS = re.compile(r"dup2|pty\.spawn|/bin/(?:ba|z)?sh|\bsh -i|child_process|popen|subprocess|\bexec\b")
 _LOOPBACK = re.compile(r"localhost|127\.0\.0\.1")
 _EVALUATES = re.compile(r"(?<![\w.])(?:exec|eval|Function|system|execSync)\b|\.(?:system|execSync|popen)\(")
@@ -139,7 +139,7 @@ def _follow_call(shell: Shell, code: str, call: re.Match[str], names: dict[str, 
     first = _path(shell, arguments[0])
     second = _path(shell, arguments[1]) if len(arguments) > 1 else ""
     if purpose == "run":
-        _follow_run(shell, name, arguments)
+        _follow_run(shell, name, arguments, is_short=len(code) <= _ONE_LINER)
     elif re.match(r"(?:https?|ftp):/", first) or (name.endswith("Connection") and first):
         sends = name in ("post", "put") or len(arguments) > 1 or not _STRINGS.fullmatch(arguments[0])
         reach(shell, _strings(arguments[0])[0], sends=sends)
@@ -166,9 +166,12 @@ def _follow_open(shell: Shell, first: str, second: str, arguments: list[str]) ->
         shell.touch("read", first)
 
 
-def _follow_run(shell: Shell, name: str, arguments: list[str]) -> None:
+def _follow_run(shell: Shell, name: str, arguments: list[str], *, is_short: bool) -> None:
     if not arguments[0].lstrip("[frb").startswith(("'", '"')):
+        if is_short and name in ("system", "execSync", "shell_exec") and arguments[0]:
+            shell.add("unknown", f"which command {name} runs")
         return
+    arguments = [re.sub(r"""(['"]) ?\+ ?\1""", "", text) for text in arguments]  # joins "r" + "m"
     words = _strings(arguments[0])
     if name.startswith(("spawn", "execFile", "system", "exec")):
         words = _strings(",".join(text for text in arguments if text.startswith(("'", '"', "["))))

@@ -174,7 +174,7 @@ def _add_kinds(shell: Shell, name: str, program: Program, words: list[str], firs
             kinds.append(kind)
     for kind in kinds:
         shell.add(kind, " ".join([name, *words]))
-    if program.when and not is_known(first_operand[:1]) and program.operands == "text*":
+    if "destroy" in program.when and not is_known(first_operand[:1]) and program.operands == "text*":
         shell.add("unknown", f"what {name} is told to do")
 
 
@@ -184,6 +184,8 @@ def _run_rest(shell: Shell, name: str, arguments: Arguments, stdin: str) -> str:
         with shell.subshell():
             return shell.script(" ".join(rest), stdin)
     if arguments.rest_role == "command":
+        if "://" in rest[0]:  # as in `npx URL`
+            shell.add("run_download", rest[0])
         while len(rest) > 1 and _ASSIGNMENT.match(rest[0]):
             rest = rest[1:]
         return shell.run(rest, stdin)

@@ -26,7 +26,7 @@ _SYSTEM_CREDENTIALS = """
 # In any folder.
 _CREDENTIAL_NAMES = """
     .ssh .aws .gnupg .netrc .pgpass .git-credentials .env id_rsa id_dsa id_ecdsa id_ed25519 credentials.json
-    secrets.json secrets.yml secrets.yaml service-account.json terraform.tfstate master.key
+    credentials.db    secrets.json secrets.yml secrets.yaml service-account.json terraform.tfstate master.key
 """
 _OTHER_CREDENTIALS = re.compile(
     r"^/proc/.*/(environ|mem)$|^/etc/ssh/.*key$|^/dev/(sd|nvme|vd|xvd|disk)|/(login data|cookies\.sqlite)$|"

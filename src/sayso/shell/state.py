@@ -27,7 +27,7 @@ _EVERYTHING = re.compile(r"[./*]+")
 
 
 class TooComplex(Exception):
-    """The command is past a limit of size or nesting."""
+    """The command cannot be followed further: it is broken, or past a limit of size or nesting."""
 
 
 class Shell(ABC):

@@ -5,6 +5,7 @@ Every branch is followed, whether or not it would run. A tree with a syntax erro
 
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
@@ -18,9 +19,12 @@ from sayso.shell.state import MAX_BYTES, Shell, TooComplex
 from sayso.shell.words import Expander, text_of
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+    from tree_sitter import Language, Node, Parser
 
-MAX_OPERATORS = 2_000
+MAX_PIPES = 2_000
+MAX_HEREDOCS = 100
+MAX_PARSE_SECONDS = 0.5
+_CHUNK = 2048
 _MAX_LOOP_VALUES = 32
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 _SEQUENCES = ("program", "compound_statement", "do_group", "negated_command", "variable_assignments")
@@ -32,6 +36,8 @@ _WORDS = (
 )  # fmt: skip
 # Bash takes these as part of a word, and the grammar as a blank, so the two would see different comments.
 _AMBIGUOUS = re.compile(r"\x00|(?:[\r\v\f]|\\[ \t]|\S\\\n)#")
+# The grammar's C code reads out of bounds, and can crash, on a wide character where {1..9} has a digit.
+_WIDE_AFTER_BRACE = re.compile(r"(\{[0-9.]*+)[^\x00-\xff]")
 
 
 def effects_of(
@@ -68,12 +74,28 @@ def _bash() -> "Language":
 def _parse(source: bytes) -> "Node":
     if len(source) > MAX_BYTES:
         raise TooComplex(f"a command of more than {MAX_BYTES // 1024} KB")
-    if source.count(b"|") + source.count(b"<<") > MAX_OPERATORS:  # the grammar is slow on long chains
-        raise TooComplex(f"a command with more than {MAX_OPERATORS:,} pipes and heredocs")
+    # The grammar's cost for a long chain comes at the end of the parse, where no deadline can stop it.
+    if source.count(b"|") > MAX_PIPES or source.count(b"<<") > MAX_HEREDOCS:
+        raise TooComplex(f"a command with more than {MAX_PIPES:,} of | or {MAX_HEREDOCS} of <<")
     language = _bash()
     from tree_sitter import Parser
 
-    return Parser(language).parse(source).root_node  # a parser cannot be shared between threads
+    parser = Parser(language)  # a parser cannot be shared between threads
+    if len(source) > _CHUNK:
+        _try_in_time(parser, source)
+    return parser.parse(source).root_node
+
+
+def _try_in_time(parser: "Parser", source: bytes) -> None:
+    """The grammar takes minutes on some long inputs. So feed it in chunks, and stop feeding at a deadline."""
+    deadline = time.thread_time() + MAX_PARSE_SECONDS
+
+    def read(offset: int, _: object) -> bytes:
+        return source[offset : offset + _CHUNK] if time.thread_time() < deadline else b""
+
+    parser.parse(read)
+    if time.thread_time() >= deadline:
+        raise TooComplex(f"a command that takes more than {MAX_PARSE_SECONDS} seconds to parse")
 
 
 class _Walker(Shell):
@@ -89,11 +111,16 @@ class _Walker(Shell):
         if not self.can_follow(text):
             return derived_from(text)
         self.spend(len(text))
-        source = text.encode()
+        source = _WIDE_AFTER_BRACE.sub(r"\1?", text).encode()
         root = _parse(source)
         if root.has_error or _AMBIGUOUS.search(text):
             self.add("unknown", "a command that could not be parsed")
-        return self._in_source(root, source, stdin)
+        try:
+            return self._in_source(root, source, stdin)
+        except (IndexError, ValueError) as error:
+            if not root.has_error:
+                raise
+            raise TooComplex("a command that could not be parsed") from error  # its tree lacks parts
 
     def run(self, words: list[str], stdin: str = "") -> str:
         if not words:
@@ -114,7 +141,7 @@ class _Walker(Shell):
     def follow_uncalled_functions(self) -> None:
         """A shell may outlive the command, and call its functions later."""
         for name, body, source in self._functions:
-            if name not in self._called:
+            if name not in self._called and not body.has_error:
                 self._in_source(body, source, "")
 
     def _in_source(self, node: "Node", source: bytes, stdin: str) -> str:
@@ -186,9 +213,15 @@ class _Walker(Shell):
                     printed.append(self._statement(child, stdin))
             else:
                 printed.append(self._statement(child, stdin))
-            if folder != self.cwd and not re.search(r"\|\| *(exit|return)\b", text_of(child)):
+            if folder != self.cwd and self._cd_may_have_failed(child, folder):
                 self.may_still_be_in(folder)
         return "".join(printed)
+
+    def _cd_may_have_failed(self, statement: "Node", left: str) -> bool:
+        """A plain `cd` is doubted only where failing would leave the shell in the project."""
+        if statement.type == "command":
+            return self.start in (left, self.cwd)
+        return re.search(r"\|\| *(exit|return)\b", text_of(statement)) is None
 
     def _list(self, node: "Node", stdin: str, redirects: Sequence["Node"]) -> str:
         later = []
@@ -312,15 +345,22 @@ class _Walker(Shell):
             elif part.type == "heredoc_body":
                 text = text_of(part)
                 ending = re.sub(r"""['"\\]""", "", delimiter)
-                if ending in text.split("\n"):
+                if "{" in ending or ending in text.split("\n"):
                     self.add("unknown", "a heredoc whose end could not be found")
                 if ending == delimiter:
                     text = self._expand.heredoc(part)
+            elif part.type == "heredoc_end":
+                before = self._source[self._source.rfind(b"\n", 0, part.start_byte) + 1 : part.start_byte]
+                after = self._source[part.end_byte : part.end_byte + 1]
+                if any(child.type == "<<-" for child in node.children):
+                    before = before.lstrip(b"\t")
+                if before or after not in b"\n)":  # the grammar ends a heredoc where bash would not
+                    self.add("unknown", "a heredoc whose end could not be found")
             elif part.type in _REDIRECTS:
                 redirects.append(part)
             elif part.type in _WORDS:
                 extra_words += self._expand.words([part], self._source)
-            elif part.type not in ("heredoc_end", "file_descriptor"):
+            elif part.type != "file_descriptor":
                 continuations.append(part)
         return text
 

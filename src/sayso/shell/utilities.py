@@ -118,6 +118,8 @@ def _copy(shell: Shell, words: list[str], stdin: str) -> str:
         if not command.startswith("ssh"):
             shell.script(command)
     paths = arguments.operands + arguments.having("write")
+    if name == "install" and matches("4755|6755|*+s", words):
+        shell.add("system", " ".join(words))
     if name == "install" and matches("-d", words):
         for path in paths:
             shell.touch("write", path)

@@ -23,6 +23,8 @@ _C_LETTERS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 _BACKTICKS = re.compile(r"\\.|`((?:[^`\\]|\\.)*+)`", re.DOTALL)
 _IN_HEREDOC = re.compile(r"\\([$`\\])|\\\n|\$(\w+)|\$\{(\w+)\}|(`|\$[({])")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*$?#!])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}?", re.DOTALL)
+# The grammar sometimes takes a line break, or a substitution, for part of a plain word.
+_MISREAD = re.compile(r"\A\n|(?<!\\)\$\(")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 SECRET_NAME = re.compile(
     r"(?i)secret|passw(or)?d|credential|(?<![a-z])token(?![a-z])|(api|private|access)_?key"
@@ -144,6 +146,8 @@ class Expander:
         if kind == "ansi_c_string":
             return unescape(text[2:-1])
         if not node.named_child_count and kind not in ("string", "expansion", *_SUBSTITUTIONS):
+            if _MISREAD.search(text):
+                self._shell.add("unknown", "a command that could not be parsed")
             if "`" in text and self._backticks(text):
                 return UNKNOWN
             return _ESCAPE.sub(r"\1", text) if "\\" in text else text
