@@ -8,7 +8,7 @@ SEEDS = [
     'cd src && for f in *.py {a,b}; do sed -i "s/a/$f/;w x" "${f:-a}" 2>&1 >>log; done || exit 1',
     "cat <<EOF | tee a.sh\n$(echo `pwd`) $HOME\nEOF\nsh a.sh; . <(printf '%s\\n' $'\\x61') <<< ~/a",
     "f() { local a=(1); a[0]+=$((1)); }; f $@; while read x; do case $x in a) ! f;; esac; done < a",
-    "find . -name '*.o' -exec env -C a -u B xargs -a l -I{} cp {} x \\; ; tar cf a -C b c; ln -s a b; dd of=a",
+    "find . -name '*.o' -exec env -C a xargs -a l -I{} cp {} x \\; ; tar cf a -C b c; ln -s a b; dd of=a",
     "curl -o a -d @b localhost | base64 -d; git -c alias.a=b -C x push a:b; scp a b:c; alias a=b; trap a 0",
     "python -c \"import os; os.remove('a'); os.system('ls'); open('b', 'w'); urlopen('http://a', b)\"",
     "awk '{print > \"./a\"}'; psql -c 'delete from a'; export A=\"$(mktemp -p a)\"; [[ -f a ]] & set -- a",
