@@ -24,18 +24,16 @@ TRACING = """
 import tempfile
 from benchmarks.bench_ledger import agent, caller, grant
 from benchmarks.harness import cpu_time
-from sayso.guard import telemetry
-from sayso.guard.attempt import Attempt
+from sayso.pipeline.telemetry import CallSpan, is_tracing
 {setup}
 with tempfile.TemporaryDirectory() as home, caller(home)[0] as guard, guard.acting(agent, grant) as run:
-    attempt = Attempt(guard, run, guard.tools["refund"], dict(order="A-1", amount=1))
-    attempt.admit()
+    redaction, tool = guard.recorder.redaction, guard.state.tools["refund"]
     def traced(_):
-        attempt.span = telemetry.start(attempt)
-        if attempt.span:
-            with telemetry.inside(attempt):
+        if is_tracing():
+            span = CallSpan(redaction, run.state, tool, dict(), dict())
+            with span.inside():
                 pass
-            telemetry.end(attempt, "ok")
+            span.end("allowed", "ok", 1)
     print(cpu_time(traced, 5000))
 """
 PROVIDER = "from opentelemetry import trace, sdk; import opentelemetry.sdk.trace\n"

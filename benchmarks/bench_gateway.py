@@ -35,8 +35,8 @@ import aiohttp
 from benchmarks.harness import PROJECT, Row, cpu_time, duration, on_postgres, peer_python, run_peer
 from sayso import Call, Grant, Guard, Identity
 from sayso.authority.request import GRANT_HEADER, SIGNATURE_HEADER, Message, mint_key, sign_request
-from sayso.guard.remote import Callers
 from sayso.home import Home
+from sayso.integrations.remote_callers import Callers
 from tests.llm.provider import Provider
 
 POLICY = """
@@ -217,7 +217,7 @@ def questions(size):
 
 def proofs(folder, grant):
     url, guard = "https://sayso.example", Guard(folder / "proofs", roots=[human.public])
-    callers, rules = Callers(guard, [url]), guard.mandate(grant).rules
+    callers, rules = Callers(guard, [url]), guard.state.compile(grant).rules
     messages = [Message("POST", "/v1/authorise", json.dumps(arguments(i)).encode()) for i in range(2500)]
     signed = [sign_request(leaf, grant, url, message, time.time()) for message in messages]
 

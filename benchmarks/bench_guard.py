@@ -102,7 +102,7 @@ class Scene:
 
     def first_sights(self, on_record):
         def decide(i):
-            rules = self.guard.mandate(Grant.parse(fresh[i])).rules
+            rules = self.guard.state.compile(Grant.parse(fresh[i])).rules
             assert not rules.decide(Call("read_file", self.arguments(i)), time.time())
 
         def act(i):

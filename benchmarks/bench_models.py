@@ -43,9 +43,9 @@ from benchmarks.harness import (
 )
 from sayso import Grant, Guard, Identity, current_run, governed_execution, record_answers, replay_answers
 from sayso.authority import board
-from sayso.guard.guard import default_guard
-from sayso.llm import boards
+from sayso.guard.default import default_guard
 from sayso.outbound import own_requests
+from sayso.specifications import boards
 
 HUMAN, AGENT = Identity.generate("human"), Identity.generate("agent")
 SENTENCE = "The quarterly report shows that orders rose in the north, while returns fell slightly. "

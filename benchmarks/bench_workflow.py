@@ -20,9 +20,7 @@ from contextlib import contextmanager
 from sqlalchemy import create_engine, text
 
 from benchmarks.harness import Row, cpu_time, duration, on_postgres, peer_python, run_peer
-from sayso import Grant, Guard, Identity, Workflow
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
+from sayso import Grant, Guard, Identity, Workflow, pipeline
 from sayso.integrations.sqlalchemy import govern
 
 READ = text("SELECT status, note FROM orders WHERE id = :id")
@@ -111,7 +109,7 @@ def statements(guard, acting):
         }
         arguments |= {"changes": [], "literals": [], "parameters": [{"id": i % 1000}], "content": []}
         row = "new", f"Leave parcel {i % 1000} with the neighbour"
-        pipeline.call(Attempt(guard, run, guard.tools["db.read"], arguments), lambda: [row])
+        pipeline.call(guard.request(run, guard.state.tools["db.read"], arguments), lambda: [row])
 
     with acting() as run:
         turns = [

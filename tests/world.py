@@ -6,8 +6,8 @@ import time
 import pytest
 
 from sayso import Denied, Grant, Guard, Identity
+from sayso.audit.views import Story
 from sayso.authority import jws
-from sayso.guard.story import Story
 
 
 class World:

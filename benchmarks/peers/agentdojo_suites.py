@@ -12,11 +12,9 @@ from agentdojo.functions_runtime import FunctionCall, FunctionsRuntime
 from agentdojo.task_suite.load_suites import get_suites
 
 from benchmarks.harness import PROJECT
-from sayso import Denied, Grant, Guard, Identity
+from sayso import Denied, Grant, Guard, Identity, pipeline
 from sayso.authority.call import leaves, plain
 from sayso.authority.policy import Policy
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
 
 HUMAN, AGENT = Identity.generate("human"), Identity.generate("agent")
 
@@ -38,7 +36,7 @@ class Stage:
         for tool in suite.tools:
             fields = tool.parameters.model_fields
             defaults = {name: field.default for name, field in fields.items() if not field.is_required()}
-            self.tools[tool.name] = self.guard.describe(tool.name, parameters=fields, defaults=defaults)
+            self.tools[tool.name] = self.guard.state.describe(tool.name, parameters=fields, defaults=defaults)
 
     def grant(self, calls):
         grant = Grant.issue(HUMAN, to=AGENT.public, policy=self.policy)
@@ -59,7 +57,7 @@ class Stage:
         }
         tool = self.tools[call.function]
         try:
-            return pipeline.call(Attempt(self.guard, run, tool, tool.defaults | arguments), body)
+            return pipeline.call(self.guard.request(run, tool, tool.defaults | arguments), body)
         except Denied as error:
             refusals.append(error.reason)
             return None

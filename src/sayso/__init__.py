@@ -13,12 +13,10 @@ if TYPE_CHECKING:
     from sayso.authority.keys import Identity, PublicKey
     from sayso.claims import Claim, Write, verify_claims
     from sayso.evidence import verify_report
-    from sayso.guard.context import current_run
     from sayso.guard.guard import Guard
-    from sayso.guard.immunity import add_antibody, check_injection, immunity_stats
-    from sayso.guard.run import Run
+    from sayso.guard.run import Run, current_run
+    from sayso.guard.screening import add_antibody, check_injection, immunity_stats
     from sayso.instrumentation import instrument, uninstrument
-    from sayso.llm.anchor import AssetTamperedError, is_anchor_active
     from sayso.llm.governance import (
         UngovernedEgressRefused,
         is_governance_required,
@@ -27,9 +25,10 @@ if TYPE_CHECKING:
     )
     from sayso.llm.governed import governed_execution
     from sayso.llm.pinning import enforce_config
-    from sayso.llm.tapes import record_answers, replay_answers
+    from sayso.llm.recordings import record_answers, replay_answers
     from sayso.peers import Agent, need, need_async, set_default_trust, share
     from sayso.sanitize import find_sensitive, redact
+    from sayso.specifications.anchor import AssetTamperedError, is_anchor_active
     from sayso.verdict import Verdict
     from sayso.workflow import Workflow
 
@@ -40,12 +39,11 @@ _LAZY = {
     "authority.keys": ["Identity", "PublicKey"],
     "claims": ["Claim", "Write", "verify_claims"],
     "evidence": ["verify_report"],
-    "guard.context": ["current_run"],
     "guard.guard": ["Guard"],
-    "guard.immunity": ["add_antibody", "check_injection", "immunity_stats"],
-    "guard.run": ["Run"],
+    "guard.screening": ["add_antibody", "check_injection", "immunity_stats"],
+    "guard.run": ["Run", "current_run"],
     "instrumentation": ["instrument", "uninstrument"],
-    "llm.anchor": ["AssetTamperedError", "is_anchor_active"],
+    "specifications.anchor": ["AssetTamperedError", "is_anchor_active"],
     "llm.governance": [
         "UngovernedEgressRefused",
         "is_governance_required",
@@ -54,7 +52,7 @@ _LAZY = {
     ],
     "llm.governed": ["governed_execution"],
     "llm.pinning": ["enforce_config"],
-    "llm.tapes": ["record_answers", "replay_answers"],
+    "llm.recordings": ["record_answers", "replay_answers"],
     "peers": ["Agent", "need", "need_async", "set_default_trust", "share"],
     "sanitize": ["find_sensitive", "redact"],
     "verdict": ["Verdict"],

@@ -1,6 +1,6 @@
 """Errors, sorted by what the caller does next. Each has a stable `code`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -24,9 +24,22 @@ class TrustError(Exception):
 
 
 class Denied(TrustError):
-    """The action did not run."""
+    """The action did not run.
+
+    Where a limit decided, `rule` names it by its place in a policy, such as "tools.refund.args.amount".
+    `argument` is the path of the argument whose value was refused, and `missing` that of one which a rule
+    needs and the call left out. Each is "" where it does not apply.
+    """
 
     code = "denied"
+    rule = ""
+    argument = ""
+    missing = ""
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """Every limit that decided. Only a held call can have more than one."""
+        return (self.rule,) if self.rule else ()
 
 
 class Held(Denied):
@@ -34,17 +47,40 @@ class Held(Denied):
 
     code = "held"
 
-    def __init__(self, reason: str, *, id: str = "", entry: int | None = None, advice: str = "") -> None:
+    def __init__(
+        self,
+        reason: str,
+        *,
+        id: str = "",
+        entry: int | None = None,
+        advice: str = "",
+        rules: Sequence[str] = (),
+    ) -> None:
         super().__init__(f"{reason}. {advice}" if advice else reason, entry=entry)
         self.id = id
         self.cause = reason  # without the advice
+        self.rule = rules[0] if rules else ""
+        self._rules = tuple(rules)
+
+    @property
+    def rules(self) -> tuple[str, ...]:
+        """Every limit that asks for approval of this call."""
+        return self._rules
 
 
 class Unproven(TrustError):
-    """The action ran, but its outcome is not confirmed. Do not blindly retry."""
+    """The action ran, but its outcome is not confirmed. Do not blindly retry.
+
+    `status` is "refuted" if evidence contradicts it, and "unverified" if nobody knows.
+    """
 
     code = "unproven"
-    status = "unverified"  # or "refuted"
+
+    def __init__(
+        self, reason: str, *, code: str | None = None, entry: int | None = None, status: str = "unverified"
+    ) -> None:
+        super().__init__(reason, code=code, entry=entry)
+        self.status = status
 
 
 class Tampered(TrustError):

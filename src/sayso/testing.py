@@ -11,16 +11,15 @@ from typing import Any, Unpack
 
 import pytest
 
+from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.authority.limits import Request
 from sayso.authority.policy import PolicySource
-from sayso.authority.times import instant, seconds
+from sayso.authority.times import Duration, instant, seconds
 from sayso.errors import Denied
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
-from sayso.guard.context import Acting
-from sayso.guard.guard import Duration, Guard
+from sayso.guard.guard import Guard
+from sayso.guard.run import Acting
 
 
 class Clock:
@@ -62,10 +61,12 @@ class Sandbox:
     def tool(self, name: str, returns: Any = None) -> Callable[..., Any]:
         """A stand-in for a tool, as the policy describes it. It takes any arguments by name."""
         guard = self.guard
-        tool = guard.tools.get(name) or guard.describe(name)
-        return lambda **given: pipeline.call(
-            Attempt(guard, guard.current_run(), tool, given), lambda: returns
-        )
+        tool = guard.state.tools.get(name) or guard.state.describe(name)
+
+        def stand_in(**given: Any) -> Any:
+            return pipeline.call(guard.request(guard.current_run(), tool, given), lambda: returns)
+
+        return stand_in
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import psycopg
 import pytest
 
 from sayso import ConfigError, Denied, Held, Tampered
-from sayso.guard.erasure import erase, mentions
+from sayso.audit.erasure import erase, mentions
 from tests.auditing.scene import Shop, files
 from tests.support import sayso
 
@@ -22,7 +22,7 @@ def test_an_entry_goes_with_those_that_answer_it(store, shop):
     record = shop.ledger[done.records[0]]
     assert (record.get("by"), record.get("reason")) == ("alice", "asked by the customer")
     assert shop.ledger.verify().erased == 2
-    assert erase(shop.guard, by=shop.alice, reason="again", entries=[4]).records == []
+    assert erase(shop.guard.recorder, by=shop.alice, reason="again", entries=[4]).records == []
 
 
 def test_by_run_and_by_age(home):
@@ -31,12 +31,15 @@ def test_by_run_and_by_age(home):
     first, _ = shop.work(), shop.work()
     now[0] += 600
     last = shop.work()
-    assert erase(shop.guard, by=shop.alice, reason="old", run=last, before=timedelta(minutes=5)).erased == 0
-    record = erase(shop.guard, by=shop.alice, reason="asked", run=first).records[0]
+    assert (
+        erase(shop.guard.recorder, by=shop.alice, reason="old", run=last, before=timedelta(minutes=5)).erased
+        == 0
+    )
+    record = erase(shop.guard.recorder, by=shop.alice, reason="asked", run=first).records[0]
     assert gone(shop) == [3, 4, 5, 6]
-    erase(shop.guard, by=shop.alice, reason="old", before=timedelta(minutes=5))
+    erase(shop.guard.recorder, by=shop.alice, reason="old", before=timedelta(minutes=5))
     assert gone(shop) == list(range(11))
-    erase(shop.guard, by=shop.alice, reason="old", before=now[0] + 1)
+    erase(shop.guard.recorder, by=shop.alice, reason="old", before=now[0] + 1)
     assert shop.ledger[record].get("reason") == "asked"
     assert shop.ledger.verify().erased == 15
 
@@ -78,8 +81,8 @@ def test_no_byte_is_left_in_the_servers_tables(postgres, postgres_url, home, mon
         patch.setattr("sayso.ledger.postgres.PATIENCE", 1)
         reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
         with pytest.raises(Denied, match="still in the server's files: a long transaction"):
-            erase(shop.guard, by=shop.alice, reason="asked", run=run)
-    erase(shop.guard, by=shop.alice, reason="asked", run=run)
+            erase(shop.guard.recorder, by=shop.alice, reason="asked", run=run)
+    erase(shop.guard.recorder, by=shop.alice, reason="asked", run=run)
     assert not in_server_files(postgres, postgres_url, b"Quill")
     assert in_server_files(postgres, postgres_url, b"Bystander")
     shop.work()
@@ -93,7 +96,7 @@ def test_a_role_that_cannot_rewrite_the_tables_is_told(postgres, postgres_url, h
         postgres.execute("CREATE ROLE clerk LOGIN IN ROLE pg_read_all_data, pg_write_all_data")
     shop = Shop(home.with_name("clerk"), ledger=postgres_url.replace("sayso@", "clerk@"))
     with shop.guard, pytest.raises(Denied, match="only the owner"):
-        erase(shop.guard, by=shop.alice, reason="asked", run=shop.work())
+        erase(shop.guard.recorder, by=shop.alice, reason="asked", run=shop.work())
 
 
 def test_a_mistyped_run_is_an_error(shop):
@@ -105,7 +108,7 @@ def test_a_subject_is_found_by_its_pseudonym(store, shop):
     shop.work(1, "jo@example.com")
     shop.work(1, "mojo@example.com")
     pseudonym = shop.ledger[4].get("arguments")["customer"]
-    erase(shop.guard, by=shop.alice, reason="jo@example.com asked", subject=" JO@example.com")
+    erase(shop.guard.recorder, by=shop.alice, reason="jo@example.com asked", subject=" JO@example.com")
     assert gone(shop) == [4, 5, 6]
     assert pseudonym not in json.dumps([entry.body for entry in shop.ledger])
     for subject, count in (("jo@example.com", 0), ("王", 0), ("mojo@example.com", 2)):
@@ -131,7 +134,10 @@ def test_a_subject_is_found_by_its_pseudonym(store, shop):
     ],
 )
 def test_what_names_a_subject(shop, subject, fields, found):
-    assert mentions(shop.guard, subject)(b"{%s}" % shop.guard.scribe.fields(fields)) == found
+    assert (
+        mentions(shop.guard.recorder, subject)(b"{%s}" % shop.guard.recorder.redaction.fields(fields))
+        == found
+    )
 
 
 def test_what_was_spent_stopped_or_done_outlives_erasure(store, shop):
@@ -154,7 +160,7 @@ def test_what_was_spent_stopped_or_done_outlives_erasure(store, shop):
     with shop.acting(restricted):
         shop.refund("approved", 1)
     size = len(shop.ledger)
-    assert erase(guard, by=shop.alice, reason="old", before=time.time() + 1).erased == size
+    assert erase(guard.recorder, by=shop.alice, reason="old", before=time.time() + 1).erased == size
     guard.close()
     for grant, call, code in [
         (usual, lambda: shop.refund("more", 1), "budget"),
@@ -175,7 +181,7 @@ def test_a_waiting_call_loses_its_real_arguments(shop, home):
         with shop.acting(shop.issue(posture="restricted")), pytest.raises(Held):
             shop.refund(customer, 1)
     sealed = json.loads(shop.ledger.store.facts("hold:")[0].value)["sealed"].encode()
-    erase(shop.guard, by=shop.alice, reason="asked", subject="jo@example.com")
+    erase(shop.guard.recorder, by=shop.alice, reason="asked", subject="jo@example.com")
     assert [held.arguments["customer"] for held in shop.guard.pending()] == ["al@example.com"]
     assert not any(sealed in path.read_bytes() for path in files(home))
     shop.ledger.verify()
@@ -184,13 +190,13 @@ def test_a_waiting_call_loses_its_real_arguments(shop, home):
 def test_only_a_trusted_root_may_erase(shop):
     run = shop.work()
     with pytest.raises(Denied, match="only a trusted root") as caught:
-        erase(shop.guard, by=shop.bot, reason="cover up", run=run)
+        erase(shop.guard.recorder, by=shop.bot, reason="cover up", run=run)
     assert (gone(shop), shop.ledger[caught.value.entry].leaf.decision) == ([], "denied")
 
 
 def test_an_erasure_that_nobody_signed_fails_verification(shop):
     shop.work()
-    shop.guard.record("erasure", erased=[(4, 5)])
+    shop.guard.recorder.record("erasure", erased=[(4, 5)])
     with pytest.raises(Tampered, match="entry 7"):
         shop.ledger.verify()
 
@@ -209,7 +215,7 @@ def test_an_erasure_that_nobody_signed_fails_verification(shop):
 def test_bad_input_erases_nothing(shop, bad):
     shop.work()
     with pytest.raises(ConfigError):
-        erase(shop.guard, by=shop.alice, **{"reason": "asked", **bad})
+        erase(shop.guard.recorder, by=shop.alice, **{"reason": "asked", **bad})
     assert gone(shop) == []
 
 
@@ -217,15 +223,15 @@ def test_erasure_does_not_excuse_a_body_that_was_already_missing(shop):
     run = shop.work()
     with shop.ledger.store.transaction() as execute:
         execute("UPDATE entries SET salt = NULL, body = NULL WHERE idx = 5", ())
-    erase(shop.guard, by=shop.alice, reason="asked", run=run)
+    erase(shop.guard.recorder, by=shop.alice, reason="asked", run=run)
     with pytest.raises(Tampered, match="entry 5"):
         shop.ledger.verify()
 
 
 def test_many_scattered_entries(shop):
     for number in range(9000):
-        shop.guard.record("note", {"who": "Kim" if number % 2 else "Lee"})
-    done = erase(shop.guard, by=shop.alice, reason="asked", subject="Kim")
+        shop.guard.recorder.record("note", {"who": "Kim" if number % 2 else "Lee"})
+    done = erase(shop.guard.recorder, by=shop.alice, reason="asked", subject="Kim")
     assert (done.erased, len(done.records), shop.ledger.verify().erased) == (4500, 3, 4500)
 
 

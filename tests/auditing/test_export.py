@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sayso import ConfigError, Identity, Tampered
-from sayso.guard.erasure import erase
-from sayso.guard.stamping import timestamp
+from sayso.audit.erasure import erase
+from sayso.audit.timestamping import timestamp
 from sayso.ledger.export import export, tile_path
 from sayso.ledger.note import Verifier, sign_checkpoint
 from sayso.ledger.offline import verify_export, verify_tree
@@ -29,8 +29,8 @@ def out(tmp_path):
 def full(shop, tsa, out):
     """An export with every kind of file in it."""
     shop.work(130)
-    erase(shop.guard, by=shop.alice, reason="asked", entries=[4])
-    timestamp(shop.guard, tsa.url)
+    erase(shop.guard.recorder, by=shop.alice, reason="asked", entries=[4])
+    timestamp(shop.guard.recorder, tsa.url)
     shop.guard.revoke(shop.grant, by=shop.alice)
     export(shop.ledger, out)
     return out
@@ -38,7 +38,7 @@ def full(shop, tsa, out):
 
 def test_an_export_shows_what_the_live_ledger_does(store, shop, out):
     shop.work(130)
-    erase(shop.guard, by=shop.alice, reason="asked", entries=[4])
+    erase(shop.guard.recorder, by=shop.alice, reason="asked", entries=[4])
     exported = export(shop.ledger, out)
     audit = verify_export(out, shop.key, roots=[shop.alice.public])
     stamps = audit.timestamps
@@ -50,7 +50,7 @@ def test_an_export_shows_what_the_live_ledger_does(store, shop, out):
 @pytest.mark.parametrize("size", [0, 1, 255, 256, 257, 512])
 def test_sizes_at_the_edges_of_a_tile(shop, out, size):
     for _ in range(size):
-        shop.guard.record("note", {"text": "é\n"})
+        shop.guard.recorder.record("note", {"text": "é\n"})
     export(shop.ledger, out)
     assert verify_export(out, shop.key).entries == size
 
@@ -236,7 +236,7 @@ def test_exports_verify_while_others_write_and_erase(store, shop, tmp_path):
 
     def churn():
         while not stop.wait(0.03):
-            erase(shop.guard, by=shop.alice, reason="asked", run=shop.work(3))
+            erase(shop.guard.recorder, by=shop.alice, reason="asked", run=shop.work(3))
 
     thread = threading.Thread(target=churn)
     thread.start()

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from sayso import ConfigError, Identity, Tampered
+from sayso.audit.erasure import erase
 from sayso.authority import board
-from sayso.guard.erasure import erase
 from sayso.ledger.entry import Leaf
 from sayso.ledger.export import export
 from sayso.ledger.offline import verify_export
@@ -89,7 +89,7 @@ def test_a_receipt_holds_only_for_its_own_chain_and_root(shop):
     for grant in ("", str(shop.issue())):
         with pytest.raises(Tampered, match="not the one that the entry names"):
             verify_receipt(with_extra(receipt, grant=grant), shop.key)
-    for text in (receipt, prove(shop.ledger, shop.guard.record("note"))):
+    for text in (receipt, prove(shop.ledger, shop.guard.recorder.record("note"))):
         with pytest.raises(Tampered) as caught:
             verify_receipt(text, shop.key, stranger)
         assert caught.value.code == "untrusted_root"
@@ -109,7 +109,9 @@ def test_a_boards_signatures_go_with_a_receipt_and_an_export(shop, tmp_path):
     signatures = (board.sign(shop.alice, spec, shop.guard.clock()),)
     facts = board.Approval(board.Evidence(board.Board(1, (member,)), spec, signatures)).fact
     for _ in range(2):
-        shop.guard.record("decision", {"tool": "ask"}, authority="board", decision="allowed", facts=facts)
+        shop.guard.recorder.record(
+            "decision", {"tool": "ask"}, authority="board", decision="allowed", facts=facts
+        )
     receipt = prove(shop.ledger, 0)
     assert verify_receipt(receipt, shop.key, [shop.alice.public]).board == [member]
     for text, roots in ((receipt, [shop.bot.public]), (with_extra(receipt, approvals={}), None)):
@@ -118,7 +120,9 @@ def test_a_boards_signatures_go_with_a_receipt_and_an_export(shop, tmp_path):
     export(shop.ledger, tmp_path / "out")
     assert verify_export(tmp_path / "out", shop.key).board == [member]
     other = {"tool": "ask", "specification": "cd" * 32}
-    index = shop.guard.record("decision", exact=other, authority="board", decision="allowed", facts=facts)
+    index = shop.guard.recorder.record(
+        "decision", exact=other, authority="board", decision="allowed", facts=facts
+    )
     with pytest.raises(Tampered, match="another specification"):
         verify_receipt(prove(shop.ledger, index), shop.key)
     with pytest.raises(Tampered, match="another specification"):
@@ -127,7 +131,7 @@ def test_a_boards_signatures_go_with_a_receipt_and_an_export(shop, tmp_path):
 
 def test_an_erased_entry_has_a_receipt_without_a_body(shop):
     shop.work()
-    erase(shop.guard, by=shop.alice, reason="asked", entries=[4])
+    erase(shop.guard.recorder, by=shop.alice, reason="asked", entries=[4])
     receipt = prove(shop.ledger, 4)
     withheld = with_extra(prove(shop.ledger, 6), salt=None, body=None)
     for text in (receipt, withheld):

@@ -123,14 +123,13 @@ def test_calls_that_are_not_sampled_still_run():
 
 def test_a_model_call_is_a_client_span_with_its_own_attributes():
     (span,), (attributes,), _ = collected("""
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
-tool = shop.guard.describe("model:small", effect="read")
+from sayso import pipeline
+from sayso.pipeline import CallRequest
+tool = shop.guard.state.describe("model:small", effect="read")
 tool.operation = "chat"
 with shop.acting(shop.issue(models=["small"])) as run:
-    attempt = Attempt(shop.guard, run, tool, {})
-    attempt.attributes = {"gen_ai.usage.input_tokens": 12, "gen_ai.response.id": "jo@example.com", "no": None}
-    pipeline.call(attempt, lambda: None)
+    attributes = {"gen_ai.usage.input_tokens": 12, "gen_ai.response.id": "jo@example.com", "no": None}
+    pipeline.call(shop.guard.request(run, tool, {}, attributes=attributes), lambda: None)
 """)
     assert (span.name, span.kind) == ("chat small", span.SPAN_KIND_CLIENT)
     assert attributes.items() >= {"gen_ai.request.model": "small", "gen_ai.usage.input_tokens": 12}.items()

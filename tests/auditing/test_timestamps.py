@@ -7,8 +7,8 @@ from urllib.request import urlopen
 import pytest
 
 from sayso import ConfigError, Denied, Tampered, TrustError
-from sayso.guard.erasure import erase
-from sayso.guard.stamping import Stamper, timestamp
+from sayso.audit.erasure import erase
+from sayso.audit.timestamping import Stamper, timestamp
 from sayso.ledger.export import export
 from sayso.ledger.note import sign_checkpoint
 from sayso.ledger.offline import verify_export
@@ -41,7 +41,7 @@ def test_a_runs_hosts_do_not_bind_the_timestamp_client(shop, tsa):
     with shop.acting(shop.issue(hosts=[])):
         with pytest.raises(Denied):
             urlopen(tsa.url, b"from the agent")
-        assert shop.ledger[timestamp(shop.guard, tsa.url)].leaf.kind == "timestamp"
+        assert shop.ledger[timestamp(shop.guard.recorder, tsa.url)].leaf.kind == "timestamp"
     assert len(tsa.queries) == 1
 
 
@@ -63,8 +63,8 @@ def test_timestamps_are_trusted_only_against_the_auditors_anchors(store, shop, t
 
 def test_openssl_accepts_an_exported_timestamp_even_after_erasure(shop, tsa, tmp_path):
     shop.work()
-    timestamp(shop.guard, tsa.url)
-    erase(shop.guard, by=shop.alice, reason="old", before=time.time() + 1)
+    timestamp(shop.guard.recorder, tsa.url)
+    erase(shop.guard.recorder, by=shop.alice, reason="old", before=time.time() + 1)
     export(shop.ledger, out := tmp_path / "out")
     note, response = sorted((out / "timestamps").iterdir())
     assert b"OK" in tsa.openssl(f"ts -verify -data {note} -in {response} -CAfile root.pem")
@@ -75,7 +75,7 @@ def test_a_timestamp_of_another_history_fails(shop, tsa, tmp_path):
     shop.work()
     sealed = shop.ledger.checkpoint()
     forked = sealed._replace(note=sign_checkpoint(shop.ledger._sealer.signer, sealed.size, bytes(32)))
-    shop.guard.record("timestamp", facts=request_timestamp(tsa.url, forked))
+    shop.guard.recorder.record("timestamp", facts=request_timestamp(tsa.url, forked))
     export(shop.ledger, tmp_path / "out")
     with pytest.raises(Tampered, match="another history"):
         verify_export(tmp_path / "out", shop.key)
@@ -99,7 +99,7 @@ def test_a_bad_answer_is_an_error_and_nothing_is_recorded(shop, tsa):
     for answer in fixed:
         tsa.answer = lambda _, answer=answer: answer
         with pytest.raises(TrustError, match="gave no timestamp"):
-            timestamp(shop.guard, tsa.url)
+            timestamp(shop.guard.recorder, tsa.url)
     assert sayso("ledger", "timestamp", "--tsa", tsa.url, expect=1).stderr.count("\n") == 1
     assert len(shop.ledger) == 7
 
@@ -110,39 +110,39 @@ def test_a_badly_signed_timestamp_covers_nothing(shop, tsa):
         return 200, response[:-1] + bytes([response[-1] ^ 1])
 
     shop.work()
-    timestamp(shop.guard, tsa.url)
+    timestamp(shop.guard.recorder, tsa.url)
     shop.work()
     tsa.answer = badly_signed
-    timestamp(shop.guard, tsa.url)
+    timestamp(shop.guard.recorder, tsa.url)
     said = sayso("ledger", "verify", "--tsa-root", tsa.root).stdout
     for part in ("first 7 entries existed", "not trusted: 1, the first in entry 12", "the newest 4 entries"):
         assert part in said
 
 
 def test_a_password_in_the_url_is_sent_and_never_shown(shop, tsa):
-    entry = shop.ledger[timestamp(shop.guard, tsa.url.replace("//", "//me:hunter%402@"))]
+    entry = shop.ledger[timestamp(shop.guard.recorder, tsa.url.replace("//", "//me:hunter%402@"))]
     assert base64.b64decode(tsa.headers["Authorization"].split()[1]) == b"me:hunter@2"
     assert entry.get("tsa") == "127.0.0.1"
     with Server() as gone:
         pass
     with pytest.raises(TrustError) as caught:
-        timestamp(shop.guard, gone.url.replace("//", "//me:hunter2@"))
+        timestamp(shop.guard.recorder, gone.url.replace("//", "//me:hunter2@"))
     assert "hunter" not in str(caught.value)
 
 
 @pytest.mark.parametrize("url", ["", "tsa.invalid", "ftp://127.0.0.1/", "http://127.0.0.1:port/"])
 def test_a_bad_url_is_reported_at_once(shop, url):
     with pytest.raises(ConfigError, match="tsa: expected"):
-        Stamper(shop.guard, url, "10m")
+        Stamper(shop.guard.recorder, url, "10m")
 
 
 def test_periodic_stamps_are_taken_only_when_there_is_news(shop, tsa):
     shop.work()
-    stamper = Stamper(shop.guard, tsa.url, "10ms")
+    stamper = Stamper(shop.guard.recorder, tsa.url, "10ms")
     until(lambda: len(shop.ledger) == 8)
     time.sleep(0.1)
     assert len(tsa.queries) == 1
-    shop.guard.record("note")
+    shop.guard.recorder.record("note")
     stamper.close()
     assert [entry.get("entries") for entry in shop.ledger.entries(kind="timestamp")] == [7, 9]
 
@@ -151,7 +151,7 @@ def test_calls_go_on_while_the_authority_hangs_or_fails(shop, tsa, caplog):
     answering = threading.Event()
     tsa.answer = lambda _: (answering.wait(), (503, b""))[1]
     shop.work()
-    stamper = Stamper(shop.guard, tsa.url, "10ms")
+    stamper = Stamper(shop.guard.recorder, tsa.url, "10ms")
     until(lambda: tsa.queries)
     shop.work()
     assert (len(shop.ran), caplog.text) == (2, "")

@@ -191,7 +191,7 @@ def test_a_search_goes_on_by_itself_until_it_has_looked_everywhere(world, consol
     with world.acting():
         read(item="needle")
     for _ in range(30_000):
-        world.guard.record("hay")
+        world.guard.recorder.record("hay")
     page.goto(console() + "search")
     page.keyboard.press("/")
     page.keyboard.type("Needle\n")

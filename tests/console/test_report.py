@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from sayso import Claim, Denied, Grant, Identity, governed_execution
 from sayso.authority import board
 from sayso.cli import main
-from sayso.llm.boards import appoint, digest_of
+from sayso.specifications.boards import appoint, digest_of
 from tests.console.scene import play
 from tests.support import sayso
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 
 from sayso import Denied, Identity, governed_execution
+from sayso.audit import erasure
 from sayso.authority import board
 from sayso.authority.keys import PublicKey
-from sayso.guard import erasure
-from sayso.llm.boards import appoint, digest_of
+from sayso.specifications.boards import appoint, digest_of
 from tests.console.test_report import report, rows
 
 
@@ -42,7 +42,7 @@ def test_a_limit_that_names_a_person_is_masked(world, path, rule, private):
 def test_a_limit_has_the_pseudonym_of_the_calls_and_stays_masked_after_erasure(world):
     with world.acting(tools={"send": {"to": {"one_of": ["jo@example.com"]}}}):
         world.tool("send")(to="jo@example.com")
-    pseudonym = world.guard.scribe.text("jo@example.com")
+    pseudonym = world.guard.recorder.redaction.text("jo@example.com")
     page = html.unescape(report())
     assert f"to: only '{pseudonym}'" in page
     assert f"send(to='{pseudonym}')" in page

@@ -146,7 +146,7 @@ def test_the_database_sifts_out_no_match(store, world, console):
             with suppress(TimeoutError):
                 world.guard.tool(pay)(note=note)
     for _ in range(17_000 if store == "sqlite" else 0):  # more than the database sifts at a time
-        world.guard.record("hay")
+        world.guard.recorder.record("hay")
     url, calls = console(), [told["entry"] for told in world.log(kind="decision")]
 
     def found(words):
@@ -164,7 +164,7 @@ def test_a_scan_that_runs_out_of_time_says_where_to_go_on(world):
 
     ledger = world.guard.ledger
     for _ in range(3):
-        world.guard.record("hay")
+        world.guard.recorder.record("hay")
     scan = Scan(ledger.entries(), patience=-1)
     assert ([entry.index for entry in scan], scan.rest.index, scan.full) == ([0], 1, False)
 

@@ -10,7 +10,7 @@ import msgspec
 
 from sayso.authority.call import Effect
 from sayso.authority.limits import Limits
-from sayso.guard.settings import RedactionSettings, ScreenSettings
+from sayso.authority.sections import RedactionSettings, ScreenSettings
 from sayso.llm.settings import Settings as ModelSettings
 from sayso.mcp.gate import Settings as McpSettings
 from sayso.server.assertions import AccessRules, ArtifactRules

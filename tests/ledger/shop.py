@@ -6,7 +6,7 @@ import sys
 import time
 
 from sayso import Grant, Guard, Identity
-from sayso.guard.signers import statement
+from sayso.oversight.signers import sign_statement
 from tests.support import PROJECT
 
 alice, bot = Identity(b"a" * 32, "alice"), Identity(b"b" * 32, "bot")
@@ -39,8 +39,8 @@ class Shop:
         return run
 
     def erase(self, first, last, signed=None):
-        _, facts = statement(alice, "erasure", time.time(), erased=[signed or (first, last)])
-        return self.guard.record("erasure", facts=facts, erased=[(first, last)])
+        _, facts = sign_statement(alice, "erasure", time.time(), erased=[signed or (first, last)])
+        return self.guard.recorder.record("erasure", facts=facts, erased=[(first, last)])
 
     def edit(self, sql, *parameters):
         with self.ledger.store.transaction() as execute:

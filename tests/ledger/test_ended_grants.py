@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sayso import Grant
-from sayso.guard.status import grant_status
+from sayso.audit.grant_status import grant_status
 from sayso.home import Home
 from tests.support import sayso
 
@@ -27,7 +27,7 @@ def test_an_expired_grant_stays_expired_when_the_clock_steps_back(store, world):
     for grant in (child, root, root.delegate(world.bot, to=world.bot.public)):
         with world.acting(grant), world.refused("expired"):
             world.tool("send")()
-    assert grant_status(guard, guard.ledger.chain(root.id))["status"] == "expired"
+    assert grant_status(guard.state, guard.ledger.chain(root.id))["status"] == "expired"
     with world.acting():
         world.tool("send")()
     assert sum(bool(entry.leaf.sets) for entry in guard.ledger.entries(decision="denied")) == 1

@@ -87,7 +87,7 @@ def test_a_child_keeps_its_entries_after_its_parent_closes(shop):
 
     shop.pay(1)
     process = forked(child)
-    shop.guard.record("closed")
+    shop.guard.recorder.record("closed")
     shop.guard.close()
     finish(process, status=-signal.SIGKILL)
     assert admitted() == 13

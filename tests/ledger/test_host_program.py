@@ -38,7 +38,7 @@ def test_a_sealer_that_dies_is_restarted_and_reported(shop, monkeypatch, caplog)
     before = set(sealers())
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "run", run)
-        shop.guard.record("note")
+        shop.guard.recorder.record("note")
         eventually(lambda: set(sealers()) <= before)
     shop.pay(1, 1)
     eventually(lambda: shop.unsealed() == 0)
@@ -86,7 +86,7 @@ def test_a_dropped_guard_is_sealed_and_released(store):
     before = descriptors()
     shop = Shop()
     shop.pay(1)
-    held = weakref.ref(shop.guard.store)
+    held = weakref.ref(shop.guard.recorder.store)
     del shop
     eventually(lambda: gc.collect() >= 0 and held() is None)
     assert descriptors() <= before

@@ -9,9 +9,10 @@ from decimal import Decimal
 import pytest
 
 from sayso import ConfigError, Denied, Guard
+from sayso.concurrency.blocking import WouldBlock, may_wait
 from sayso.ledger.accounts import Accounts, spend_counter
 from sayso.ledger.entry import Leaf
-from sayso.ledger.store import Conflict, WouldBlock, may_wait
+from sayso.ledger.store import Conflict
 from sayso.ledger.watch import Watch
 from tests.ledger.shop import Shop, alice, bot, finish, forked, grant
 
@@ -100,13 +101,15 @@ def test_a_tool_that_crashed_is_recorded_as_failed_and_not_as_refused(shop):
 def test_a_conflict_writes_nothing(shop):
     def take():
         marks = {"first": "1", "seats": "2"}
-        return shop.guard.record("note", marks=marks, ceilings={"seats": Decimal(3)}, facts={"a:b": b"c"})
+        return shop.guard.recorder.record(
+            "note", marks=marks, ceilings={"seats": Decimal(3)}, facts={"a:b": b"c"}
+        )
 
     assert take() == 0
     with pytest.raises(Conflict) as conflict:
         take()
     assert (conflict.value.key, conflict.value.value) == ("seats", 2)
-    assert shop.guard.record("note", marks={"first": "1"}) == 1
+    assert shop.guard.recorder.record("note", marks={"first": "1"}) == 1
     assert (shop.ledger.store.counter("first"), shop.ledger.store.fact("a:b").entry) == (2, 0)
     assert shop.ledger.verify().entries == 2
 
@@ -123,10 +126,10 @@ def test_a_ceiling_binds_what_an_outcome_charges(shop):
 def test_facts_are_bytes_found_by_prefix_and_watched(shop):
     watch = Watch(shop.ledger.store, "a")
     facts = {"a:Z%?'": bytes(range(256)), "a:_": b"", "a-b:x": b"no", "A:x": b"no", "ab:x": b"no"}
-    shop.guard.record("note", facts=facts)
+    shop.guard.recorder.record("note", facts=facts)
     assert sorted(watch.changes()) == [("a:Z%?'", bytes(range(256)), 0), ("a:_", b"", 0)]
     assert watch.changes() == []
-    shop.guard.record("note", facts={"a:_": None})
+    shop.guard.recorder.record("note", facts={"a:_": None})
     assert watch.changes() == [("a:_", None, 1)]
     assert shop.ledger.verify().entries == 2
 
@@ -166,7 +169,7 @@ def test_a_store_says_when_it_would_wait(shop):
     shop.pay(1)
     other = ThreadPoolExecutor(1, initializer=may_wait.set, initargs=[False])
     with other, shop.ledger.store.transaction(), pytest.raises(WouldBlock):
-        other.submit(shop.guard.record, "note").result()
+        other.submit(shop.guard.recorder.record, "note").result()
     assert not list(shop.ledger.entries(kind="note"))
 
 

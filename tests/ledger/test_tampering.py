@@ -17,7 +17,7 @@ def used(shop):
         shop.pay(*[1] * 130, 100)
     shop.guard.revoke(shop.grant, by=alice)
     for value in (b"old", b"new"):
-        shop.guard.record("note", facts={"a:b": value})
+        shop.guard.recorder.record("note", facts={"a:b": value})
     shop.guard.close()
     return shop
 
@@ -80,7 +80,7 @@ def test_a_body_removed_without_an_erasure_is_reported(used):
 
 
 def test_an_erasure_must_be_signed_for_by_a_given_root(shop):
-    shop.guard.record("note")
+    shop.guard.recorder.record("note")
     index = shop.erase(0, 0)
     assert shop.ledger.verify(roots=[alice.public]).erased == 1
     error = report(shop, roots=[bot.public])
@@ -90,7 +90,9 @@ def test_an_erasure_must_be_signed_for_by_a_given_root(shop):
 
 
 def test_a_boards_authority_needs_signatures(shop):
-    index = shop.guard.record("decision", exact={"tool": "pay"}, authority="board", decision="allowed")
+    index = shop.guard.recorder.record(
+        "decision", exact={"tool": "pay"}, authority="board", decision="allowed"
+    )
     assert report(shop).entry == index
 
 
@@ -100,7 +102,7 @@ def test_a_boards_authority_needs_signatures(shop):
 def test_counters_too_many_to_keep_in_memory_are_still_checked(shop, monkeypatch, edit):
     monkeypatch.setattr("sayso.ledger.history.MAX_COUNTERS", 3)
     for i in range(10):
-        shop.guard.record("note", marks={f"seen:{i}": "1", "all": "0.1"})
+        shop.guard.recorder.record("note", marks={f"seen:{i}": "1", "all": "0.1"})
     assert shop.ledger.verify().entries == 10
     shop.edit(f"{edit} WHERE key = 'seen:1'")
     assert "counter" in str(report(shop))
@@ -121,7 +123,7 @@ def test_a_clean_rollback_shows_against_a_checkpoint_kept_elsewhere(shop):
     shop.pay(1)
     early = shop.ledger.checkpoint()
     tile = shop.ledger.store.tile(0, 0)
-    shop.guard.record("run")
+    shop.guard.recorder.record("run")
     kept = shop.ledger.checkpoint().note
     shop.guard.close()
     shop.edit("DELETE FROM entries WHERE idx >= ?", early.size)
@@ -139,7 +141,7 @@ def test_an_edit_is_never_signed_over(shop):
     shop.pay(1)
     signed = shop.ledger.checkpoint().note
     shop.edit("UPDATE tiles SET hashes = ?", tree.leaf_hash(b"") + shop.ledger.store.tile(0, 0)[32:])
-    shop.guard.record("note")
+    shop.guard.recorder.record("note")
     with pytest.raises(Tampered):
         shop.ledger.checkpoint()
     assert shop.ledger.store.checkpoint() == signed

@@ -390,8 +390,8 @@ def ledger_leaf(n):
     from sayso.ledger.offline import verify_export
 
     with Guard() as guard:
-        rest = len(encode_leaf(guard.ledger[guard.record("note", run_id="r")].leaf)) - 1
-        guard.record("note", run_id="r" * (n - rest))
+        rest = len(encode_leaf(guard.ledger[guard.recorder.record("note", run_id="r")].leaf)) - 1
+        guard.recorder.record("note", run_id="r" * (n - rest))
         export(guard.ledger, "export")
         verify_export("export", guard.ledger.key)
 
@@ -402,7 +402,7 @@ def exported_file(n):
     from sayso.ledger.offline import Export
 
     with Guard() as guard:
-        guard.record("note")
+        guard.recorder.record("note")
         export(guard.ledger, folder := f"export{n}")
         with open(f"{folder}/large", "wb") as file:
             file.truncate(n)
@@ -432,7 +432,7 @@ def specification(n):
 @edge(64, "more than 64 signatures")
 def signatures(n):
     from sayso.authority import board
-    from sayso.llm.boards import appoint, digest_of
+    from sayso.specifications.boards import appoint, digest_of
 
     members = [Identity.generate(word) for word in words(n)]
     with Guard() as guard:

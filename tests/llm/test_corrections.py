@@ -10,9 +10,9 @@ import pytest
 from msgspec import structs
 
 from sayso import ConfigError, Denied, Grant, Guard, Identity, Tampered
+from sayso.audit.views import explain
 from sayso.authority import jws
 from sayso.authority.correction import FACTS, sign_correction
-from sayso.guard.story import explain
 from sayso.home import Home
 from sayso.ledger.accounts import Accounts
 from sayso.ledger.store import Unavailable
@@ -55,7 +55,7 @@ def test_a_correction_moves_every_budget_of_the_chain_and_verifies(store, shop, 
     for usd in ("0.002", "0.7", 0):
         entry = shop.guard.correct(shop.call, cost={"usd": usd}, **BILL)
         assert shop.spent() == [Decimal(usd)] * 2
-        assert explain(shop.guard, shop.call)["cost"]["usd"] == str(usd)
+        assert explain(shop.guard.ledger, shop.call)["cost"]["usd"] == str(usd)
     correction = shop.guard.ledger[entry]
     assert (correction.leaf.of, correction.get("by"), correction.get("reason")) == (
         shop.call,

@@ -25,7 +25,7 @@ from sayso import (
 )
 from sayso.authority import board
 from sayso.home import Home
-from sayso.llm import boards
+from sayso.specifications import boards
 from tests.llm.asking import ask
 from tests.support import sayso
 
@@ -257,7 +257,9 @@ def test_verification_refuses_an_entry_that_the_board_did_not_authorise(guard, s
         boards.board_of(guard.home), boards.digest_of(SPEC), (signatures(),)
     )
     facts = evidence and board.Approval(evidence).fact
-    entry = guard.record("decision", {"tool": "triage"}, facts=facts, authority="board", decision="allowed")
+    entry = guard.recorder.record(
+        "decision", {"tool": "triage"}, facts=facts, authority="board", decision="allowed"
+    )
     with pytest.raises(Tampered) as found:
         guard.ledger.verify()
     assert found.value.entry == entry

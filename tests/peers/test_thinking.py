@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 from sayso import Agent, ConfigError, Denied, UngovernedEgressRefused, need
-from sayso.guard.guard import default_guard
+from sayso.guard.default import default_guard
 from sayso.peers import check_whitelist, test_capability
 from tests.llm.provider import Provider
 from tests.support import require

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from sayso import Agent, Claim, ConfigError, Denied, Identity, Unproven, need, need_async, set_default_trust
-from sayso.guard.guard import default_guard
+from sayso.guard.default import default_guard
 from sayso.peers import (
     check_local_network,
     check_reputation,

@@ -7,8 +7,8 @@ import pytest
 
 import sayso
 from sayso import ConfigError, Grant, Guard, Identity, Tampered
-from sayso.guard.immunity import DAY, MOST
 from sayso.screen import screen
+from sayso.taint.antibodies import DAY, MOST
 from tests import support
 from tests.screen.disguises import DISGUISES
 

@@ -11,8 +11,8 @@ from starlette.websockets import WebSocketDisconnect
 
 from sayso import Denied, Grant, Guard, Identity, current_run
 from sayso.authority.request import Message, origin_of, sign_request
-from sayso.guard import remote
 from sayso.home import Home
+from sayso.integrations import remote_callers as remote
 from sayso.integrations.asgi import GrantMiddleware
 from sayso.integrations.httpx import GrantAuth
 from tests.server.support import alice, bot, code, issue

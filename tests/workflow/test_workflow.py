@@ -9,7 +9,7 @@ import pytest
 import sayso
 from sayso import ConfigError, Denied, Held, Identity, Tampered
 from sayso.authority import board
-from sayso.llm import boards
+from sayso.specifications import boards
 from sayso.workflow import Workflow
 from tests.support import PROJECT
 

@@ -6,8 +6,9 @@ from functools import cached_property, lru_cache
 from msgspec import structs
 
 from sayso.authority import jws
-from sayso.authority.grant import Grant, Link
+from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
+from sayso.authority.link import Link
 from sayso.authority.narrowing import InForce, delegations_left, in_force
 from sayso.errors import Denied
 

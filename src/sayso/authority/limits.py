@@ -16,6 +16,7 @@ from sayso.authority.constraints import Constraint, Patterns, flatten, is_mappin
 from sayso.authority.hosts import host_entry
 from sayso.authority.keys import PublicKey
 from sayso.errors import ConfigError
+from sayso.spelling import unknown_key
 
 Posture = Literal["open", "cautious", "restricted", "locked"]
 POSTURES: tuple[Posture, ...] = get_args(Posture)
@@ -72,10 +73,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         for approver in self.approvers:
             PublicKey.parse(approver)
 
-
-def expiry(ttl: object, now: float, not_before: float | None) -> float:
-    """A `ttl` counts from `not_before`, if that is later than `now`."""
-    return max(now, not_before or now) + times.seconds(ttl, "ttl")
+    def lasting(self, ttl: object, start: float) -> "Limits":
+        """These limits, expiring after `ttl`. It counts from `not_before`, if that is later than `start`."""
+        return structs.replace(self, expires=max(start, self.not_before or start) + times.seconds(ttl, "ttl"))
 
 
 def check_unit(unit: str) -> str:
@@ -100,27 +100,6 @@ class Request(TypedDict, total=False):
     posture: Posture | None
     approval: Iterable[str] | Mapping[str, bool | Mapping[str, Any]] | None
     approvers: Iterable[PublicKey | str] | None
-
-
-def unknown_key(place: str, key: object, known: Iterable[str]) -> ConfigError:
-    from difflib import get_close_matches
-
-    names = sorted(known)
-    close = get_close_matches(str(key).lower(), names, 1)
-    advice = f"did you mean {close[0]!r}?" if close else f"expected one of {', '.join(names) or 'nothing'}"
-    return ConfigError(f"{place}{': ' if place else ''}unknown name {key!r}; {advice}")
-
-
-def is_slip(written: str, real: str) -> bool:
-    """Whether two names differ only in case, or by a letter left out, put in or swapped with the next.
-
-    Not by another letter or a digit: `get_user` and `set_user` are two tools, and so are `v1` and `v12`.
-    """
-    a, b = (name.lower().replace("-", "_") for name in (written, real))
-    for _ in ("starts", "ends"):  # take off what they share
-        same = next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
-        a, b = a[same:][::-1], b[same:][::-1]
-    return (len(a + b) <= 1 or (len(a) == 2 and a == b[::-1])) and not (a + b).isdigit()
 
 
 def _listing(value: Any, place: str) -> list[Any]:
@@ -189,8 +168,7 @@ def build_limits(request: Mapping[str, Any], now: float, base: str = "") -> Limi
         raise unknown_key("", key, Request.__annotations__)
     if "not_before" in data:
         data["not_before"] = times.instant(data["not_before"], "not_before")
-    if "ttl" in data:
-        data["expires"] = expiry(data.pop("ttl"), now, data.get("not_before"))
+    ttl = data.pop("ttl", None)
     if "tools" in data:
         tools, patterns = _by_tool(data["tools"], "tools", None).items(), Patterns()
         data["tools"] = {name: _constraints(rules, f"tools.{name}", base, patterns) for name, rules in tools}
@@ -209,4 +187,4 @@ def build_limits(request: Mapping[str, Any], now: float, base: str = "") -> Limi
             names_tool(pattern, tool) or names_tool(tool, pattern) for tool in granted or ()
         ):
             raise ConfigError(f"approval: {pattern!r} is none of the tools, so this rule could never apply")
-    return limits
+    return limits if ttl is None else limits.lasting(ttl, now)

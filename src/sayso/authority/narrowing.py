@@ -5,7 +5,7 @@ Safety never rests on this file: every link is checked on every call, however it
 
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import UNSET, Struct
 
@@ -14,12 +14,10 @@ from sayso.authority.constraints import Constraint
 from sayso.authority.hosts import WEB_SCHEMES, covers, patterns_for
 from sayso.authority.keys import PublicKey
 from sayso.authority.limits import POSTURES, Limits, Posture, names_tool
+from sayso.authority.link import Link
 from sayso.authority.paths import folder_prefix
 from sayso.authority.times import Window, parse_rate
 from sayso.errors import Denied
-
-if TYPE_CHECKING:
-    from sayso.authority.grant import Link
 
 
 def _covers_host(entry: str, other: str) -> bool:
@@ -58,7 +56,7 @@ def _beyond(asked: Any, given: Any, includes: Callable[[str, str], bool]) -> lis
     return [name for name in asked or () if not any(includes(each, name) for each in given)]
 
 
-def _widenings(asked: Limits, link: "Link", now: float) -> Iterator[str]:
+def _widenings(asked: Limits, link: Link, now: float) -> Iterator[str]:
     given = link.limits
     # A ttl that only outlasts what is left of the parent's is no mistake: the parent's expiry cuts it short.
     if (
@@ -93,7 +91,7 @@ def _widenings(asked: Limits, link: "Link", now: float) -> Iterator[str]:
         yield f"the posture {asked.posture}"
 
 
-def delegations_left(links: Sequence["Link"]) -> int | None:
+def delegations_left(links: Sequence[Link]) -> int | None:
     """How many more keys the chain may pass through; negative if it has passed through too many."""
     left = None
     for link in links:
@@ -105,7 +103,7 @@ def delegations_left(links: Sequence["Link"]) -> int | None:
     return left
 
 
-def refuse_wider(links: Sequence["Link"], asked: Limits, delegate: PublicKey, now: float) -> None:
+def refuse_wider(links: Sequence[Link], asked: Limits, delegate: PublicKey, now: float) -> None:
     holder = links[-1].holder
     left = delegations_left(links)
     if left is not None and left < 1 and delegate != holder:

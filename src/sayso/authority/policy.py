@@ -8,9 +8,10 @@ from typing import Any
 
 from msgspec import structs
 
-from sayso.authority.limits import Limits, Request, build_limits, expiry, names_tool, unknown_key
+from sayso.authority.limits import Limits, Request, build_limits, names_tool
 from sayso.authority.traits import Traits, build_traits
 from sayso.errors import ConfigError
+from sayso.spelling import unknown_key
 
 MAX_BYTES = 4_000_000
 # tomllib's memory grows with the square of a dotted key's parts.
@@ -80,7 +81,7 @@ class Policy:
                 f"`{key}` is given twice, here and in {self.name}; delegate to narrow it further"
             )
         if extra.keys() <= {"ttl"} and (ttl := extra.get("ttl", self.ttl)) is not None:
-            limits = structs.replace(self.ceiling, expires=expiry(ttl, now, self.ceiling.not_before))
+            limits = self.ceiling.lasting(ttl, now)
         else:
             limits = self._build({**self._request, **extra}, now)
         if "tools" in extra:  # relative folders in the caller's own tools are the caller's, not the file's

@@ -79,11 +79,6 @@ def _digest(grant: str) -> str:
     return sha256(grant.encode(errors="replace")).hexdigest()
 
 
-def _check_holds(holder: Identity, grant: Grant) -> None:
-    if holder.public != grant.holder:
-        raise Denied(f"{holder.name} does not hold this grant: {grant.holder.name} does", code="not_holder")
-
-
 def sign_request(
     holder: Identity,
     grant: Grant,
@@ -95,7 +90,7 @@ def sign_request(
     tainted: bool = False,
 ) -> dict[str, str]:
     """The headers for one request to the server at a URL."""
-    _check_holds(holder, grant)
+    grant.check_held_by(holder.public)
     text, body, nonce = str(grant), sha256(message.body).hexdigest(), os.urandom(16).hex()
     said = Statement(
         1, origin_of(server), message.method, message.path, body, _digest(text), now, nonce, trace, tainted
@@ -115,7 +110,7 @@ def read_request(token: str, grant: str, holder: PublicKey) -> Statement:
 
 def mint_key(holder: Identity, grant: Grant) -> str:
     """A secret that stands for the holder at a gateway. It carries its grant, so minting needs no server."""
-    _check_holds(holder, grant)
+    grant.check_held_by(holder.public)
     return f"{_KEY_PREFIX}{jws.sign(holder, 'key', _KeyStatement(1, _digest(str(grant))))}~{grant}"
 
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from sayso.authority import jws
 from sayso.authority.chain import Chain
-from sayso.authority.grant import Link
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.limits import Instant
+from sayso.authority.link import Link
 from sayso.errors import Tampered
 
 

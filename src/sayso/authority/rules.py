@@ -17,27 +17,11 @@ from sayso.authority.constraints import Constraint, Patterns, Test
 from sayso.authority.keys import PublicKey
 from sayso.authority.limits import MODEL, Limits, names_tool
 from sayso.authority.narrowing import delegations_left, tightest_posture
+from sayso.authority.refusals import Need, Refusal, refusal_of
 from sayso.authority.times import spell_time
-from sayso.errors import Denied, TrustError
 
 CLOCK_SKEW = 300  # how far ahead of ours an issuer's clock may run, in seconds
 _MAX_CACHED_TOOLS = 1024
-
-
-class Refusal(NamedTuple):
-    code: str
-    reason: str
-    link: str = ""  # the link whose limit decided, if one did
-    raises: type[TrustError] = Denied
-
-
-class Need(NamedTuple):
-    """A reason to hold a call, and whose approval lifts it."""
-
-    reason: str
-    keys: tuple[PublicKey, ...]
-    quorum: int = 1
-    for_taint: bool = False
 
 
 class Layer(NamedTuple):
@@ -50,7 +34,15 @@ class Layer(NamedTuple):
     vouches: bool = True  # False for a link signed in a tainted run: an attacker may have chosen its bounds
 
 
-_Test = tuple[Test, Constraint, Layer]  # with what to blame if it fails
+class _Test(NamedTuple):
+    """One test of an argument, with what to name if it fails."""
+
+    passes: Test
+    constraint: Constraint
+    layer: Layer
+    rule: str
+
+
 _ArgumentRule = tuple[str, list[str], list[_Test]]  # a path, its steps, and what every link asks of it
 
 
@@ -89,6 +81,7 @@ class Rules:
             if layer.limits.posture == "locked"
             or (layer.limits.hosts is not None and "*" not in layer.limits.hosts)
         ]
+        self.limits_hosts = bool(self._networks)
         self._by_tool: dict[str, list[_ArgumentRule] | Refusal] = {}
 
     def decide(self, call: Call, now: float) -> Refusal | None:
@@ -102,16 +95,21 @@ class Rules:
         for path, steps, tests in rules:
             values = (arguments[path],) if len(steps) == 1 and path in arguments else select(arguments, steps)
             if values is None:
-                _, allowed, layer = tests[0]
-                return self._refuse("argument", f"{call.tool} without {path}", layer, f"allowed {allowed}")
+                _, allowed, layer, rule = tests[0]
+                doing = f"{call.tool} without {path}"
+                return self.refusal("argument", doing, layer, f"allowed {allowed}", rule=rule, missing=path)
             for value in values:
-                for test, allowed, layer in tests:
-                    if not test(value, call):
+                for passes, allowed, layer, rule in tests:
+                    if not passes(value, call):
                         doing = f"{call.tool} with {path}={show(value)}"
-                        return self._refuse("argument", doing, layer, f"allowed {allowed}")
+                        return self.refusal(
+                            "argument", doing, layer, f"allowed {allowed}", rule=rule, argument=path
+                        )
         if self.posture == "locked" and call.effect != "read":
             layer = next(layer for layer in self.layers if layer.limits.posture == "locked")
-            return self._refuse("posture", f"{call.tool}, a write", layer, "locked the grant to reads")
+            return self.refusal(
+                "posture", f"{call.tool}, a write", layer, "locked the grant to reads", rule="posture"
+            )
         return self._network_refusal(call) if self._networks else None
 
     def standing(self, tool: str, now: float) -> Refusal | None:
@@ -119,22 +117,27 @@ class Rules:
         if self._start <= now < self._end and not (self._scheduled or self.too_deep):
             return None
         if self.too_deep:
-            return Refusal(
-                "depth", f"{self.agent} may not call {tool}: the grant was delegated further than allowed"
-            )
+            refusal = refusal_of(self.agent, tool, "depth", "the grant was delegated further than allowed")
+            return refusal._replace(rule="depth")
         for layer in self.layers:
             limits = layer.limits
             if limits.expires is not None and now >= limits.expires:
-                return self._refuse("expired", tool, layer, f"allowed it until {spell_time(limits.expires)}")
+                return self.refusal(
+                    "expired", tool, layer, f"allowed it until {spell_time(limits.expires)}", rule="ttl"
+                )
             if limits.not_before is not None and now < limits.not_before:
-                return self._refuse(
-                    "not_yet", tool, layer, f"allowed it from {spell_time(limits.not_before)}"
+                return self.refusal(
+                    "not_yet",
+                    tool,
+                    layer,
+                    f"allowed it from {spell_time(limits.not_before)}",
+                    rule="not_before",
                 )
             if limits.windows is not None and not any(window.holds(now) for window in limits.windows):
                 hours = " or ".join(map(str, limits.windows)) or "no time"
-                return self._refuse("window", tool, layer, f"allowed only {hours}")
+                return self.refusal("window", tool, layer, f"allowed only {hours}", rule="windows")
         if now < self._start:
-            return Refusal("not_yet", f"{self.agent} may not call {tool}: the grant is dated in the future")
+            return refusal_of(self.agent, tool, "not_yet", "the grant is dated in the future")
         return None
 
     def tool_refusal(self, tool: str) -> Refusal | None:
@@ -151,7 +154,7 @@ class Rules:
             for trait in expected:
                 if trait not in safeguards:
                     because = f"signed a policy that gives it `{trait}`; give the guard that policy too"
-                    return self._refuse("trait", tool, layer, because)
+                    return self.refusal("trait", tool, layer, because, rule=f"tools.{tool}.{trait}")
         return None
 
     def url_refusal(self, url: str, doing: str) -> Refusal | None:
@@ -160,7 +163,7 @@ class Rules:
                 allowed = (
                     f"allowed only the hosts {', '.join(patterns)}" if patterns else "allowed no network"
                 )
-                return self._refuse("host", doing, layer, allowed)
+                return self.refusal("host", doing, layer, allowed, rule="hosts")
         return None
 
     def needs(self, call: Call) -> list[Need]:
@@ -174,9 +177,8 @@ class Rules:
                 over = [f" with {p} above {n}" for p, n in rule.above.items() if not _at_most(call, p, n)]
                 if over or not rule.above:
                     keys = tuple(map(PublicKey.parse, rule.by)) or (*layer.superiors, *self.approvers)
-                    needs.append(
-                        Need(f"{layer.who} asks to approve {call.tool}{''.join(over[:1])}", keys, rule.need)
-                    )
+                    reason = f"{layer.who} asks to approve {call.tool}{''.join(over[:1])}"
+                    needs.append(Need(reason, keys, rule.need, rule=f"tools.{pattern}.approval"))
         return needs
 
     def bounded(self, tool: str, *, below_zero: bool = False) -> list[tuple[str, ...]]:
@@ -205,8 +207,8 @@ class Rules:
             for layer in self.layers:
                 names = layer.limits.models
                 if names is not None and not any(names_tool(MODEL + name, tool) for name in names):
-                    return self._refuse(
-                        "model", tool, layer, f"allowed only {', '.join(names) or 'no model'}"
+                    return self.refusal(
+                        "model", tool, layer, f"allowed only {', '.join(names) or 'no model'}", rule="models"
                     )
             return []
         tests: defaultdict[str, list[_Test]] = defaultdict(list)
@@ -215,15 +217,19 @@ class Rules:
             if layer.limits.tools is None:
                 continue
             # Every pattern that names the tool applies, so that "*" cannot undo a tool's own constraints.
-            matching = [given for pattern, given in layer.limits.tools.items() if names_tool(pattern, tool)]
+            matching = {
+                pattern: given for pattern, given in layer.limits.tools.items() if names_tool(pattern, tool)
+            }
             if not matching:
-                return self._refuse("tool", tool, layer, "did not grant this tool")
-            for path, constraint in (pair for given in matching for pair in given.items()):
-                if constraint.matches is not None and self._too_costly:
-                    return Refusal("invalid_grant", f"{self.agent} may not call {tool}: {self._too_costly}")
-                if (key := (path, msgspec.json.encode(constraint))) not in seen:
-                    seen.add(key)
-                    tests[path] += [(test, constraint, layer) for test in constraint.tests()]
+                return self.refusal("tool", tool, layer, "did not grant this tool", rule="tools")
+            for pattern, constraints in matching.items():
+                for path, constraint in constraints.items():
+                    if constraint.matches is not None and self._too_costly:
+                        return refusal_of(self.agent, tool, "invalid_grant", self._too_costly)
+                    if (key := (path, msgspec.json.encode(constraint))) not in seen:
+                        seen.add(key)
+                        rule = f"tools.{pattern}.args.{path}"
+                        tests[path] += [_Test(test, constraint, layer, rule) for test in constraint.tests()]
         return [(path, path.split("."), asked) for path, asked in tests.items() if asked]
 
     @cached_property
@@ -244,15 +250,28 @@ class Rules:
             if type(value) is str and hosts.is_url(value):
                 if refusal := self.url_refusal(value, f"{call.tool} with {name}={show(value)}"):
                     if " " in value.strip():  # clients disagree on where such a URL's host ends
-                        return refusal._replace(reason=f"{refusal.reason}; declare prose as `content`")
-                    return refusal
+                        refusal = refusal._replace(reason=f"{refusal.reason}; declare prose as `content`")
+                    return refusal._replace(argument=name)
             elif type(value) is Opaque and value.iterable:
                 doing = f"{call.tool} with {name}={value}, which cannot be searched for URLs"
-                return self._refuse("host", doing, self._networks[0][0], "limited the hosts; pass a list")
+                because = "limited the hosts; pass a list"
+                return self.refusal("host", doing, self._networks[0][0], because, rule="hosts", argument=name)
         return None
 
-    def _refuse(self, code: str, doing: str, layer: Layer, because: str) -> Refusal:
-        return Refusal(code, f"{self.agent} may not call {doing}: {layer.who} {because}", layer.link)
+    def refusal(
+        self,
+        code: str,
+        doing: str,
+        layer: Layer,
+        because: str,
+        *,
+        rule: str,
+        argument: str = "",
+        missing: str = "",
+    ) -> Refusal:
+        """A refusal by one layer's limit. `because` is what its signer did, as in "allowed at most 50"."""
+        reason = f"{self.agent} may not call {doing}: {layer.who} {because}"
+        return Refusal(code, reason, layer.link, rule=rule, argument=argument, missing=missing)
 
 
 def _at_most(call: Call, path: str, threshold: Decimal) -> bool:

@@ -28,6 +28,9 @@ def _spelled_seconds(text: str) -> float | None:
     return sum(n * unit for n, unit in parts if unit) if all(unit for _, unit in parts) else None
 
 
+Duration = str | float | timedelta  # such as "90s", "10m" or "1d", or a number of seconds
+
+
 def seconds(value: object, place: str) -> float:
     """A duration: "90s", "1h30m", "7d", a `timedelta` or a number of seconds."""
     if isinstance(value, str):

@@ -9,7 +9,7 @@ from sayso.authority.times import spell_time
 from sayso.cli.inputs import existing_guard, private_key, signer_option
 from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError, Denied
-from sayso.guard.holds import HeldCall
+from sayso.oversight.holds import HeldCall
 
 
 def _show(held: HeldCall) -> None:

@@ -5,7 +5,6 @@ import click
 from sayso.cli.inputs import existing_guard, private_key, signer_option
 from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError
-from sayso.guard.corrections import correct_charge
 
 
 @click.command("correct")
@@ -27,7 +26,7 @@ def command(entry: int, amounts: tuple[str, ...], reason: str, signer: str | Non
         cost[unit] = amount
     guard = existing_guard()
     by = private_key(signer)
-    correction = guard.ledger[correct_charge(guard, entry, cost, by, reason)]
+    correction = guard.ledger[guard.correct(entry, cost=cost, by=by, reason=reason)]
     changes = correction.leaf.charges or {}
     if as_json:
         print_json({"corrected": correction.leaf.of, "entry": correction.index, "changes": changes})

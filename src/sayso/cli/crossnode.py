@@ -72,7 +72,7 @@ def command(
         open(out, "ab").close()
     with (
         click.open_file(out or ("-" if as_json else os.devnull), "wb", lazy=True) as target,
-        progress("Running trials", len(nodes) * len(tasks) * rounds) as advance,
+        progress("OpenCall trials", len(nodes) * len(tasks) * rounds) as advance,
     ):
 
         def note(trial: dict[str, Any]) -> None:

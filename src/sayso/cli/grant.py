@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from sayso.audit.grant_status import grant_status
 from sayso.authority.exposure import personal_data
 from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
@@ -17,7 +18,6 @@ from sayso.cli.inputs import existing_guard, private_key, read_grant, read_polic
 from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
-from sayso.guard.status import grant_status
 from sayso.home import Home
 
 _LIMIT_OPTIONS = [
@@ -175,8 +175,10 @@ def revoke(grant: str | None, agent: str | None, reason: str, signer: str | None
     entry = guard.revoke(target, by=private_key(signer), reason=reason)
     # Another human's grants to the same agent are not this signer's to stop.
     held = list(guard.ledger.held_by(target)) if isinstance(target, PublicKey) else []
-    live = [each for each in held if grant_status(guard, guard.ledger.chain(each.id))["status"] == "active"]
-    place = guard.store.location
+    live = [
+        each for each in held if grant_status(guard.state, guard.ledger.chain(each.id))["status"] == "active"
+    ]
+    place = guard.recorder.store.location
     grants = [target] if isinstance(target, Grant) else held
     is_used_here = any(guard.ledger.has_seen_in_use(each.id) for each in grants)
     if as_json:

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
+from sayso.audit.grant_status import grant_status
 from sayso.authority.chain import Chain
 from sayso.cli.inputs import read_grant
 from sayso.cli.output import json_option, print_json, say
 from sayso.guard.guard import Guard
-from sayso.guard.status import grant_status
 
 
 def _lines(status: dict[str, Any]) -> Iterator[tuple[str, object]]:
@@ -48,7 +48,7 @@ def show(grant: str, as_json: bool) -> None:
     given = read_grant(grant)
     with Guard() as guard:
         root, trusted = given.links[0].issuer, [*guard.roots, *guard.ledger.roots()]
-        status = grant_status(guard, Chain(given, [*trusted, root]))
+        status = grant_status(guard.state, Chain(given, [*trusted, root]))
     if root not in trusted:
         status |= {"status": "untrusted_root", "reason": f"{root} is not a trusted root of this home"}
     if as_json:

@@ -36,7 +36,7 @@ def private_key(reference: str | PublicKey | None) -> Identity:
 def existing_guard() -> Guard:
     """For commands that read the record: a mistyped home must not pass as an empty one."""
     guard = click.get_current_context().with_resource(Guard())
-    store = guard.store
+    store = guard.recorder.store
     if not (os.environ.get("SAYSO_LEDGER") or os.path.exists(store.location)) or not (
         store.meta("key") or store.size()
     ):

@@ -76,10 +76,10 @@ def prove(entry: int, as_json: bool) -> None:
 @json_option
 def timestamp(tsa: str, as_json: bool) -> None:
     """Have an outside authority vouch that the record exists now. It is sent only a hash."""
-    from sayso.guard.stamping import timestamp
+    from sayso.audit.timestamping import timestamp
 
     guard = existing_guard()
-    entry = guard.ledger[timestamp(guard, tsa)]
+    entry = guard.ledger[timestamp(guard.recorder, tsa)]
     fields = {"entry": entry.index, "entries": entry.get("entries"), "tsa": entry.get("tsa")}
     _result(as_json, fields, "{tsa} timestamped the first {entries} entries (entry {entry})".format(**fields))
 

@@ -14,14 +14,14 @@ from unicodedata import normalize
 
 import click
 
+from sayso.audit.erasure import mentions
+from sayso.audit.views import COLUMNS, Story, Told, headline
 from sayso.cli import moments
 from sayso.cli.inputs import existing_guard, read_grant
 from sayso.cli.output import coloured
 from sayso.errors import ConfigError
-from sayso.guard.erasure import mentions
 from sayso.guard.guard import Guard
-from sayso.guard.scribe import encode
-from sayso.guard.story import COLUMNS, Story, Told, headline
+from sayso.recording.encoding import encode
 from sayso.wire import printable
 
 _DECISIONS = "allowed waived denied held ok failed confirmed refuted unverified approved rejected".split()  # noqa: SIM905
@@ -69,11 +69,11 @@ def _search(guard: Guard, **filters: str | None) -> Callable[[int, int, bool], I
     """A function that finds the matching entries between two places, oldest or newest first."""
     since, until, subject, grant = map(filters.pop, ("since", "until", "subject", "grant"))
     first, last = moment(since, "--since") if since else -inf, moment(until, "--until") if until else inf
-    names = None if subject is None else mentions(guard, subject)
+    names = None if subject is None else mentions(guard.recorder, subject)
     in_leaf: dict[str, Any] = {field: filters.pop(field) for field in ("run", "kind", "decision")}
     in_leaf["link"] = read_grant(grant).id if grant else None
     # Names were redacted on their way in, so they are looked for in the same form.
-    in_body = {column: value and guard.scribe.text(value) for column, value in filters.items()}
+    in_body = {column: value and guard.recorder.redaction.text(value) for column, value in filters.items()}
 
     def search(start: int, stop: int, newest_first: bool) -> Iterator[Told]:
         entries = guard.ledger.entries(start, stop, newest_first=newest_first, **in_leaf)

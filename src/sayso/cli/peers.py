@@ -58,7 +58,7 @@ def _edit(guard: Guard, entry: str, only_on: str = "") -> bool:
             scratch = path.resolve().with_suffix(".new")
             scratch.write_text("".join(f"{line}\n" for line in others + [entry] * adding), "utf-8")
             scratch.replace(path.resolve())
-            guard.record("list", exact={"list": name, "added" if adding else "removed": str(meant)})
+            guard.recorder.record("list", exact={"list": name, "added" if adding else "removed": str(meant)})
             say(f"{meant}: {'added to' if adding else 'removed from'} {path}")
             changed = True
     return changed

@@ -9,7 +9,7 @@ import msgspec
 
 from sayso.cli.inputs import existing_guard, read_policy
 from sayso.cli.output import json_option, print_json, print_table, progress, say
-from sayso.replay import Report, Transcript, read_ledger, read_transcripts, replay
+from sayso.replay import ReplayReport, Transcript, read_ledger, read_transcripts, replay
 
 _SHOWN = 10
 _DECISIONS = ("allowed", "held", "denied")
@@ -41,7 +41,7 @@ def _counts(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,} {word}" for word, count in counts)
 
 
-def _print(report: Report, show_all: bool) -> None:
+def _print(report: ReplayReport, show_all: bool) -> None:
     decided = _counts((word, getattr(report, word)) for word in _DECISIONS)
     say(f"{report.runs:,} runs, {report.calls:,} calls: {decided}")
     if refused := report.held + report.denied:

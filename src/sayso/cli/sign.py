@@ -16,8 +16,8 @@ from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.home import Home
-from sayso.llm import boards
-from sayso.llm.anchor import Anchor
+from sayso.specifications import boards
+from sayso.specifications.anchor import Anchor
 
 MAX_BYTES = 16 << 20
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import click
 
+from sayso.audit.views import COLUMNS, Told, call_text, explain, headline
 from sayso.cli.inputs import existing_guard
 from sayso.cli.output import coloured, json_option, print_json
-from sayso.guard.story import COLUMNS, Told, call_text, explain, headline
 from sayso.wire import printable
 
 
@@ -16,7 +16,7 @@ from sayso.wire import printable
 @json_option
 def command(entry: int, as_json: bool) -> None:
     """Explain one ledger entry: who acted, on whose say-so, which rule decided, and what came of it."""
-    told = explain(existing_guard(), entry)
+    told = explain(existing_guard().ledger, entry)
     if as_json:
         return print_json(told)
     click.echo(f"Entry {entry}: {printable(told['kind'])} {coloured(told['decision'] or '')}".rstrip())

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import UNSET, structs
 
 from sayso.authority.constraints import Constraint
-from sayso.authority.grant import Link
 from sayso.authority.keys import PublicKey
+from sayso.authority.link import Link
 from sayso.console.reading import Tree
 from sayso.guard.guard import Guard
 from sayso.guard.mandate import Mandate
@@ -34,7 +34,7 @@ def masked_member(member: str, redactor: Redactor) -> str:
 
 def masked_tree(guard: Guard, link_ids: Iterable[str]) -> Tree:
     """Return the tree of these links, with personal data replaced in its names and limits."""
-    redactor = guard.scribe.redactor
+    redactor = guard.recorder.redaction.redactor
     tree = Tree(guard, link_ids)
     tree.humans = [masked_key(human, redactor) for human in tree.humans]
     for links in tree.below.values():

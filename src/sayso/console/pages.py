@@ -9,11 +9,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
+from sayso.audit.views import COLUMNS, Story, explain
 from sayso.authority.revocation import may_revoke
 from sayso.console.reading import PAGE, PATIENCE, Scan, Totals, Tree, is_news, naming, parties, sifted, tell
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
-from sayso.guard.story import COLUMNS, Story, explain
 from sayso.ledger import timestamps
 from sayso.ledger.entry import Entry
 from sayso.peers.standing import describe_peers
@@ -53,7 +53,7 @@ def approvals(guard: Guard, query: Query) -> Content:
         "waiting": len(waiting),
         "held": [(held, story.tell(guard.ledger[held.entry])) for held in onward[:PAGE]],
         "later": onward[PAGE:],
-        "answers": [(story.tell(a), guard.approvals.state(a.get("hold", ""))) for a in answers],
+        "answers": [(story.tell(a), guard.state.approvals.state(a.get("hold", ""))) for a in answers],
     }
 
 
@@ -101,7 +101,7 @@ def search(guard: Guard, query: Query) -> Content:
 
 
 def entry(guard: Guard, query: Query) -> Content:
-    told = explain(guard, query.at or 0)
+    told = explain(guard.ledger, query.at or 0)
     return {"told": told, "details": sorted(told.keys() - {*COLUMNS, "links", "answers"})}
 
 

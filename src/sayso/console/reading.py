@@ -8,15 +8,15 @@ from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
+from sayso.audit.erasure import mentions
+from sayso.audit.grant_status import grant_status
+from sayso.audit.views import Story, Told
 from sayso.authority.amounts import EXACT, spell
 from sayso.authority.chain import Chain
-from sayso.authority.grant import Link
-from sayso.guard.erasure import mentions
+from sayso.authority.link import Link
 from sayso.guard.guard import Guard
-from sayso.guard.scribe import encode
-from sayso.guard.status import grant_status
-from sayso.guard.story import Story, Told
 from sayso.ledger.entry import Entry
+from sayso.recording.encoding import encode
 
 PAGE = 50
 PATIENCE = 0.09  # seconds that one answer spends on reading
@@ -77,8 +77,8 @@ def naming(guard: Guard, text: str, *, itself: bool = False) -> Callable[[Entry]
 
     An entry has the words of the call that it answers too. With `itself`, at least one must be its own.
     """
-    words = [mentions(guard, word) for word in text.split()]
-    whole = mentions(guard, text) if words[1:] else lambda body: False
+    words = [mentions(guard.recorder, word) for word in text.split()]
+    whole = mentions(guard.recorder, text) if words[1:] else lambda body: False
 
     def test(entry: Entry) -> bool:
         body = encode(entry.body or {})
@@ -137,7 +137,7 @@ class Tree:
         for link_id in link_ids:
             while link_id and link_id not in self.chains:
                 self.chains[link_id] = chain = guard.ledger.chain(link_id)
-                self.status[link_id] = grant_status(guard, chain)
+                self.status[link_id] = grant_status(guard.state, chain)
                 self.below[chain[-1].parent or chain.human.id].append(chain[-1])
                 link_id = chain[-1].parent
         self.humans = list(dict.fromkeys(chain.human for chain in self.chains.values()))

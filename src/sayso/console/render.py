@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 
+from sayso.audit.views import call_text, headline
 from sayso.authority.times import instant
-from sayso.guard.story import call_text, headline
 from sayso.wire import printable
 
 

@@ -13,18 +13,18 @@ import msgspec
 from markupsafe import Markup
 
 from sayso import wire
+from sayso.audit.erasure import parents_of_erased_runs
+from sayso.audit.views import Story, Told
 from sayso.authority import board
 from sayso.authority.keys import PublicKey
 from sayso.console.masking import masked_key, masked_member, masked_tree
 from sayso.console.reading import Totals, tell
 from sayso.console.render import asset, render
 from sayso.errors import ConfigError
-from sayso.guard.erasure import parents_of_erased_runs
 from sayso.guard.guard import Guard
-from sayso.guard.stops import REVOKED
-from sayso.guard.story import Story, Told
 from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.ledger import Ledger
+from sayso.recording.revocations import REVOKED
 from sayso.sanitize import Redactor
 
 _SECTIONS = {
@@ -77,7 +77,9 @@ def _chosen(guard: Guard, scope: Scope, runs: set[str], size: int) -> Iterator[E
     links: set[str] = set()
     chain = cache(ledger.chain)
     # Links hold a name as it was given, and bodies hold it redacted.
-    names = {name.casefold() for name in (scope.person, guard.scribe.text(scope.person or "")) if name}
+    names = {
+        name.casefold() for name in (scope.person, guard.recorder.redaction.text(scope.person or "")) if name
+    }
     first, last = scope.since or -inf, inf if scope.until is None else scope.until
 
     def concerns_person(entry: Entry) -> bool:
@@ -133,7 +135,7 @@ def report(
     size, story, totals = audit.entries - audit.unsealed, Story(ledger), Totals()
     sections: defaultdict[str, dict[int, Told]] = defaultdict(dict)
     counts, links, boards = Counter[str](), dict[str, None](), set[str]()
-    redactor = guard.scribe.redactor
+    redactor = guard.recorder.redaction.redactor
     runs, unplaced = _nested_runs(ledger, scope.run, size)
     for entry in _chosen(guard, scope, runs, size):
         leaf, section = entry.leaf, _section(entry)

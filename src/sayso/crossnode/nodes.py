@@ -5,17 +5,18 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import Context
 from typing import Any, NamedTuple
 
 import msgspec
 
+from sayso.concurrency.deadlines import DeadlinePassed, result_within, start_in_thread
+from sayso.concurrency.loops import resolved
 from sayso.crossnode.tasks import Task
 from sayso.crossnode.trials import Trial
 from sayso.errors import ConfigError
 from sayso.evidence.process import Finished, run_program
-from sayso.guard.checks import resolved
 
 _SCRIPT_BYTES = 30_000  # a script is one argument, and systems bound those
 
@@ -141,18 +142,17 @@ class Session:
 
 def _ask(agent: Callable[[Job], Any], job: Job, timeout: float) -> Reply:
     """Call an agent on a thread of its own, which is left behind if it overruns."""
-    answer: Future[Any] = Future()
 
-    def call() -> None:
+    def call() -> Any:
         try:
-            answer.set_result(resolved(agent(job), None))
+            return resolved(agent(job), None)
         except BaseException as error:
-            answer.set_exception(RuntimeError(f"the agent raised {error!r}"))
+            raise RuntimeError(f"the agent raised {error!r}") from None
 
-    threading.Thread(target=call, daemon=True).start()
     try:
-        return msgspec.convert(answer.result(timeout), Reply, from_attributes=True)
-    except TimeoutError:
+        answer = result_within(start_in_thread(call, Context()), timeout)
+        return msgspec.convert(answer, Reply, from_attributes=True)
+    except DeadlinePassed:
         raise TimeoutError(f"no answer within {timeout:g} s") from None
     except msgspec.ValidationError as error:
         raise TypeError(f'an agent returns {{"ok": True or False, "output": text}}: {error}') from None

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from sayso.authority.policy import PolicySource
 from sayso.replay import Transcript
-from sayso.replay.player import MAX_LISTED, Decision, playing
+from sayso.replay.player import MAX_LISTED, ReplayedCall, playing
 
 
 class Change(Struct):
-    old: Decision
-    new: Decision
+    old: ReplayedCall
+    new: ReplayedCall
 
 
 class Difference(Struct):

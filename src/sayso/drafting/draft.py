@@ -14,7 +14,7 @@ from sayso.authority.policy import Policy
 from sayso.drafting import names
 from sayso.drafting.survey import MAX_CHOICES, Survey, Usage, Values
 from sayso.errors import ConfigError
-from sayso.guard.tool import MAX_NAME
+from sayso.pipeline import MAX_NAME
 from sayso.sanitize import find_sensitive
 
 Lists = dict[str, set[frozenset[str]]]  # the enumerations that writes take, by argument

@@ -1,7 +1,6 @@
 """Mistakes that a valid policy can still hold."""
 
 from collections.abc import Collection, Iterable, Iterator
-from difflib import get_close_matches
 from typing import Literal
 
 from msgspec import Struct
@@ -12,6 +11,7 @@ from sayso.authority.policy import Policy
 from sayso.drafting.survey import Survey, Usage
 from sayso.replay import Transcript
 from sayso.replay.player import playing
+from sayso.spelling import did_you_mean, misspelling_of
 
 
 class Finding(Struct):
@@ -23,9 +23,9 @@ class Finding(Struct):
 
 def _unknown(kind: str, place: str, name: str, known: Collection[str], is_listed: bool) -> Finding:
     """Calls show only what was used, so there a name is surely wrong only if it is nearly another."""
-    close = get_close_matches(name, known, 1, cutoff=0.85)
+    close = misspelling_of(name, known)
     message = f"the server lists no such {kind}" if is_listed else f"no recorded call has this {kind}"
-    message += f"; did you mean {close[0]!r}?" if close else ""
+    message += f"; {did_you_mean(close)}" if close else ""
     return Finding("problem" if close or is_listed else "note", f"unknown_{kind}", place, message)
 
 
@@ -77,30 +77,28 @@ def _tool(policy: Policy, tool: str) -> Iterator[Finding]:
         yield Finding("problem" if is_open else "note", "unbounded_write", place, message)
 
 
-def _refusing_rules(policy: Policy, tool: str | None = None) -> Iterator[tuple[str, str, tuple[str, ...]]]:
-    """Each rule that can refuse a call, with the code and the words of its refusals."""
+def _refusing_rules(policy: Policy) -> Iterator[str]:
+    """Each rule that can refuse or hold a call, as a refusal names it."""
     limits = policy.ceiling
-    for pattern, rules in (limits.tools or {}).items():
-        for path in rules if tool is None or names_tool(pattern, tool) else ():
-            yield f"tools.{pattern}.args.{path}", "argument", (f" with {path}=", f" without {path}:")
+    for pattern, constraints in (limits.tools or {}).items():
+        for path in constraints:
+            yield f"tools.{pattern}.args.{path}"
     for pattern in limits.approval:
-        if tool is None or names_tool(pattern, tool):
-            yield f"tools.{pattern}.approval", "held", (" asks to approve ",)
+        yield f"tools.{pattern}.approval"
     for unit in limits.budget:
-        yield f"budget.{unit}", "budget", (f" {unit}, and ",)
+        yield f"budget.{unit}"
     if limits.hosts is not None:
-        yield "hosts", "host", ("",)
+        yield "hosts"
 
 
 def lint(policy: Policy, transcripts: Iterable[Transcript], survey: Survey) -> list[Finding]:
     """`survey` may hold tool lists, or gain them while the transcripts are read."""
-    idle = dict.fromkeys(place for place, _, _ in _refusing_rules(policy))
+    idle = dict.fromkeys(_refusing_rules(policy))
     with playing(policy) as player:
         for transcript in transcripts:
             for decision in player.play(transcript._replace(events=survey.watching(transcript))):
-                for place, code, phrases in _refusing_rules(policy, decision.tool) if decision.code else ():
-                    if code == decision.code and any(words in (decision.reason or "") for words in phrases):
-                        idle.pop(place, None)
+                for rule in decision.rules:
+                    idle.pop(rule, None)
     findings = [finding for tool in policy.ceiling.tools or () for finding in _tool(policy, tool)]
     charged = {unit for traits in policy.traits.values() for unit in traits.cost or ()}
     charged |= {"calls", "tokens", *(["usd"] if policy.ceiling.models else [])}

@@ -37,7 +37,9 @@ def record_report(report: Mapping[str, Any], guard: "Guard") -> int:
     summary = {name: report[name] for name in ("format", "ok", "status", "counts") if name in report}
     digest = {"evidence_sha256": report["evidence_sha256"]}
     status = report["status"] if report.get("status") in get_args(Status) else ""
-    return guard.record("report", summary, exact=digest, run=guard.current_run(), decision=status)
+    run = guard.current_run()
+    record = run.state.record if run else guard.recorder.record
+    return record("report", summary, exact=digest, decision=status)
 
 
 def verify_report(report: Any, key: "PublicKey | str | None" = None) -> dict[str, Any]:

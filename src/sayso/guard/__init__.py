@@ -1,1 +1,1 @@
-"""The one place where an action is admitted, run and recorded."""
+"""What programs use: `Guard`, `Run` and the decorator. They are thin facades over `sayso.pipeline`."""

@@ -1,21 +1,19 @@
-"""`@guard.tool`: from a Python function to a tool, and from its calls to arguments by name."""
+"""From a Python function to a guarded one of the same kind, and from its calls to arguments by name."""
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sayso import pipeline
 from sayso.authority.call import plain
-from sayso.errors import ConfigError
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
-from sayso.guard.context import admitted
-from sayso.guard.tool import Tool
+from sayso.pipeline import CallRequest, Parameters, Tool
 
-if TYPE_CHECKING:
-    from sayso.guard.guard import Guard
-
-Prepare = Callable[[tuple[Any, ...], dict[str, Any]], tuple[Attempt, Callable[[], Any]]]
+# From a function's `args` and `kwargs` to its request, and the function with them bound.
+Prepare = Callable[[tuple[Any, ...], dict[str, Any]], tuple[CallRequest, Callable[[], Any]]]
+# An adapter that has admitted a call leaves its tool here, for that tool's decorator to take, once.
+admitted: ContextVar[list[Tool] | None] = ContextVar("sayso_admitted", default=None)
 
 
 class Binder:
@@ -24,61 +22,53 @@ class Binder:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._signature = inspect.signature(function)
         parameters = list(self._signature.parameters.values())
-        self._receiver = parameters[0].name if parameters and parameters[0].name in ("self", "cls") else None
+        is_method = bool(parameters) and parameters[0].name in ("self", "cls")
+        self._receiver = parameters[0].name if is_method else None
         self._spread = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
-        self._order = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self._all = {p.name for p in parameters}
-        self._is_simple = not self._receiver and all(
+        self._positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self._all = frozenset(p.name for p in parameters)
+        self._has_only_named = not is_method and all(
             p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters
         )
         self.names = None if self._spread else self._all - {self._receiver}
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
 
+    @property
+    def parameters(self) -> Parameters:
+        """The function's parameters, as a tool describes them."""
+        return Parameters(self.names, plain(self.defaults))
+
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | str:
         """The arguments by name, or why they do not fit."""
-        if self._is_simple:  # `Signature.bind` would take a tenth of a whole guarded call
+        # `Signature.bind` would take a tenth of a whole guarded call, so the usual case goes without it.
+        if self._has_only_named:
             if not args and kwargs.keys() == self._all:
                 return kwargs
-            named = dict(zip(self._order, args, strict=False), **kwargs)
+            named = dict(zip(self._positional, args, strict=False), **kwargs)
             if len(named) == len(args) + len(kwargs):
                 if len(named) < len(self._all):
                     named |= {name: value for name, value in self.defaults.items() if name not in named}
                 if named.keys() == self._all:
                     return named
+        return self._bind_by_signature(args, kwargs)
+
+    def _bind_by_signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | str:
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             return str(error)
         bound.apply_defaults()
-        named = {
-            name: value
-            for name, value in bound.arguments.items()
-            if name not in (self._receiver, self._spread)
-        }
-        spread = bound.arguments[self._spread] if self._spread else {}
-        return "an argument is given twice" if named.keys() & spread.keys() else named | spread
+        named = dict(bound.arguments)
+        if self._receiver:
+            del named[self._receiver]
+        spread = named.pop(self._spread) if self._spread else {}
+        if named.keys() & spread.keys():
+            return "an argument is given twice"
+        return {**named, **spread}
 
 
-def guarded(guard: "Guard", function: Callable[..., Any], name: str | None, **description: Any) -> Any:
-    if not callable(function) or not (name := name or getattr(function, "__name__", None)):
-        raise ConfigError('`guard.tool` takes a function; to name it, write `guard.tool(name="...")`')
-    bind = Binder(function)
-    tool = guard.describe(name, parameters=bind.names, defaults=plain(bind.defaults), **description)
-    if guard.mode == "disabled":
-        return function
-
-    def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Attempt, Callable[[], Any]]:
-        attempt = Attempt(guard, guard.current_run(), tool, bind(args, kwargs))
-        return attempt, lambda: function(*args, **kwargs)
-
-    wrapper = driven(function, prepare, tool)
-    # So that an adapter can tell, and does not check and charge the same call twice.
-    vars(wrapper)["sayso_tool"] = guard, tool, function
-    return wrapper
-
-
-def driven(function: Callable[..., Any], prepare: Prepare, tool: Tool | None = None) -> Any:
-    """A function of the same kind and signature, whose calls go through the pipeline."""
+def through_pipeline(function: Callable[..., Any], prepare: Prepare, tool: Tool | None = None) -> Any:
+    """A function of the same kind and signature as `function`, whose calls go through the pipeline."""
 
     def is_admitted() -> bool:
         waiting = admitted.get()
@@ -87,8 +77,7 @@ def driven(function: Callable[..., Any], prepare: Prepare, tool: Tool | None = N
     def call(*args: Any, **kwargs: Any) -> Any:
         if admitted.get() and is_admitted():
             return function(*args, **kwargs)
-        attempt, start = prepare(args, kwargs)
-        return pipeline.call(attempt, start)
+        return pipeline.call(*prepare(args, kwargs))
 
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         if is_admitted():
@@ -100,12 +89,12 @@ def driven(function: Callable[..., Any], prepare: Prepare, tool: Tool | None = N
             return (yield from function(*args, **kwargs))
         return (yield from pipeline.stream(*prepare(args, kwargs)))
 
-    kinds = [function, type(function).__call__]
+    kinds = [function, type(function).__call__]  # an object with an async `__call__` is async too
     wrapper: Callable[..., Any] = call
     if any(map(inspect.iscoroutinefunction, kinds)):
         wrapper = call_async
     elif any(map(inspect.isasyncgenfunction, kinds)):
-        wrapper = pipeline.stream_async(prepare)
+        wrapper = pipeline.async_stream_function(prepare)
     elif any(map(inspect.isgeneratorfunction, kinds)):
         wrapper = stream
     return wraps(function)(wrapper)

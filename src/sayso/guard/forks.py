@@ -1,32 +1,14 @@
-"""A forked child inherits the current run, and must learn when it ends: a pool's workers outlive it."""
+"""A forked child inherits the current run, but only until it ends, since a pool's workers outlive it."""
 
 import os
 from functools import cache
 
-from sayso.guard.context import active, current_run, membership
-
-
-class Lifeline:
-    """One byte that a process shares with its children. Only that process can cut it."""
-
-    def __init__(self) -> None:
-        import mmap
-
-        self._owner, self._byte = os.getpid(), mmap.mmap(-1, 1)
-
-    @property
-    def is_cut(self) -> bool:
-        return bool(self._byte[0])
-
-    def cut(self) -> None:
-        if os.getpid() == self._owner:
-            self._byte[0] = 1
+from sayso.guard.run import active, current_run, membership
 
 
 def _before_fork() -> None:
-    run = active.get()
-    while run is not None:
-        run._lifeline, run = run._lifeline or Lifeline(), run._outer
+    if run := active.get():
+        run.state.share_with_forks()
 
 
 def _in_child() -> None:
@@ -38,4 +20,5 @@ def _in_child() -> None:
 
 @cache
 def watch_forks() -> None:
+    """Start following runs into forked children. Calling it again does nothing."""
     os.register_at_fork(before=_before_fork, after_in_child=_in_child)

@@ -1,81 +1,96 @@
-"""The guard: what a program holds to govern its tools."""
+"""The guard: what a program holds to govern its tools. It checks its arguments, and hands the work on."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
-from decimal import Decimal
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args, overload
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 from msgspec import structs
 
-from sayso.authority.call import Effect
-from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
-from sayso.authority.limits import unknown_key
 from sayso.authority.policy import Policy, PolicySource
-from sayso.authority.times import seconds
-from sayso.authority.traits import build_traits
-from sayso.errors import ConfigError, Denied, TrustError, expect
-from sayso.guard import answers, decorator, once, revoking
-from sayso.guard.checks import Check
-from sayso.guard.context import Acting, current_run
-from sayso.guard.corrections import correct_charge
+from sayso.authority.sections import RedactionSettings, section
+from sayso.authority.times import Duration, seconds
+from sayso.concurrency.loops import soon
+from sayso.errors import ConfigError, Denied, expect
+from sayso.guard.decorator import Binder, through_pipeline
 from sayso.guard.forks import watch_forks
-from sayso.guard.holds import HeldCall, State
-from sayso.guard.mandate import Mandate
-from sayso.guard.proofs import Done, TaskCheck
-from sayso.guard.protected import Protected
-from sayso.guard.run import Run
-from sayso.guard.scribe import Scribe, encode
-from sayso.guard.settings import RedactionSettings, ScreenSettings, section
-from sayso.guard.stops import Stops
-from sayso.guard.taint import Taint
-from sayso.guard.tool import Proof, Tool
-from sayso.guard.waiting import lazy, must_wait, soon
-from sayso.home import Home, default_home
-from sayso.ledger.accounts import Tick
+from sayso.guard.run import Acting, Run, current_run
+from sayso.home import Home
 from sayso.ledger.durability import Durability
-from sayso.ledger.entry import Leaf
 from sayso.ledger.ledger import Ledger, open_store
 from sayso.outbound import install_patches
+from sayso.oversight import waiting
+from sayso.oversight.holds import HeldCall, HoldState
+from sayso.oversight.release import release
+from sayso.oversight.revoke import revoke
+from sayso.pipeline import (
+    CallOptions,
+    CallRequest,
+    Check,
+    CompiledGrant,
+    Description,
+    Done,
+    GuardState,
+    Mode,
+    RunSettings,
+    RunState,
+    TaskCheck,
+    Tool,
+)
+from sayso.recording.recorder import Recorder
+from sayso.recording.redaction import Redaction
 from sayso.sanitize import Detector
+from sayso.spelling import unknown_key
 
 if TYPE_CHECKING:
-    from sayso.guard.approvals import Approvals
-    from sayso.guard.erasure import Erasure
-    from sayso.guard.immunity import Immunity
-    from sayso.guard.stamping import Stamper
+    from sayso.audit.erasure import Erasure
+    from sayso.audit.timestamping import Stamper
     from sayso.screen import Classifier
+    from sayso.taint.antibodies import Immunity
 
-Mode = Literal["enforcing", "permissive", "disabled"]
-Duration = str | float | timedelta
 F = TypeVar("F", bound=Callable[..., Any])
-E = TypeVar("E", bound=TrustError)
-
-
-class Description(TypedDict, total=False):
-    effect: Effect
-    cost: Mapping[str, str | int | float | Decimal | Callable[..., Any]]
-    proof: Proof
-    trusted: bool | Iterable[str]
-    content: Iterable[str]
-    once: bool | Iterable[str]
-    redact: bool
+MAX_TRACE_ID = 200
 
 
 class RunOptions(TypedDict, total=False):
-    task: str  # the human's words, which are trusted
+    """What a run can be started with. `Guard.acting` explains each of these."""
+
+    task: str
     trace_id: str | None
-    done: Done | TaskCheck | None  # checked when the run ends
-    wait: Duration | None  # how long a held call waits for a human's answer
-    from_human: bool  # trust the task although its trace is tainted, as in a later turn of a conversation
+    done: Done | TaskCheck | None
+    wait: Duration | None
+    from_human: bool
 
 
 class Guard:
-    """Admits, runs and records calls. The home and the ledger are opened when they are first needed."""
+    """Admits, runs and records tool calls. The home and the ledger are opened when they are first needed.
+
+    Args:
+        home: The folder with the secret, the keys and the ledger. By default `SAYSO_HOME`, then `~/.sayso`.
+        roots: The public keys that may sign root grants. By default, those that the home lists.
+        mode: "enforcing" refuses calls, "permissive" only records what it would refuse, and "disabled"
+            leaves tools as they are.
+        policy: A policy file or mapping. It describes tools, and binds every grant like one more link.
+        checks: Your own functions of a `Call`. Each must return True for the call to run.
+        check_timeout: How long those checks may take together.
+        ledger: A PostgreSQL URL. By default `SAYSO_LEDGER`, then a SQLite file in the home.
+        durability: What the ledger must survive. By default, each write is on disk before it runs.
+        tsa: The URL of a timestamp authority, which then stamps the ledger every `tsa_every`.
+        on_hold: Called with each newly held call.
+        classifier: Your own model for the injection screen.
+        detectors: Your own detectors of personal data.
+        clock: The source of the time, for tests.
+        instrument: Whether a run patches HTTP libraries and threads, so that model calls are governed.
+
+    Raises:
+        ConfigError: A setting or the policy is wrong.
+
+    Example:
+        guard = Guard(policy="policy.toml")
+    """
 
     def __init__(
         self,
@@ -98,69 +113,61 @@ class Guard:
     ) -> None:
         if mode not in get_args(Mode):
             raise ConfigError(f"mode: expected one of {', '.join(get_args(Mode))}, not {mode!r}")
-        self.home = Home(home)
-        self._mode, self.enforcing = mode, mode == "enforcing"
-        self.instruments = expect(instrument, bool, "instrument") and mode != "disabled"
-        self._roots = (
-            None if roots is None else [PublicKey.parse(root) for root in expect(roots, Iterable, "roots")]
-        )
-        self.policy = None if policy is None else Policy.load(policy)
-        self.checks = tuple(expect(checks, Iterable, "checks"))
-        if not all(map(callable, self.checks)):
+        checks = tuple(expect(checks, Iterable, "checks"))
+        if not all(map(callable, checks)):
             raise ConfigError("checks: each is a function that takes the call")
-        self.check_timeout = seconds(check_timeout, "check_timeout")
-        self.on_hold, self.classifier, self.clock = on_hold, classifier, clock
-        self.screening = section(self.policy, "screen", ScreenSettings)
-        self.scribe = Scribe(
-            self.home, structs.asdict(section(self.policy, "redaction", RedactionSettings)), detectors
+        self.home = Home(home)
+        self.policy = None if policy is None else Policy.load(policy)
+        self.clock = clock
+        self.instruments = expect(instrument, bool, "instrument") and mode != "disabled"
+        self.recorder = Recorder(
+            self.home,
+            open_store(self.home, ledger, durability),  # this does not connect yet
+            Redaction(
+                self.home, structs.asdict(section(self.policy, "redaction", RedactionSettings)), detectors
+            ),
+            clock,
+            roots=None if roots is None else map(PublicKey.parse, expect(roots, Iterable, "roots")),
+            records_refusals=mode != "disabled",
         )
-        self.protected = Protected([self.home.path, self.policy.path if self.policy else None])
-        self.tools: dict[str, Tool] = {}
-        described = self.policy.traits.values() if self.policy else ()
-        self.has_trusted_tools = any(traits.trusted for traits in described)
-        self.redacts = any(traits.redact for traits in described)  # any tool's results
-        self.store = open_store(self.home, ledger, durability)  # does not connect yet
-        self._stamper: Stamper | None = None
+        self.state = GuardState(
+            self.recorder,
+            mode=mode,
+            policy=self.policy,
+            checks=checks,
+            check_timeout=seconds(check_timeout, "check_timeout"),
+            on_hold=on_hold,
+            classifier=classifier,
+        )
         self._tsa = os.environ.get("SAYSO_TSA") if tsa is None else tsa
         self._tsa_every = seconds(tsa_every, "tsa_every")
+        self._stamper: Stamper | None = None
         self._keep_stamping()
-        self.taint_of = lru_cache(maxsize=64)(lambda root, trace: Taint())
-        self._mandates: dict[Grant, Mandate] = {}
 
     @property
     def mode(self) -> Mode:
-        return self._mode
+        """The mode: "enforcing", "permissive" or "disabled"."""
+        return self.state.mode
+
+    @property
+    def enforcing(self) -> bool:
+        """Whether this guard refuses calls, and does not only record them."""
+        return self.state.enforcing
 
     @property
     def roots(self) -> list[PublicKey]:
-        return self.home.roots() if self._roots is None else self._roots
+        """The humans who are trusted to sign root grants."""
+        return self.recorder.roots
 
-    @lazy
+    @property
     def ledger(self) -> Ledger:
-        must_wait()
-        return Ledger(self.home, self.store)
+        """The record of everything that this guard's home has done."""
+        return self.recorder.ledger
 
-    @lazy
-    def stops(self) -> Stops:
-        return Stops(self.ledger.store)
-
-    @lazy
-    def approvals(self) -> "Approvals":
-        from sayso.guard.approvals import Approvals
-
-        return Approvals(self)
-
-    @lazy
+    @property
     def immunity(self) -> "Immunity":
-        from sayso.guard.immunity import Immunity
-
-        return Immunity(self)
-
-    def _keep_stamping(self) -> None:
-        if self._tsa and self._stamper is None and self._mode != "disabled":
-            from sayso.guard.stamping import Stamper
-
-            self._stamper = Stamper(self, self._tsa, self._tsa_every)
+        """The injection screen, with this guard's classifier and its home's antibodies."""
+        return self.state.immunity
 
     # Tools
 
@@ -169,190 +176,232 @@ class Guard:
     @overload
     def tool(self, /, *, name: str | None = None, **description: Unpack[Description]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, *, name: str | None = None, **description: Any) -> Any:
-        """Guard a function: plain, async, or either kind of generator."""
+        """Guard a function: plain, async, or either kind of generator. Use it as a decorator.
+
+        A tool that is not described is a write, and its results are untrusted.
+
+        Args:
+            name: The name by which grants know it. By default, the function's.
+            effect: "read" if it changes nothing, else "write".
+            cost: What a call spends, by unit: an amount, the path of an argument, or a function of arguments.
+            proof: A function of some of its arguments that returns claims. They are checked after it runs.
+            trusted: True if no outsider can write its results, or the fields of which that holds.
+            content: The arguments that are only text to pass on, and decide nothing.
+            once: True, or the arguments that identify its effect, to refuse a repeat.
+            redact: Whether the agent gets pseudonyms in place of personal data in its results.
+
+        Raises:
+            ConfigError: The description is wrong, or disagrees with the policy.
+
+        Example:
+            @guard.tool(cost={"usd": "amount"}, once=["order"])
+            def refund(order: str, amount: int) -> str: ...
+        """
         if function is None:
             return partial(self.tool, name=name, **description)
-        return decorator.guarded(self, function, name, **description)
+        if not callable(function) or not (name := name or getattr(function, "__name__", None)):
+            raise ConfigError('`guard.tool` takes a function; to name it, write `guard.tool(name="...")`')
+        bind = Binder(function)
+        tool = self.state.describe(name, bind.parameters, **description)
+        if self.mode == "disabled":
+            return function
 
-    def describe(
+        def prepare(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[CallRequest, Callable[[], Any]]:
+            run = self.current_run()
+            request = CallRequest.read(self.state, run.state if run else None, tool, bind(args, kwargs))
+            return request, partial(function, *args, **kwargs)
+
+        wrapper = through_pipeline(function, prepare, tool)
+        # So that an adapter can tell, and does not check and charge the same call twice.
+        vars(wrapper)["sayso_tool"] = self, tool, function
+        return wrapper
+
+    def request(
         self,
-        name: str,
-        *,
-        parameters: Iterable[str] | None = None,
-        defaults: Mapping[str, Any] | None = None,
-        register: bool = True,
-        **description: Unpack[Description],
-    ) -> Tool:
-        """A tool as the caller and the policy together describe it."""
-        for key in description.keys() - Description.__annotations__.keys():
-            raise unknown_key(f"the tool {name}", key, Description.__annotations__)
-        traits = build_traits(description, f"tools.{name}")
-        if self.policy:
-            traits = traits.merge(self.policy.traits_of(name), f"the tool {name} and {self.policy.name}")
-        tool = Tool(name, traits, proof=description.get("proof"), parameters=parameters, defaults=defaults)
-        if self.policy:
-            tool.check_arguments(
-                (self.policy.ceiling.tools or {}).get(name, ()), f"{self.policy.name}: tools.{name}.args"
-            )
-        self.has_trusted_tools |= bool(tool.trusted)
-        self.redacts |= tool.redact
-        if register:
-            self.tools[name] = tool
-        return tool
+        run: Run | None,
+        tool: Tool,
+        arguments: Mapping[str, Any] | str,
+        cost: Mapping[str, Any] | None = None,
+        **options: Unpack[CallOptions],
+    ) -> CallRequest:
+        """Make a request for the pipeline. This is for sayso's own surfaces: see `CallRequest`."""
+        request = CallRequest.read(self.state, run.state if run else None, tool, arguments, cost)
+        return request.changed(**options) if options else request
 
     # Runs
 
     def acting(self, identity: Identity, grant: Grant | str, **options: Unpack[RunOptions]) -> Acting:
-        """Act on a grant for a block."""
+        """Start a run. Tool calls inside the `with` or `async with` block are checked against `grant`.
+
+        Args:
+            identity: The agent's own key.
+            grant: A grant that names that key, or its text.
+            task: The human's own words. The values in them are trusted.
+            trace_id: The id of the conversation or job. Runs that share it share their taint.
+            done: Claims and expected writes, which are checked when the block ends.
+            wait: How long a held call waits for a human's answer before it raises `Held`.
+            from_human: Trust `task` although its trace is tainted, as in a later turn of a conversation.
+
+        Raises:
+            Denied: The grant is not valid, or `identity` does not hold it.
+            ConfigError: One of the grant's limits could never apply to this guard's tools.
+            Unproven: At the end of the block, `done` is not confirmed.
+
+        Example:
+            with guard.acting(bot, grant, task="Refund order A-17") as run:
+                refund("A-17", 40)
+        """
         return Acting(partial(self.start, expect(identity, Identity, "acting"), grant, **options))
 
     def start(self, holder: Identity | PublicKey, grant: Grant | str, **options: Unpack[RunOptions]) -> Run:
         """Begin a run without making it current. Give a `PublicKey` only once its holder has proved it."""
-        for name in options.keys() - RunOptions.__annotations__.keys():
-            raise unknown_key("acting", name, RunOptions.__annotations__)
-        trace_id, done, wait = options.get("trace_id"), options.get("done"), options.get("wait")
-        task = expect(options.get("task") or "", str, "task")
-        if trace_id is not None and not (isinstance(trace_id, str) and 0 < len(trace_id) <= 200):
-            raise ConfigError("trace_id: expected 1 to 200 characters")
-        identity, key = (holder, holder.public) if isinstance(holder, Identity) else (None, holder)
-        try:
-            mandate = self.mandate(Grant.parse(grant))
-            if mandate.chain.holder != key and self._mode != "disabled":
-                raise Denied(
-                    f"{key.name} does not hold this grant: {mandate.chain.holder.name} does",
-                    code="not_holder",
-                )
-        except Denied as error:
-            soon(partial(self.refused, "run", error, key, trace_id))
-            raise
-        mandate.check_fits_tools()
+        settings = _run_settings(options)
+        identity = holder if isinstance(holder, Identity) else None
+        key = holder.public if isinstance(holder, Identity) else holder
+        compiled = self._verified(grant, key, settings.trace_id)
+        self.state.check_limits_apply(compiled)
         if self.instruments:
             install_patches()
         watch_forks()
-        self._keep_stamping()  # again, if the guard was closed
-        check = done if done is None or isinstance(done, TaskCheck) else TaskCheck(done)
-        patience = 0 if wait is None else seconds(wait, "wait")
-        return Run(
-            self,
-            mandate,
-            identity,
-            current_run(),
-            task=task,
-            trace_id=trace_id,
-            done=check,
-            wait=patience,
-            from_human=options.get("from_human", False),
-        ).begin()
+        self._keep_stamping()  # again, in case the guard was closed
+        outer = current_run()
+        state = RunState(self.state, compiled, identity, settings, outer.state if outer else None)
+        state.begin()
+        return Run(self, state, outer)
 
-    def mandate(self, grant: Grant) -> Mandate:
-        """Verify a grant back to a trusted root and compile its limits, once."""
-        roots = [grant.links[0].issuer] if self._mode == "disabled" else self.roots
-        mandate = self._mandates.get(grant)
-        if mandate is None or mandate.chain.human not in roots:
-            if len(self._mandates) >= 1024:
-                self._mandates.clear()
-            mandate = self._mandates[grant] = Mandate(self, Chain(grant, roots))
-        return mandate
+    def _verified(self, grant: Grant | str, holder: PublicKey, trace_id: str | None) -> CompiledGrant:
+        try:
+            compiled = self.state.compile(Grant.parse(grant))
+            if self.mode != "disabled":
+                compiled.chain.grant.check_held_by(holder)
+        except Denied as error:
+            soon(partial(self.recorder.refused, "run", error, holder, trace_id))
+            raise
+        return compiled
 
     def current_run(self) -> Run | None:
         """The innermost run of this guard in this thread or task."""
         run = current_run()
-        while run is not None and run._guard is not self:
-            run = run._outer
+        while run is not None and run.guard is not self:
+            run = run.outer
         return run
 
     # What humans do
 
     def revoke(self, target: Grant | str | PublicKey, *, by: Identity, reason: str = "") -> int:
-        """Stop a link, named by its grant or its id, and all below it; or all that a key holds now."""
-        return revoking.revoke(self, target, expect(by, Identity, "by"), reason)
+        """Stop a grant and everything delegated from it, from the next call on. Returns the entry.
+
+        Args:
+            target: A grant, the id of its last link, or a public key, to stop all that it holds now.
+            by: A key at or above the link.
+            reason: For the record.
+
+        Raises:
+            Denied: `by` may not revoke it.
+        """
+        return revoke(self.recorder, target, expect(by, Identity, "by"), reason)
 
     def pending(self) -> list[HeldCall]:
-        return self.approvals.pending()
+        """The calls that wait for a human's answer, oldest first."""
+        return self.state.approvals.pending()
 
-    def approve(self, id: str, *, by: Identity, comment: str = "", ttl: Duration = "1h") -> State:
-        """Approve a held call, for one use within `ttl`. It stays `waiting` if more must approve."""
-        return self.approvals.answer(id, by, "approved", comment, seconds(ttl, "ttl"))
+    def approve(self, id: str, *, by: Identity, comment: str = "", ttl: Duration = "1h") -> HoldState:
+        """Approve a held call, for one use. Returns "approved", or "waiting" if more people must approve.
 
-    def reject(self, id: str, *, by: Identity, comment: str = "") -> State:
-        """Refuse a held call, and every later try of it by anyone."""
-        return self.approvals.answer(id, by, "rejected", comment)
+        Args:
+            id: The hold's id, from `Held.id` or `pending`.
+            by: One of its approvers.
+            comment: For the record.
+            ttl: How long the approval can be used.
 
-    def reopen(self, id: str, *, by: Identity, comment: str = "") -> State:
-        """Lift a rejection. The next try is decided afresh."""
-        return self.approvals.answer(id, by, "reopened", comment)
+        Raises:
+            Denied: No call waits under this id, or `by` may not answer it.
+        """
+        return self.state.approvals.answer(id, by, "approved", comment, seconds(ttl, "ttl"))
+
+    def reject(self, id: str, *, by: Identity, comment: str = "") -> HoldState:
+        """Refuse a held call, and every later try of it. Its arguments and errors are those of `approve`."""
+        return self.state.approvals.answer(id, by, "rejected", comment)
+
+    def reopen(self, id: str, *, by: Identity, comment: str = "") -> HoldState:
+        """Lift a rejection, so that the next try is decided afresh. It raises as `approve` does."""
+        return self.state.approvals.answer(id, by, "reopened", comment)
+
+    def wait(self, id: str, timeout: Duration) -> HoldState:
+        """Wait for the answer to a held call. Returns "approved", "rejected", "closed" or still "waiting"."""
+        return waiting.wait(partial(self.state.approvals.state, id), seconds(timeout, "timeout"))
+
+    async def wait_async(self, id: str, timeout: Duration) -> HoldState:
+        """Like `wait`, on an event loop."""
+        return await waiting.wait_async(partial(self.state.approvals.state, id), seconds(timeout, "timeout"))
+
+    def on_answer(self, id: str, callback: Callable[[HoldState], object], timeout: Duration = "1d") -> None:
+        """Call back from a thread when a held call is answered, or when `timeout` has passed."""
+        waiting.notify(partial(self.state.approvals.state, id), seconds(timeout, "timeout"), callback)
 
     def release(self, entry: int, *, by: Identity, comment: str = "") -> int:
-        """Let a `once` call whose outcome is unknown be tried again."""
-        return once.release(self, expect(entry, int, "entry"), expect(by, Identity, "by"), comment)
+        """Let a `once` call whose outcome is unknown be tried again. Returns the new entry.
+
+        Args:
+            entry: The call's decision, which the refusal of its repeat names.
+            by: One of the grant's approvers.
+            comment: For the record.
+
+        Raises:
+            Denied: The call is known to be done, or `by` may not release it.
+        """
+        return release(self.recorder, expect(entry, int, "entry"), expect(by, Identity, "by"), comment)
 
     def correct(self, entry: int, *, cost: Mapping[str, object], by: Identity, reason: str) -> int:
-        """Set what the call at `entry` really cost. Only the root of its grant may. Returns the new entry."""
-        return correct_charge(self, expect(entry, int, "entry"), cost, expect(by, Identity, "by"), reason)
+        """Set what a call really cost, such as from the provider's bill. Returns the new entry.
+
+        Args:
+            entry: The call's decision or its outcome.
+            cost: The right amounts, by unit. Other units keep their charge.
+            by: The root of the call's grant.
+            reason: For the record.
+
+        Raises:
+            Denied: `by` is not that root.
+            ConfigError: The entry is no finished call, or was not charged in those units.
+        """
+        from sayso.oversight.corrections import correct_charge
+
+        return correct_charge(
+            self.recorder, expect(entry, int, "entry"), cost, expect(by, Identity, "by"), reason
+        )
 
     def erase(self, *, by: Identity, reason: str, **which: Any) -> "Erasure":
-        """Remove bodies from disk, chosen by `entries`, `run`, `before` or `subject`."""
-        from sayso.guard.erasure import erase
+        """Remove entries' bodies from disk. Spend, revocations and the log's tree are kept.
 
-        return erase(self, by=by, reason=reason, **which)
+        Args:
+            by: A trusted root.
+            reason: For the record.
+            **which: Any of `entries`, `run`, `before` and `subject`. An entry must meet all that are given.
 
-    def wait(self, id: str, timeout: Duration) -> State:
-        return answers.wait(partial(self.approvals.state, id), seconds(timeout, "timeout"))
+        Raises:
+            Denied: `by` is not a trusted root.
+            ConfigError: Nothing was chosen, or the run is unknown.
+        """
+        from sayso.audit.erasure import erase
 
-    async def wait_async(self, id: str, timeout: Duration) -> State:
-        return await answers.wait_async(partial(self.approvals.state, id), seconds(timeout, "timeout"))
+        return erase(self.recorder, by=by, reason=reason, **which)
 
-    def on_answer(self, id: str, callback: Callable[[State], object], timeout: Duration = "1d") -> None:
-        """Call back from a thread when a held call is answered, or `timeout` has passed."""
-        answers.notify(partial(self.approvals.state, id), seconds(timeout, "timeout"), callback)
+    # The end
 
-    # The record
+    def _keep_stamping(self) -> None:
+        if self._tsa and self._stamper is None and self.mode != "disabled":
+            from sayso.audit.timestamping import Stamper
 
-    def record(
-        self,
-        kind: str,
-        fields: Mapping[str, Any] | None = None,
-        *,
-        exact: Mapping[str, Any] | None = None,
-        run: Run | None = None,
-        run_id: str = "",
-        link: str = "",
-        trace: str | None = None,
-        ceilings: Mapping[str, Decimal] | None = None,
-        facts: Mapping[str, bytes | None] | None = None,
-        ticks: Sequence[Tick] = (),
-        **leaf: Any,
-    ) -> int:
-        """Record anything but a call. `fields` are redacted and `exact` are not; `leaf` goes in the leaf."""
-        if run:
-            if kind != "run" and not run._started:
-                run._start()
-            heading, run_id, link = run._heading, run._id, run._mandate.chain.id
-        else:
-            heading = b'"trace":%s' % encode(self.scribe.trace(trace or os.urandom(16).hex()))
-        body = b"{%s}" % b",".join(filter(None, (heading, self.scribe.fields(fields or {}, exact))))
-        leaf = {"authority": "grant" if link else "home", **leaf, "marks": leaf.get("marks") or None}
-        entry = Leaf(kind=kind, link=link, run=run_id, time=int(self.clock() * 1e6), **leaf)
-        return self.ledger.append(entry, body, ceilings=ceilings, facts=facts, ticks=ticks)
-
-    def refused(self, kind: str, error: E, by: Identity | PublicKey, trace: str | None = None) -> E:
-        """Record that something other than a call was refused, and return the error to raise."""
-        error.reason = self.scribe.text(error.reason)
-        error.args = (error.reason,)
-        if self._mode != "disabled":
-            fields = {"by": by.name, "reason": error.reason}
-            error.entry = self.record(
-                kind, fields, exact={"code": error.code}, decision="denied", trace=trace
-            )
-        return error
+            self._stamper = Stamper(self.recorder, self._tsa, self._tsa_every)
 
     def close(self) -> None:
-        """Seal the ledger and let go of it."""
-        stamper, self._stamper = self._stamper, None
+        """Seal the ledger and let go of it. The guard opens it again if it is used again."""
+        stamper = self._stamper
+        self._stamper = None
         if stamper:
             stamper.close()
-        if "ledger" in vars(self):
-            self.ledger.close()
+        self.recorder.close()
 
     def __enter__(self) -> Self:
         return self
@@ -361,16 +410,20 @@ class Guard:
         self.close()
 
 
-@lru_cache(maxsize=8)
-def _home_guard(home: str, ledger: str | None) -> Guard:
-    return Guard(home, ledger=ledger)
-
-
-def default_guard() -> Guard:
-    """The guard of the enclosing run, else the default home's."""
-    run = current_run()
-    return (
-        run._guard
-        if run
-        else _home_guard(os.path.abspath(os.path.expanduser(default_home())), os.environ.get("SAYSO_LEDGER"))
+def _run_settings(options: RunOptions) -> RunSettings:
+    for name in options.keys() - RunOptions.__annotations__.keys():
+        raise unknown_key("acting", name, RunOptions.__annotations__)
+    trace_id = options.get("trace_id")
+    if trace_id is not None and not (isinstance(trace_id, str) and 0 < len(trace_id) <= MAX_TRACE_ID):
+        raise ConfigError(f"trace_id: expected 1 to {MAX_TRACE_ID} characters")
+    done = options.get("done")
+    if done is not None and not isinstance(done, TaskCheck):
+        done = TaskCheck(done)
+    wait = options.get("wait")
+    return RunSettings(
+        task=expect(options.get("task") or "", str, "task"),
+        trace_id=trace_id,
+        done=done,
+        wait=0 if wait is None else seconds(wait, "wait"),
+        from_human=options.get("from_human", False),
     )

@@ -1,341 +1,271 @@
-"""A run: one agent acting on one grant, for one task."""
+"""Runs as programs see them, and which run is current.
 
-import os
-import threading
-import weakref
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+Threads and tasks each have their own current run, so none of them sees another's authority.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, Token
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from sayso.authority.chain import Chain
-from sayso.authority.grant import Grant, Origin, current_origin
-from sayso.authority.keys import Identity, PublicKey
-from sayso.authority.limits import POSTURES, Posture, Request
+from sayso.authority.grant import Grant
+from sayso.authority.keys import PublicKey
+from sayso.authority.limits import Posture, Request
+from sayso.authority.link import Origin, current_origin
 from sayso.authority.narrowing import InForce
-from sayso.errors import ConfigError, Denied, Unproven, expect
-from sayso.guard.context import Acting, current_run, stated_reason
-from sayso.guard.forks import Lifeline
-from sayso.guard.mandate import Mandate
-from sayso.guard.proofs import TaskCheck
-from sayso.guard.protected import Protected
-from sayso.guard.scribe import encode
-from sayso.guard.taint import Taint
-from sayso.guard.waiting import holding, now_if_free, soon
-from sayso.ledger.store import Unavailable
+from sayso.concurrency.loops import current_loop, off_loop
+from sayso.errors import expect
+from sayso.outbound import assigned
+from sayso.pipeline import Mode, RunState, stated_reason
 from sayso.verdict import Verdict
 
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+    # This is the one circle of imports: a guard makes runs, and a run names its guard.
+    from sayso.guard.guard import Guard
 
-    from sayso.guard.guard import Guard, Mode
+active: "ContextVar[Run | None]" = ContextVar("sayso_run", default=None)
+# A task inherits `active` whether or not it works for that run. This says whether it does, at this moment.
+membership: ContextVar[Callable[[], bool] | None] = ContextVar("sayso_membership", default=None)
 
 
 class Run:
-    """Read-only. Its underscored state belongs to the pipeline in this package."""
+    """One agent acting on one grant, for one task. `Guard.acting` starts one.
 
-    __slots__ = (
-        "__weakref__", "_closed", "_counters",
-        "_done", "_floor", "_from_human",
-        "_guard", "_heading", "_id", "_identity", "_inner",
-        "_joined", "_lifeline", "_lock",
-        "_mandate", "_outer", "_protected", "_rules", "_started", "_taint", "_task",
-        "_task_checks", "_task_is_clean", "_trace", "_trace_id", "_verdict", "_wait", "_whole",
-    )  # fmt: skip
+    Its properties are read-only. Inside a `narrow` block, they and its methods go by the narrowed grant.
+    """
 
-    def __init__(
-        self,
-        guard: "Guard",
-        mandate: Mandate,
-        identity: Identity | None,
-        outer: "Run | None",
-        *,
-        task: str = "",
-        trace_id: str | None = None,
-        done: TaskCheck | None = None,
-        wait: float = 0,
-        from_human: bool = False,
-        whole: "Run | None" = None,  # the run of which this is only a narrowed block
-    ) -> None:
-        self._guard, self._identity, self._outer, self._whole = guard, identity, outer, whole
-        self._id: str = whole._id if whole else os.urandom(8).hex()
-        self._task: str | None = task  # None once it is on record
-        self._done, self._wait = done, wait
-        self._task_checks: list[TaskCheck] = [*(outer._task_checks if outer else ()), *filter(None, [done])]
-        self._verdict: Verdict | None = None
-        self._closed = False
-        self._lifeline: Lifeline | None = None
-        self._lock = threading.Lock()
-        self._inner: weakref.WeakSet[Run] = weakref.WeakSet()
-        around = outer._protected if outer and outer._guard is guard else guard.protected
-        self._protected: Protected = (
-            Protected([identity.path], around) if identity and identity.path else around
-        )
-        self._join_trace(mandate.chain, trace_id)
-        self._from_human = from_human
-        self._adopt(mandate)
-        self._floor: Posture = "open"
-        if outer:
-            outer._inner.add(self)
-            self._tighten(outer._floor)
+    __slots__ = ("__weakref__", "_guard", "_outer", "_state")
 
-    def _join_trace(self, chain: Chain, trace_id: str | None) -> None:
-        """Runs that share a trace share taint: nested ones, those given its id, and delegates from it."""
-        outer, scribe = self._outer, self._guard.scribe
-        origins = [link.origin for link in chain if link.origin]
-        inherited = outer._trace_id if outer else origins[-1].trace if origins else None
-        self._joined = bool(trace_id or inherited)
-        self._trace_id: str = trace_id or inherited or os.urandom(16).hex()
-        if outer:
-            self._taint: Taint = outer._taint
-        elif self._identity:  # a later turn of one trace still knows which values were trusted
-            self._taint = self._guard.taint_of(chain[0].id, self._trace_id)
-        else:
-            self._taint = Taint()
-        shown = scribe.trace(self._trace_id)
-        self._trace = b'"trace":%s' % encode(shown)
-        traces = {shown, *(origin.trace for origin in origins)}
-        self._counters = [f"taint:{scribe.digest(encode(trace))}" for trace in traces]
-        with self._taint.lock:
-            for counter in self._counters:
-                self._taint.share(counter)
-        if self._taint.source is None and any(origin.tainted for origin in origins):
-            self._taint.elsewhere("a result in the run that delegated this grant")
-        self._task_is_clean = self._taint.source is None
-
-    def _adopt(self, mandate: Mandate) -> None:
-        self._started = False
-        self._mandate, self._rules, self._heading = (
-            mandate,
-            mandate.rules,
-            self._trace + b"," + mandate.heading,
-        )
-
-    def _start(self) -> None:
-        """Record the chain and the run. On a busy event loop this is left to the first call."""
-        if self._whole and not self._whole._started:
-            self._whole._start()
-        with holding(self._lock):
-            mandate = self._mandate
-            mandate.record(self._trace_id)
-            if self._task is not None and not self._whole:
-                self._record_task(self._task)
-            self._task, self._started = None, mandate is self._mandate
-
-    def _record_task(self, task: str) -> None:
-        guard, taint, store = self._guard, self._taint, self._guard.ledger.store
-        if self._joined and taint.source is None and any(map(store.counter, taint.clean)):
-            taint.elsewhere()
-            self._task_is_clean = False
-        # A task that was trusted before its trace was tainted is still trusted when the work resumes.
-        counter = f"task:{guard.scribe.digest(self._trace + encode(task))}"
-        trusted = self._task_is_clean or self._from_human or store.counter(counter) > 0
-        marks = taint.marks() | ({counter: "1"} if task and self._task_is_clean else {})
-        fields = {"task": task, "task_trusted": None if trusted else False}
-        exact = {"posture": self._rules.posture, "mode": guard.mode} | (
-            {"within": self._outer._id} if self._outer else {}
-        )
-        guard.record("run", fields, exact=exact, run=self, marks=marks)
-        taint.marked(marks)
-        with taint.lock:
-            taint.sources.trust_text(task) if trusted else taint.sources.distrust(
-                task, "a task written in a tainted run"
-            )
-
-    @property
-    def _ended(self) -> bool:
-        if self._closed or (self._lifeline is not None and self._lifeline.is_cut):
-            return True
-        return self._whole is not None and self._whole._ended
-
-    @property
-    def has_ended(self) -> bool:
-        """Whether the whole run is over, and not only a block that narrowed it."""
-        return (self._whole or self)._ended
-
-    def is_within(self, other: "Run") -> bool:
-        """Whether this is the other run, a narrowed block of it, or a run nested in it."""
-        return self._id == other._id or (self._outer is not None and self._outer.is_within(other))
-
-    @property
-    def _block(self) -> "Run":
-        """This run as the caller's context has narrowed it."""
-        inner = current_run()
-        while inner is not None and inner._id != self._id:
-            inner = inner._outer
-        block = inner
-        while block is not None and block is not self:
-            block = block._outer
-        return inner if inner and block else self
+    def __init__(self, guard: "Guard", state: RunState, outer: "Run | None") -> None:
+        self._guard = guard
+        self._state = state
+        self._outer = outer
 
     @property
     def id(self) -> str:
-        return self._id
+        """The id that this run's entries carry."""
+        return self._state.id
 
     @property
     def trace_id(self) -> str:
-        return self._trace_id
+        """The id of the conversation or job. Runs that share it share their taint."""
+        return self._state.trace_id
 
     @property
     def guard(self) -> "Guard":
+        """The guard that started this run."""
         return self._guard
 
     @property
-    def mode(self) -> "Mode":
+    def outer(self) -> "Run | None":
+        """The run or block that this one was started in, under any guard."""
+        return self._outer
+
+    @property
+    def state(self) -> RunState:
+        """The pipeline's side of this run, for sayso's own surfaces."""
+        return self._state
+
+    @property
+    def mode(self) -> Mode:
+        """The guard's mode: "enforcing", "permissive" or "disabled"."""
         return self._guard.mode
 
     @property
     def chain(self) -> Chain:
-        return self._block._mandate.chain
+        """The grant's links, root first. Each has an `id`, an `issuer` and a `holder`."""
+        return self._block().state.grant.chain
 
     @property
     def human(self) -> PublicKey:
+        """The key that signed the root of the grant."""
         return self.chain.human
 
     @property
     def posture(self) -> Posture:
-        return self._block._rules.posture
+        """How writes are treated: "open", "cautious", "restricted" or "locked"."""
+        return self._block().state.grant.rules.posture
 
     @property
     def limits(self) -> InForce:
-        return self._block._mandate.limits
+        """What all the links and the policy come to: `expires`, `tools`, `budget`, `hosts` and the rest."""
+        return self._block().state.grant.limits
 
     @property
     def tainted(self) -> bool:
-        """As far as this process knows. A write also asks the ledger."""
-        return self._taint.source is not None
+        """Whether this process has seen untrusted content come in. A write also asks the ledger."""
+        return self._state.taint.source is not None
 
     @property
     def verdict(self) -> Verdict | None:
         """What `done=` found, once the run has ended."""
-        return self._verdict
+        return self._state.verdict
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the whole run is over, and not only a block that narrowed it."""
+        return (self._state.whole or self._state).has_ended
+
+    def is_within(self, other: "Run") -> bool:
+        """Whether this is the other run, a narrowed block of it, or a run nested in it."""
+        return any(run.id == other.id for run in _outward(self))
 
     def delegate(self, *, to: PublicKey | str, **request: Unpack[Request]) -> Grant:
-        """Pass on the grant as it now stands. The delegate shares this run's trace and taint."""
-        return self._block._delegate(to, request)
+        """Pass on all or part of the grant to another agent, who shares this run's trace and taint.
 
-    def _delegate(self, to: PublicKey | str, request: Request) -> Grant:
-        if self._identity is None:
-            raise ConfigError("this run's key is with a remote caller, who alone can delegate or narrow it")
-        token = current_origin.set(self._origin)
-        try:
-            return self._mandate.chain.grant.delegate(
-                self._identity, to=to, now=self._guard.clock(), **request
-            )
-        finally:
-            current_origin.reset(token)
+        Args:
+            to: The other agent's public key.
+            **request: Tighter limits, as for `Grant.issue`. What is left out stays as it is.
 
-    def narrow(self, **request: Unpack[Request]) -> Acting:
-        """Tighten the limits for a block. The narrower grant is a link to the agent's own key."""
+        Raises:
+            Denied: The request asks for more than this run has.
+
+        Example:
+            grant = run.delegate(to=helper.public, tools=["search"], ttl="5m")
+        """
+        return self._block().state.delegate(to, request)
+
+    def narrow(self, **request: Unpack[Request]) -> "Acting":
+        """Tighten the limits for a block. The narrower grant is a link to the agent's own key.
+
+        Args:
+            **request: Tighter limits, as for `Grant.issue`.
+
+        Raises:
+            Denied: The request asks for more than this run has.
+
+        Example:
+            with run.narrow(tools=["read_file"]):
+                summarise(report)
+        """
 
         def open_block() -> Run:
-            outer = self._block
-            mandate = self._guard.mandate(outer._delegate(outer._mandate.chain.holder, request))
-            mandate.check_fits_tools()
-            block = Run(
-                self._guard, mandate, outer._identity, outer, wait=outer._wait, whole=outer._whole or outer
-            )
-            block._tighten(request.get("posture") or "open")  # so that runs nested in it inherit the posture
-            return block.begin()
+            outer = self._block()
+            return Run(self._guard, outer.state.narrowed(request), outer)
 
         return Acting(open_block)
 
     def tighten(self, posture: Posture) -> None:
-        """Tighten the posture for the rest of the run, and of the runs nested in it."""
-        if posture not in POSTURES:
-            raise ConfigError(f"posture: expected one of {', '.join(POSTURES)}, not {posture!r}")
-        whole = self._whole or self
-        if POSTURES.index(posture) < POSTURES.index(whole._rules.posture):
-            raise Denied(
-                f"a run cannot loosen its posture from {whole._rules.posture} to {posture}", code="wider"
-            )
-        whole._tighten(posture)
+        """Tighten the posture for the rest of the run, and of the runs nested in it.
 
-    def _tighten(self, posture: Posture) -> None:
-        self._floor = max(self._floor, posture, key=POSTURES.index)
-        if POSTURES.index(posture) > POSTURES.index(self._rules.posture) and not self._ended:
-            self._adopt(self._guard.mandate(self._delegate(self._mandate.chain.holder, {"posture": posture})))
-        for inner in list(self._inner):
-            inner._tighten(posture)
+        Raises:
+            Denied: `posture` is looser than the run's.
+        """
+        self._state.tighten(posture)
 
     def told(self, text: str) -> None:
         """Trust more words from the human, such as a later turn of a conversation. Never pass a model's."""
-        with self._taint.lock:
-            self._taint.sources.trust_text(expect(text, str, "told"))
+        self._state.taint.trust_text(expect(text, str, "told"))
 
     def saw(self, content: object, source: str = "the history") -> None:
-        """Taint the run with untrusted content that reached the agent by no guarded tool."""
-        self._taint.add(str(content), source)
-        if (marks := self._taint.marks()) and self._guard.mode != "disabled":
-            self._taint.marked(marks)
-            soon(partial(self._guard.record, "taint", {"source": source}, run=self, marks=marks))
+        """Taint the run with untrusted content that reached the agent by no guarded tool.
+
+        Args:
+            content: What the agent read.
+            source: How a later hold names where a value came from.
+        """
+        self._state.saw(str(content), source)
 
     @staticmethod
     @contextmanager
     def because(reason: str) -> Iterator[None]:
-        """Record the agent's stated reason with the calls in a block. It is never trusted."""
-        token = stated_reason.set(reason)
-        try:
+        """Record the agent's stated reason with each call in a block. The reason is never trusted."""
+        with assigned(stated_reason, reason):
             yield
-        finally:
-            stated_reason.reset(token)
 
-    def _origin(self) -> Origin:
-        self._ask_ledger(self._taint.clean)
-        return Origin(self._guard.scribe.trace(self._trace_id), self.tainted)
+    def resumed(self) -> "Acting":
+        """Make this the current run for a block, such as in another thread, without ending it afterwards.
 
-    def _ask_ledger(self, counters: Iterable[str]) -> bool:
-        """Learn of taint from other processes. False if that has to be left for later."""
-
-        def ask() -> None:
-            if any(map(self._guard.ledger.store.counter, counters)):
-                self._taint.elsewhere()
-
-        return self.tainted or self._guard.mode == "disabled" or now_if_free(ask)
-
-    def _leave_traces(self) -> None:
-        """What a nested run's own traces have read so far comes back with it; then they are let go."""
-        outer, counters, self._counters = self._outer, self._counters, []
-        own = [counter for counter in counters if outer and counter not in outer._counters]
-        with suppress(Unavailable):
-            if own and self._ask_ledger(own):
-                with self._taint.lock:
-                    for counter in own:
-                        self._taint.unshare(counter)
-
-    def begin(self) -> "Run":
-        if self._guard.mode != "disabled":
-            with suppress(Unavailable):  # each call will be refused for it, until the ledger is back
-                now_if_free(self._start)
-        return self
-
-    def resumed(self) -> Acting:
-        """Make this the current run for a block, such as in another thread, without ending it after."""
-        block = self._block
+        Example:
+            def work():
+                with run.resumed():
+                    refund("A-17", 40)
+        """
+        block = self._block()
         return Acting(lambda: block, ends=False)
 
-    def end(self, *, failed: bool = False, loop: "AbstractEventLoop | None" = None) -> None:
-        """Refuse further calls and check the task. Raises `Unproven`, unless the work has `failed` anyway."""
-        done, self._done, guard = self._done, None, self._guard
-        try:
-            if done is None or guard.mode == "disabled":
-                return
-            found = done.verdict(loop)
-            self._verdict = verdict = Verdict(found.status, guard.scribe.about(found.reason, done.arguments))
-        finally:
-            self._closed = True
-            if self._lifeline:
-                self._lifeline.cut()
-            self._leave_traces()
-        reason = f"the task is {verdict.status}: {verdict.reason}"
-        try:
-            entry = guard.record("done", {"reason": verdict.reason}, run=self, decision=verdict.status)
-        except Unavailable as error:
-            entry, reason = None, f"{reason}, and that could not be recorded: {error}"
-        if not failed and (entry is None or not verdict.ok):
-            unproven = Unproven(guard.scribe.text(reason), entry=entry)
-            unproven.status = "refuted" if verdict.status == "refuted" else "unverified"
-            raise unproven
+    def end(self) -> None:
+        """End a run that `Guard.start` began. Raises `Unproven` unless its `done=` is confirmed."""
+        self._state.end()
+
+    def _block(self) -> "Run":
+        """This run as the caller's context has narrowed it."""
+        innermost = next((run for run in _outward(current_run()) if run.id == self.id), None)
+        is_inside_self = any(run is self for run in _outward(innermost))
+        return innermost if innermost and is_inside_self else self
 
     def __repr__(self) -> str:
-        return f"<Run {self._id} {' > '.join(self.chain.names)}>"
+        return f"<Run {self.id} {' > '.join(self.chain.names)}>"
+
+
+def _outward(run: Run | None) -> Iterator[Run]:
+    """A run, then each run around it."""
+    while run is not None:
+        yield run
+        run = run.outer
+
+
+def current_run() -> Run | None:
+    """Return the innermost run of this thread or task. A background task has none until it is handed one."""
+    is_member = membership.get()
+    if is_member is None or is_member():
+        return active.get()
+    return None
+
+
+def is_detached() -> bool:
+    """Whether this is a background task that inherited a run's context, but does not work for that run."""
+    is_member = membership.get()
+    return is_member is not None and not is_member()
+
+
+def _current_origin() -> Origin | None:
+    run = current_run()
+    return run.state.origin() if run else None
+
+
+class Acting:
+    """Makes a run current for a block, under `with` or `async with`. With `ends`, the block's end ends it."""
+
+    def __init__(self, open_run: Callable[[], Run], *, ends: bool = True) -> None:
+        self._open = open_run
+        self._ends = ends
+        self._entered: list[tuple[Run, list[Token[Any]]]] = []
+
+    def __enter__(self) -> Run:
+        run = self._open()
+        tokens: list[Token[Any]] = [
+            active.set(run),
+            current_origin.set(_current_origin),
+            membership.set(None),
+        ]
+        self._entered.append((run, tokens))
+        return run
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        run, _tokens = self._entered[-1]
+        try:
+            if self._ends:
+                run.state.end(failed=kind is not None)
+        finally:
+            self._leave()
+
+    async def __aenter__(self) -> Run:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        run, _tokens = self._entered[-1]
+        if not (self._ends and run.state.checks_task):
+            self.__exit__(kind)
+            return
+        try:
+            await off_loop(partial(run.state.end, failed=kind is not None, loop=current_loop()))
+        finally:
+            self._leave()
+
+    def _leave(self) -> None:
+        _run, tokens = self._entered.pop()
+        for token in tokens:
+            token.var.reset(token)

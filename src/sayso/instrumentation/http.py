@@ -33,14 +33,14 @@ def _httpx(wrapped: Any, transport: Any, args: Any, kwargs: Any) -> Any:
     if unhooked.get():
         return wrapped(*args, **kwargs)
     request = args[0] if args else kwargs["request"]
-    return llm_module("carrier").carry(lambda _, sent: _send(wrapped, sent), transport, request)
+    return llm_module("httpx_transport").carry(lambda _, sent: _send(wrapped, sent), transport, request)
 
 
 async def _httpx_async(wrapped: Any, transport: Any, args: Any, kwargs: Any) -> Any:
     if unhooked.get():
         return await wrapped(*args, **kwargs)
     request = args[0] if args else kwargs["request"]
-    carry = llm_module("carrier").carry_async
+    carry = llm_module("httpx_transport").carry_async
     return await carry(lambda _, sent: _send_async(wrapped, sent), transport, request)
 
 

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from sayso.errors import ConfigError
-from sayso.guard.context import active, is_detached
+from sayso.guard.run import active, is_detached
 from sayso.instrumentation.patching import Patch
 
 calling: ContextVar[bool] = ContextVar("sayso_calling", default=False)  # inside an agent's tool call

@@ -16,8 +16,7 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from sayso.guard.context import active, current_run, is_detached, membership
-from sayso.guard.run import Run
+from sayso.guard.run import Run, active, current_run, is_detached, membership
 from sayso.instrumentation.patching import Patch
 from sayso.instrumentation.waiters import WhileAwaited
 from sayso.outbound import assigned

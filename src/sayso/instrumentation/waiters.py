@@ -10,8 +10,7 @@ import weakref
 from contextvars import Context
 from typing import Any
 
-from sayso.guard.context import active, membership
-from sayso.guard.run import Run
+from sayso.guard.run import Run, active, membership
 
 _WAITING_MODULES = ("asyncio.tasks", "asyncio.futures", "asyncio.base_events", "uvloop.loop")
 

@@ -6,12 +6,12 @@ from typing import Any
 from urllib.parse import quote
 
 from sayso.authority.request import GRANT_HEADER, SIGNATURE_HEADER, TAINT_HEADER, Message, origin_of
+from sayso.concurrency.loops import patiently
 from sayso.errors import ConfigError, Denied, Held, TrustError, Unproven
 from sayso.guard.guard import Guard
-from sayso.guard.remote import Caller, Callers
 from sayso.guard.run import Run
-from sayso.guard.scribe import encode
-from sayso.guard.waiting import patiently
+from sayso.integrations.remote_callers import Caller, Callers
+from sayso.recording.encoding import encode
 
 Scope = MutableMapping[str, Any]
 Event = MutableMapping[str, Any]

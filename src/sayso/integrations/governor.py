@@ -1,8 +1,6 @@
 """What the adapters for agent frameworks share: whose run an agent acts in, and what its tools are."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
-from functools import partial
 from typing import Any, TypedDict
 from weakref import WeakKeyDictionary
 
@@ -11,13 +9,15 @@ from pydantic import BaseModel, ValidationError
 from sayso.authority.call import plain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.authority.limits import Request, build_limits, is_slip, unknown_key
+from sayso.authority.limits import Request, build_limits
+from sayso.authority.times import Duration
 from sayso.errors import ConfigError, Denied
-from sayso.guard.guard import Description, Duration, Guard
+from sayso.guard.guard import Guard
 from sayso.guard.run import Run
-from sayso.guard.tool import Tool
 from sayso.instrumentation.subagents import in_governed_tool
 from sayso.integrations.session import Session
+from sayso.pipeline import Description, Parameters, Tool
+from sayso.spelling import did_you_mean, misspelling_of, unknown_key
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made
 
@@ -63,36 +63,32 @@ class Governor:
         self._checked: list[str] = []
         build_limits(self._limits or {}, guard.clock())
         for tool, description in self._described.items():  # a run's budget is checked against these costs
-            if tool in guard.tools and guard.tools[tool] not in _descriptions:
+            if tool in guard.state.tools and guard.state.tools[tool] not in _descriptions:
                 raise ConfigError(f"{tool} is described twice: by `guard.tool` and in `tools`")
-            _descriptions[guard.describe(tool, **description)] = description
+            _descriptions[guard.state.describe(tool, **description)] = description
 
     def tool(self, name: str, function: Any, schema: Mapping[str, Any]) -> Tool:
         """The tool behind a framework's name, function and JSON schema."""
         guard, tool, _ = getattr(function, "sayso_tool", (None, None, None))
         # A name means one tool to a guard, as to a grant, so a sub-agent pays what its parent would.
-        tool = tool if guard is self.guard else self.guard.tools.get(name)
+        tool = tool if guard is self.guard else self.guard.state.tools.get(name)
         if tool and tool not in _descriptions:
             return tool
         description = self._described.get(name, _descriptions[tool] if tool else {})
-        fields = schema.get("properties", {})
-        defaults = {key: f["default"] for key, f in fields.items() if type(f) is dict and "default" in f}
-        key = (name, *fields, repr(defaults), id(description) if description else None)
+        parameters = Parameters.of_schema(schema)
+        key = (name, parameters.names, repr(parameters.defaults), id(description) if description else None)
         if key not in self._tools:
-            parameters = fields if fields and not schema.get("additionalProperties") else None
-            tool = self.guard.describe(name, parameters=parameters, defaults=plain(defaults), **description)
-            self._tools[key], _descriptions[tool] = tool, description
+            tool = self.guard.state.describe(name, parameters, **description)
+            self._tools[key] = tool
+            _descriptions[tool] = description
         return self._tools[key]
 
     def check_names(self, names: list[str]) -> None:
         """A misspelt description would leave a tool free of its cost. Tools may also come and go."""
         if names != self._checked:
             for name in self._described.keys() - names:
-                others = sorted(set(names) - self._described.keys())
-                for close in get_close_matches(name, others, 1, 0.85) or filter(
-                    partial(is_slip, name), others
-                ):
-                    raise ConfigError(f"tools: the agent has no tool {name!r}; did you mean {close!r}?")
+                if close := misspelling_of(name, set(names) - self._described.keys()):
+                    raise ConfigError(f"tools: the agent has no tool {name!r}; {did_you_mean(close)}")
             self._checked = names
 
     def trace_of(self, conversation: object) -> str | None:
@@ -100,7 +96,9 @@ class Governor:
         if conversation is None or self._authority is None:
             return None
         identity, grant = self._authority
-        return self.guard.scribe.digest_of("talk", grant.links[0].id, identity.public.id, str(conversation))
+        return self.guard.recorder.redaction.digest_of(
+            "talk", grant.links[0].id, identity.public.id, str(conversation)
+        )
 
     def open(self, said: Sequence[str], trace: str | None = None, name: str | None = None) -> Session:
         """The run for one turn of work. `said` is the user's messages, of which the last is the task."""
@@ -131,7 +129,9 @@ class Governor:
                 f"{grant.holder.name}'s grant does not come from {outer.chain.holder.name}, in whose run it"
                 " was called; give a sub-agent `limits` in place of a grant"
             )
-            raise self.guard.refused("run", Denied(reason, code="wider"), grant.holder, outer.trace_id)
+            raise self.guard.recorder.refused(
+                "run", Denied(reason, code="wider"), grant.holder, outer.trace_id
+            )
         return is_foreign or len(ours) > len(theirs)
 
     def delegate(self, parent: Run | None, name: str, limits: Request | None, task: str = "") -> Session:
@@ -142,7 +142,9 @@ class Governor:
         identity = Identity(guard.home.secret(f"agent:{parent.chain[0].holder.id}:{name}"), name)
         key = grant = None
         if limits.get("budget") or limits.get("rate"):
-            key = "agent:" + guard.scribe.digest_of(parent.trace_id, parent.chain.id, name, plain(limits))
+            key = "agent:" + guard.recorder.redaction.digest_of(
+                parent.trace_id, parent.chain.id, name, plain(limits)
+            )
             link = guard.ledger.fact(key)
             grant = guard.ledger.grant(link.decode()) if link else None
         if grant and guard.clock() < (grant.links[-1].limits.expires or float("inf")):
@@ -152,12 +154,12 @@ class Governor:
                 grant = parent.delegate(to=identity.public, **limits)
             except Denied as error:
                 if guard.enforcing:
-                    raise guard.refused("run", error, identity, parent.trace_id) from None
+                    raise guard.recorder.refused("run", error, identity, parent.trace_id) from None
                 return Session(guard, parent)
         with parent.resumed():
             run = guard.start(identity, grant, task=task, wait=self._wait)
         if key:
-            guard.record("agent", run=run, facts={key: grant.id.encode()})
+            run.state.record("agent", facts={key: grant.id.encode()})
         return Session(guard, run, run)
 
 

@@ -7,7 +7,7 @@ from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.authority.request import TAINT_HEADER, Message, sign_request
 from sayso.errors import ConfigError, Denied, needs_extra
-from sayso.guard.context import current_run
+from sayso.guard.run import current_run
 
 with needs_extra("server"):
     import httpx
@@ -31,11 +31,11 @@ class GrantAuth(httpx.Auth):
 
     def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
         run = current_run()
-        signer = self._own or (run and run._identity and (run._identity, run.chain.grant))
+        signer = self._own or (run and run.state.identity and (run.state.identity, run.chain.grant))
         if not signer:
             reason = "no key to sign with: send it inside `guard.acting(...)`, or give GrantAuth an identity"
             raise Denied(reason, code="no_run")
-        origin = run._origin() if run else None
+        origin = run.state.origin() if run else None
         request.headers.update(
             sign_request(
                 *signer,

@@ -19,17 +19,15 @@ with needs_extra("langchain"):
     from langgraph.types import interrupt
     from pydantic import BaseModel
 
+from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard
-from sayso.guard.running import Withdrawn
-from sayso.guard.tool import Tool
 from sayso.instrumentation.subagents import langchain_call, place_of
 from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
 from sayso.integrations.session import ModelCall, Session, as_value
 from sayso.outbound import assigned
+from sayso.pipeline import CallRequest, Tool, Withdrawn
 
 _MAX_TURNS = 256  # whose runs are kept; any other gets a new run, which reads the history
 _FUNCTION_KEYS = frozenset({"function", "parameters", "input_schema", "function_declarations"})
@@ -193,11 +191,11 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
         return self._governor.tool(name, function, known[1]), known[2]
 
-    def _prepare(self, request: ToolCallRequest, handler: Any) -> Attempt:
+    def _prepare(self, request: ToolCallRequest, handler: Any) -> CallRequest:
         _require_last(handler)
         call, session = request.tool_call, self._session(_messages(request.state), request.runtime.config)
         tool, model = self._describe(call["name"], request.tool)
-        return session.attempt(call["id"] or "", tool, validated(model, tool, call["args"]))
+        return session.request(call["id"] or "", tool, validated(model, tool, call["args"]))
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any, shares_node: bool = False) -> Any:
         if not self._governor.enabled:
@@ -205,13 +203,13 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         call = _ToolCall(request, shares_node)
 
         def work() -> Any:
-            with call.running(attempt.tool):
+            with call.running(guarded.tool):
                 call.answer = handler(request)
             return call.value()
 
         try:
-            attempt = self._prepare(request, handler)
-            return call.message(pipeline.call(attempt, work))
+            guarded = self._prepare(request, handler)
+            return call.message(pipeline.call(guarded, work))
         except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
             return call.refused(error)
 
@@ -221,13 +219,13 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         call = _ToolCall(request, shares_node)
 
         async def work() -> Any:
-            with call.running(attempt.tool):
+            with call.running(guarded.tool):
                 call.answer = await handler(request)
             return call.value()
 
         try:
-            attempt = self._prepare(request, handler)
-            return call.message(await pipeline.call_async(attempt, work))
+            guarded = self._prepare(request, handler)
+            return call.message(await pipeline.call_async(guarded, work))
         except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
             return call.refused(error)
 

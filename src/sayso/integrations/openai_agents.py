@@ -12,13 +12,14 @@ with needs_extra("openai-agents"):
 
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.authority.limits import Request, build_limits, unknown_key
+from sayso.authority.limits import Request, build_limits
 from sayso.guard.guard import Guard
 from sayso.instrumentation.openai_models import on_model
 from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, Options
 from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, said_in, working
 from sayso.outbound import assigned
+from sayso.spelling import unknown_key
 
 Input = str | list[Any] | RunState[Any]
 

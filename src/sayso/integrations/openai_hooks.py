@@ -15,18 +15,17 @@ from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR
 from agents.tool import _FailureHandlingFunctionToolInvoker as Invoker
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 
+from sayso import pipeline
 from sayso.authority.limits import Request
+from sayso.concurrency.loops import patiently, soon
 from sayso.errors import ConfigError, Denied, Held, Unproven
-from sayso.guard import pipeline
 from sayso.guard.guard import Guard
-from sayso.guard.running import Running
-from sayso.guard.tool import Tool
-from sayso.guard.waiting import patiently, soon
 from sayso.instrumentation import openai_models, patching
 from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, texts, ungovernable, validated
 from sayso.integrations.session import ModelCall, Session
 from sayso.outbound import assigned
+from sayso.pipeline import OpenCall, Tool
 
 working: ContextVar["Work | None"] = ContextVar("sayso_work", default=None)
 # False while the model is asked for an agent outside the team, such as a guardrail's, with its own prompt.
@@ -54,7 +53,7 @@ class Work:
         self.governor, self._limits = governor, limits
         self._line = [(agent, session)]
         self._sessions = [session]
-        self.decided: dict[tuple[str, str], Running | Denied] = {}  # and not yet invoked
+        self.decided: dict[tuple[str, str], OpenCall | Denied] = {}  # and not yet invoked
 
     @property
     def session(self) -> Session:
@@ -103,19 +102,22 @@ class Work:
         """The SDK's saved state has no room for our trace, so the ledger keeps it under the call's id."""
         guard, run = self.governor.guard, self.session.run
         if run:
-            key = f"paused:{guard.scribe.digest_of(call_id)}"
+            key = f"paused:{guard.recorder.redaction.digest_of(call_id)}"
             # An id that two traces have used tells nothing.
             trace = run.trace_id.encode() if guard.ledger.fact(key) in (None, run.trace_id.encode()) else b"?"
-            guard.record("pause", run=run, facts={key: trace})
+            run.state.record("pause", facts={key: trace})
 
     @staticmethod
     def trace_when_paused(guard: Guard, waiting: Iterable[Any]) -> str | None:
-        found = (guard.ledger.fact(f"paused:{guard.scribe.digest_of(item.call_id)}") for item in waiting)
+        found = (
+            guard.ledger.fact(f"paused:{guard.recorder.redaction.digest_of(item.call_id)}")
+            for item in waiting
+        )
         return next((trace.decode() for trace in found if trace and trace != b"?"), None)
 
     def end(self) -> None:
         for running in self.decided.values():
-            if isinstance(running, Running):  # a guardrail stopped it, or the run was cancelled
+            if isinstance(running, OpenCall):  # a guardrail stopped it, or the run was cancelled
                 soon(partial(running.withdraw, "the agent did not run it"))
         for session in self._sessions:
             session.end()
@@ -152,11 +154,11 @@ class _Hook:
         copy.on_invoke_tool = invoke
         return copy
 
-    async def _decide(self, work: Work, call_id: str, given: Any) -> Running | Denied:
+    async def _decide(self, work: Work, call_id: str, given: Any) -> OpenCall | Denied:
         tool = self.describe(work.governor)
-        attempt = work.session.attempt(call_id, tool, validated(self._model, tool, given))
+        request = work.session.request(call_id, tool, validated(self._model, tool, given))
         try:
-            return await pipeline.admit_async(attempt)
+            return await pipeline.admit_async(request)
         except Denied as refusal:
             return refusal
 

@@ -19,14 +19,14 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.models.fallback import FallbackModel
     from pydantic_ai.models.wrapper import WrapperModel
 
+from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.guard import pipeline
 from sayso.guard.guard import Guard
-from sayso.guard.tool import Tool
 from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
 from sayso.integrations.session import ModelCall, Session
+from sayso.pipeline import Tool
 
 
 def _outputs(spec: Any) -> Iterator[Any]:
@@ -123,7 +123,7 @@ class Governed(AbstractCapability[Any]):
         return self
 
     def _require_guarded(self, name: str) -> None:
-        if name not in self._governor.guard.tools:
+        if name not in self._governor.guard.state.tools:
             raise ungovernable(f"the output function {name}", "it is run as no tool, with no `@guard.tool`")
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
@@ -160,7 +160,7 @@ class Governed(AbstractCapability[Any]):
             for definition in offered.function_tools:  # only now are they known, so only now can limits fit
                 self._tool(ctx, definition)
             if self._session.run:
-                self._session.run._mandate.check_fits_tools()
+                self._session.guard.state.check_limits_apply(self._session.run.state.grant)
         self._governor.check_names([tool.name for tool in offered.function_tools])
         return request_context
 
@@ -208,8 +208,8 @@ class Governed(AbstractCapability[Any]):
 
         self._admitted[call.tool_call_id] = dict(args)
         try:
-            attempt = session.attempt(call.tool_call_id, tool, validated(None, tool, args))
-            result = await pipeline.call_async(attempt, work)
+            request = session.request(call.tool_call_id, tool, validated(None, tool, args))
+            result = await pipeline.call_async(request, work)
         except (Denied, Unproven) as error:
             if isinstance(error, Held) and self._can_pause and not ctx.tool_call_approved:
                 raise ApprovalRequired({"hold": error.id, "reason": error.reason}) from None

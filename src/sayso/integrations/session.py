@@ -7,19 +7,17 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any, Self
 
+from sayso import pipeline
 from sayso.authority.limits import MODEL
 from sayso.authority.traits import Traits
+from sayso.concurrency.loops import patiently, soon
 from sayso.errors import Denied, Held
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
-from sayso.guard.context import admitted
+from sayso.guard.decorator import admitted
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
-from sayso.guard.running import Running
-from sayso.guard.tool import Tool
-from sayso.guard.waiting import patiently, soon
 from sayso.instrumentation.subagents import calling
 from sayso.outbound import assigned, model_requests
+from sayso.pipeline import CallRequest, OpenCall, Tool
 
 _WORDLESS = re.compile(r"-?(?:0|[1-9][0-9]{0,8})(?:\.[0-9]{1,17})?|true|false|null")
 _HTTP_CLIENTS = {"openai", "anthropic", "google", "groq", "mistralai", "cohere", "ollama", "botocore"}
@@ -68,23 +66,20 @@ class Session:
     def read(self, call_id: str, name: str, result: Any) -> None:
         """Take in a tool's result from a history."""
         if self.run and call_id not in self.known:
-            tool = self.guard.tools.get(name)
+            tool = self.guard.state.tools.get(name)
             if not (tool and tool.trusted is True) and not isinstance(as_value(result), int | float | None):
                 self.run.saw(result, f"{name or 'a result'} in the history")
                 self.known.add(call_id)
 
-    def attempt(self, call_id: str, tool: Tool, arguments: Mapping[str, Any] | str) -> Attempt:
+    def request(self, call_id: str, tool: Tool, arguments: Mapping[str, Any] | str) -> CallRequest:
+        """The request for one of the agent's tool calls."""
         self.known.add(call_id)
-        attempt = Attempt(self.guard, self.run, tool, arguments)
-        attempt.scope = partial(_Inside, self, tool)
-        return attempt
+        return self.guard.request(self.run, tool, arguments, scope=partial(_Inside, self, tool))
 
 
 @lru_cache(maxsize=256)
 def _model_tool(name: str) -> Tool:
-    tool = Tool(MODEL + name, Traits(effect="read"))
-    tool.operation = "chat"
-    return tool
+    return Tool(MODEL + name, Traits(effect="read"), operation="chat")
 
 
 class ModelCall:
@@ -94,7 +89,7 @@ class ModelCall:
     """
 
     tokens = 0
-    _running: Running | None = None
+    _running: OpenCall | None = None
     _was_sent = False
 
     def __init__(self, session: Session, model: object, name: str) -> None:
@@ -103,16 +98,18 @@ class ModelCall:
         if run and known is None:  # a guess must not let a model be asked that the grant does not name
             clients = (type(getattr(model, attribute, None)) for attribute in ("client", "_client"))
             has_client = any(client.__module__.partition(".")[0] in _HTTP_CLIENTS for client in clients)
-            known = has_client and not run._rules.tool_refusal(self._tool.name)
+            known = has_client and not run.state.grant.rules.tool_refusal(self._tool.name)
         self._on_the_wire = run and known  # whose hooks govern only inside a run
 
-    def _attempt(self) -> Attempt:
+    def _request(self) -> CallRequest:
         run = self._session.run
         # One token is reserved, so that a budget that has run out stops the next call.
-        attempt = Attempt(self._session.guard, run, self._tool, {}, {"tokens": 1})
+        request = self._session.guard.request(run, self._tool, {}, {"tokens": 1})
         if run and run.limits.pinned:
-            attempt.objection = attempt.refusal("unsupported", "only a request over HTTP can be pinned")
-        return attempt
+            return request.changed(
+                objection=request.refusal("unsupported", "only a request over HTTP can be pinned")
+            )
+        return request
 
     def _sending(self) -> None:
         running, self._running, self._was_sent = self._running, None, True
@@ -130,11 +127,12 @@ class ModelCall:
         if self._running and error:  # only its kind: a model's error may quote the prompt
             self._running.abandon(type(error).__name__, cost={"tokens": self.tokens})
         elif not (self._was_sent or error):
-            self._running = self._running or self._attempt().admit()  # a client with a transport of its own
+            # With no call open, the client has a transport of its own, and is recorded only now.
+            self._running = self._running or pipeline.admit(self._request(), wait=False)
             self._running.finish(None, cost={"tokens": self.tokens})
 
     def ask(self, work: Callable[[], Any], tokens_in: Callable[[Any], int]) -> Any:
-        self._running = None if self._on_the_wire else pipeline.admit(self._attempt())
+        self._running = None if self._on_the_wire else pipeline.admit(self._request())
         try:
             with self.inside():
                 self.tokens = tokens_in(answer := work())
@@ -151,7 +149,7 @@ class ModelCall:
         return answer
 
     async def __aenter__(self) -> Self:
-        self._running = None if self._on_the_wire else await pipeline.admit_async(self._attempt())
+        self._running = None if self._on_the_wire else await pipeline.admit_async(self._request())
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:

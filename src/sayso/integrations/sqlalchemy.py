@@ -10,16 +10,15 @@ from types import GeneratorType
 from typing import Any, TypeVar, get_args
 from uuid import UUID
 
+from sayso import pipeline
 from sayso.authority.amounts import ZERO
 from sayso.authority.call import Call, Effect
+from sayso.concurrency.loops import patiently
 from sayso.errors import ConfigError, Denied, needs_extra
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
-from sayso.guard.guard import Guard, default_guard
-from sayso.guard.tool import Tool
-from sayso.guard.waiting import patiently
+from sayso.guard.default import default_guard
+from sayso.guard.guard import Guard
 from sayso.integrations.statements import Statement, classify, secret_column
-from sayso.ledger.store import Conflict
+from sayso.pipeline import CallRequest, OverBudget, Parameters, Tool
 from sayso.sanitize.payloads import named_row
 
 with needs_extra("sql"):
@@ -108,11 +107,11 @@ class _Governor:
             self.tool(guard, kind)
 
     def _describe(self, guard: Guard, kind: Effect) -> Tool:
-        if guard.protected.reached_by(Call(self.name, {"file": self.file}, "read")):
+        if guard.state.protected.reached_by(Call(self.name, {"file": self.file}, "read")):
             raise ConfigError(f"{self.file} is in the guard's own home, which no engine may open")
-        return guard.describe(
+        return guard.state.describe(
             f"{self.name}.{kind}",
-            parameters=(*_CONTENT, "parameters", "literals"),
+            Parameters(frozenset({*_CONTENT, "parameters", "literals"})),
             effect=kind,
             content=_CONTENT,
             cost={"rows": ZERO} if kind == "write" else {},
@@ -123,32 +122,33 @@ class _Governor:
         guard = self.guard or default_guard()
         if guard.mode == "disabled" or _in_dialect.get() or self.control.fullmatch(sql):
             return False
-        attempt, is_capped = self._attempt(guard, sql, values, context)
+        request, is_capped = self._request(guard, sql, values, context)
         is_async = self.dialect.is_async
-        running = await_(pipeline.admit_async(attempt)) if is_async else pipeline.admit(attempt)
+        running = await_(pipeline.admit_async(request)) if is_async else pipeline.admit(request)
         record: Callable[..., Any] = (lambda work: await_(patiently(work))) if is_async else (lambda f: f())
-        running.undoable, savepoint = is_capped, None
+        savepoint = None
         try:
             savepoint = _Savepoint(self.dialect, context.root_connection.connection) if is_capped else None
             before = savepoint.rows_changed() if savepoint else 0
             send(cursor, sql, values, context)
             columns = cursor.description if _is_main(context) else None
             rows = list(map(tuple, cursor.fetchall())) if columns else []
-            if rows and (attempt.tool.redact or type(attempt.tool.trusted) is frozenset):  # both go by name
+            if rows and (request.tool.redact or type(request.tool.trusted) is frozenset):  # both go by name
                 rows = [named_row([column[0] for column in columns or ()], row) for row in rows]
-            changed = max(0, cursor.rowcount) if attempt.tool.effect == "write" else 0
+            changed = max(0, cursor.rowcount) if request.tool.effect == "write" else 0
             if savepoint:
                 changed = max(changed, savepoint.rows_changed() - before)
-            is_own = bool(rows) and not attempt.tool.trusted and _are_generated(context, rows)
-            shown = record(partial(running.finish, [] if is_own else rows, cost={"rows": changed}))
+            is_own = bool(rows) and not request.tool.trusted and _are_generated(context, rows)
+            shown = record(
+                partial(running.finish, [] if is_own else rows, cost={"rows": changed}, undoable=is_capped)
+            )
             if savepoint:
                 savepoint.keep()
         except BaseException as error:
             if savepoint:
                 savepoint.undo()
-            if isinstance(error, Conflict) and attempt.mandate:
-                why = attempt.mandate.shortfall(error, attempt.tool.name, {"rows": ZERO + changed})
-                reason = f"{why and why.reason}. The statement was rolled back"
+            if isinstance(error, OverBudget):
+                reason = f"{error}. The statement was rolled back"
                 record(partial(running.abandon, reason, ran=False))
                 raise Denied(reason, code="budget", entry=running.entry) from None
             if not running.ended:
@@ -165,7 +165,7 @@ class _Governor:
             context.cursor_fetch_strategy = FullyBufferedCursorFetchStrategy(cursor, columns, shown)
         return True
 
-    def _attempt(self, guard: Guard, sql: str, values: Any, context: Any) -> tuple[Attempt, bool]:
+    def _request(self, guard: Guard, sql: str, values: Any, context: Any) -> tuple[CallRequest, bool]:
         run, style = guard.current_run(), context.execute_style if _is_main(context) else None
         sets: Any = values if style is ExecuteStyle.EXECUTEMANY else [values or ()]
         if style is ExecuteStyle.INSERTMANYVALUES:
@@ -184,14 +184,16 @@ class _Governor:
             arguments["content"] = [each[key] for each in sets for key in self.content if key in each]
             arguments["parameters"] = [{k: v for k, v in s.items() if k not in self.content} for s in sets]
         is_read = found.operations == ["select"]
-        attempt = Attempt(guard, run, self.tool(guard, "read" if is_read else "write"), arguments)
-        if attempt.call.arguments and (column := secret_column(sql)):
-            attempt.recorded = _labelled(attempt.call.arguments, column)
+        request = guard.request(run, self.tool(guard, "read" if is_read else "write"), arguments)
+        if request.call.arguments and (column := secret_column(sql)):
+            request = request.changed(recorded=_labelled(request.call.arguments, column))
         if doubt:
-            attempt.objection = attempt.refusal("unclassified", f"this SQL cannot be governed: {doubt}")
-            if guard.enforcing:  # this is the cause to name, and not the tool that it was filed under
-                attempt.barred = attempt.objection
-        return attempt, bool(run and not (is_read or doubt) and "rows" in run._mandate.limits.budget)
+            refusal = request.refusal("unclassified", f"this SQL cannot be governed: {doubt}")
+            # When it is refused, this is the cause to name, and not the tool that it was filed under.
+            request = (
+                request.changed(barred=refusal) if guard.enforcing else request.changed(objection=refusal)
+            )
+        return request, bool(run and not (is_read or doubt) and "rows" in run.state.grant.limits.budget)
 
 
 def _labelled(arguments: dict[str, Any], column: str) -> dict[str, Any]:

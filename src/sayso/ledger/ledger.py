@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 
 from sayso.authority.amounts import ZERO
 from sayso.authority.chain import Chain
-from sayso.authority.grant import Grant, Link
+from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
+from sayso.authority.link import Link
+from sayso.concurrency.blocking import WouldBlock, may_wait
 from sayso.errors import ConfigError, Tampered, TrustError
 from sayso.home import Home
 from sayso.ledger.accounts import Accounts, Tick, postings, spend_counter
@@ -22,7 +24,7 @@ from sayso.ledger.entry import ADMITTED, MAX_LEAF, SALT_BYTES, Entry, Leaf, dige
 from sayso.ledger.links import stored_grant
 from sayso.ledger.note import Checkpoint, Verifier, sign_checkpoint
 from sayso.ledger.sealer import sealer_for
-from sayso.ledger.store import FORMAT, SCHEMES, Change, Reentered, Store, WouldBlock, may_wait
+from sayso.ledger.store import FORMAT, SCHEMES, Change, Reentered, Store
 from sayso.ledger.tree import EMPTY_ROOT, WIDTH
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from sayso.authority import jws
-from sayso.authority.grant import MAX_LINKS, Grant, parent_id
+from sayso.authority.grant import MAX_LINKS, Grant
+from sayso.authority.link import parent_id
 from sayso.errors import ConfigError, Tampered
 
 

@@ -13,7 +13,8 @@ import time
 from contextlib import ExitStack
 from io import FileIO
 
-from sayso.ledger.store import Unavailable, WouldBlock, may_wait
+from sayso.concurrency.blocking import WouldBlock, may_wait
+from sayso.ledger.store import Unavailable
 
 PATIENCE = 30.0  # seconds that a call waits for the ledger before it is refused
 # Where SQLite marks "this file is in use": the database's shared range, and the index's dead-man byte.

@@ -11,22 +11,12 @@ from typing import Any
 
 import msgspec
 
+from sayso.concurrency.blocking import WouldBlock, may_wait
 from sayso.errors import ConfigError, Tampered, TrustError, needs_extra
 from sayso.ledger import postgres_schema
 from sayso.ledger.postgres_connection import PATIENCE, Connection
 from sayso.ledger.postgres_schema import TRANSACTION_LOCK
-from sayso.ledger.store import (
-    SCHEMES,
-    Change,
-    Conflict,
-    Execute,
-    Store,
-    Tables,
-    Unavailable,
-    WouldBlock,
-    may_wait,
-    stored_amount,
-)
+from sayso.ledger.store import SCHEMES, Change, Conflict, Execute, Store, Tables, Unavailable, stored_amount
 
 with needs_extra("postgres"):
     import psycopg

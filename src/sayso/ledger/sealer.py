@@ -17,10 +17,11 @@ from operator import attrgetter
 import msgspec
 
 from sayso.authority.keys import Identity
+from sayso.concurrency.blocking import may_wait
 from sayso.errors import Tampered, TrustError
 from sayso.ledger.entry import Leaf
 from sayso.ledger.note import Checkpoint, Verifier, sign_checkpoint
-from sayso.ledger.store import Store, may_wait
+from sayso.ledger.store import Store
 from sayso.ledger.tree import WIDTH, Edge, leaf_hashes
 
 BATCH = 16 * WIDTH

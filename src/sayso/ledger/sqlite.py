@@ -14,6 +14,7 @@ from typing import Any
 import apsw
 
 from sayso.authority.amounts import EXACT
+from sayso.concurrency.blocking import WouldBlock, may_wait
 from sayso.errors import Tampered, TrustError
 from sayso.ledger import disk, locks
 from sayso.ledger.accounts import Tick
@@ -27,8 +28,6 @@ from sayso.ledger.store import (
     Store,
     Tables,
     Unavailable,
-    WouldBlock,
-    may_wait,
     stored_amount,
 )
 

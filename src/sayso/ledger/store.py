@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,9 +11,6 @@ from msgspec import Struct
 from sayso.errors import Denied, Tampered
 from sayso.ledger.accounts import Posting, Tick
 from sayso.ledger.durability import Durability
-
-# False while a call runs on an event loop: the store then raises `WouldBlock` rather than wait.
-may_wait: ContextVar[bool] = ContextVar("sayso_may_wait", default=True)
 
 FORMAT = b"1"
 SCHEMES = ("postgresql://", "postgres://")
@@ -35,10 +31,6 @@ _FACTS = "SELECT key, CAST(value AS {bytes}), entry FROM facts"
 Execute = Callable[[str, Sequence[Any]], list[Any]]
 Progress = Callable[[int], None] | None  # told how many more entries are done
 Row = tuple[int, bytes, bytes | None, bytes | None]  # index, leaf, salt, body
-
-
-class WouldBlock(Exception):
-    """Nothing was done, because doing it meant waiting."""
 
 
 class Unavailable(Denied):

@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from sayso.authority.amounts import EXACT, ZERO
-from sayso.guard.run import Run
-from sayso.guard.waiting import must_wait
+from sayso.concurrency.blocking import must_wait
+from sayso.pipeline import RunState
 
 _reserved: dict[str, Decimal] = {}  # by a budget's counter, for this process's calls alone
 _lock = threading.Lock()
@@ -28,24 +28,18 @@ class Room(NamedTuple):
     reserved: Decimal
 
 
-def _budgets(run: Run) -> Iterator[tuple[str, str, Decimal]]:
-    yield from run._mandate.accounts.budgets
-    for unit, (key, total) in run._mandate.caps.items():
-        yield key, unit, total
-
-
-def rooms(run: Run | None, *units: str) -> list[Room]:
+def rooms(run: RunState | None, *units: str) -> list[Room]:
     if run is None:
         return []
-    counter = run.guard.ledger.store.counter
+    counter = run.guard.recorder.ledger.store.counter
     return [
         Room(unit, total, EXACT.subtract(total, counter(key)), _reserved.get(key, ZERO))
-        for key, unit, total in _budgets(run)
+        for key, unit, total, _ in run.grant.budgets
         if unit in units
     ]
 
 
-def exact_rooms(run: Run | None, *units: str) -> list[Room]:
+def exact_rooms(run: RunState | None, *units: str) -> list[Room]:
     """Like `rooms`, but sure to count as reserved what other calls have only just been charged.
 
     The ledger shows a reservation a moment before this process counts it, so wait for those admissions.
@@ -76,10 +70,10 @@ def admitting() -> Iterator[None]:
             _admissions.discard(admission)
 
 
-def count_in_flight(run: Run | None, cost: Mapping[str, Decimal], sign: int) -> None:
+def count_in_flight(run: RunState | None, cost: Mapping[str, Decimal], sign: int) -> None:
     """Add a reservation, or with -1 take it off. This is advice: only the ledger admits a call."""
     with _lock:
-        for key, unit, _ in _budgets(run) if run else ():
+        for key, unit, *_ in run.grant.budgets if run else ():
             _reserved[key] = EXACT.fma(cost.get(unit, ZERO), sign, _reserved.get(key, ZERO))
             if not _reserved[key]:
                 del _reserved[key]

@@ -1,22 +1,22 @@
 """What happens to a request that a hook has caught, whichever library it came through."""
 
-from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 
-from sayso.errors import ConfigError, Denied, TrustError
-from sayso.guard.context import active, is_detached
-from sayso.guard.guard import default_guard
-from sayso.guard.run import Run
-from sayso.guard.waiting import soon
+from sayso.concurrency.loops import soon
+from sayso.errors import ConfigError, Denied
+from sayso.guard.default import default_guard
+from sayso.guard.run import active, is_detached
 from sayso.llm import governance
-from sayso.llm.anchor import anchored, still_running
 from sayso.llm.endpoints import Endpoint, origin_of, recognise
 from sayso.llm.exchange import Exchange
+from sayso.llm.recordings import playing
 from sayso.llm.settings import settings_of
 from sayso.llm.spawner import current_spawner
-from sayso.llm.tapes import playing
 from sayso.outbound import model_requests
+from sayso.pipeline import admit_host
+from sayso.recording.recorder import record_if_possible
+from sayso.specifications.anchor import anchored, still_running
 
 
 def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None = None) -> Exchange | None:
@@ -35,7 +35,7 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
         if started_by.is_job:
             return started_by.context.copy().run(route, method, url, body, redirected)
         _check_detached(started_by.context, method, url, body)
-    guard = run._guard if run else anchor.guard if anchor else None
+    guard = run.guard if run else anchor.guard if anchor else None
     if guard is None or (guard.mode == "disabled" and playing.get()):
         _outside(method, url, body)
         return None
@@ -49,8 +49,8 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
             if noticed := model_requests.get():
                 noticed()
             return Exchange(guard, run, endpoint, body, anchor)
-    if run and run._rules._networks:
-        _check_host(run, origin_of(url))
+    if run and run.state.grant.rules.limits_hosts:
+        admit_host(run.state, origin_of(url))
     return None
 
 
@@ -86,9 +86,9 @@ def _check_detached(started_in: Context, method: str, url: str, body: bytes | No
     """
     run = started_in.get(active)
     while run and run.has_ended:
-        run = run._outer
+        run = run.outer
     anchor = started_in.get(anchored) if started_in.get(still_running) else None
-    guard = run._guard if run else anchor.guard if anchor else None
+    guard = run.guard if run else anchor.guard if anchor else None
     if guard is None or not guard.enforcing:
         return
     endpoint = recognise(method, url, body, settings_of(guard).endpoints + governance.named_endpoints())
@@ -99,21 +99,10 @@ def _check_detached(started_in: Context, method: str, url: str, body: bytes | No
             " `with run.resumed():` or `with sayso.ungoverned(reason):`",
             code="no_run",
         )
-        record = partial(guard.record, "ungoverned", {"reason": error.reason}, decision="denied")
-        raise _recorded(error, partial(record, exact={"code": error.code, "host": endpoint.origin}))
-    if run and run._rules._networks:
-        _check_host(run, origin_of(url))
-
-
-def _check_host(run: Run, origin: str) -> None:
-    guard = run._guard
-    if refusal := run._rules.url_refusal(origin, origin):
-        record = partial(guard.record, "request", {"reason": refusal.reason}, run=run)
-        exact = {"code": refusal.code, "host": origin}
-        if guard.enforcing:
-            error = Denied(guard.scribe.text(refusal.reason), code=refusal.code)
-            raise _recorded(error, partial(record, exact=exact, decision="denied"))
-        soon(partial(record, exact={**exact, "waived": True}))
+        record = partial(guard.recorder.record, "ungoverned", {"reason": error.reason}, decision="denied")
+        raise record_if_possible(error, partial(record, exact={"code": error.code, "host": endpoint.origin}))
+    if run and run.state.grant.rules.limits_hosts:
+        admit_host(run.state, origin_of(url))
 
 
 def _outside(method: str, url: str, body: bytes | None) -> None:
@@ -125,7 +114,7 @@ def _outside(method: str, url: str, body: bytes | None) -> None:
     if playing.get():
         raise ConfigError("answers are recorded and replayed only inside a run or a governed function")
     exact = {"api": endpoint.api, "host": endpoint.origin}
-    record = partial(default_guard().record, "ungoverned")
+    record = partial(default_guard().recorder.record, "ungoverned")
     if (reason := governance.opted_out.get()) is not None:
         soon(partial(record, exact=exact, of=reason))
         return
@@ -134,15 +123,4 @@ def _outside(method: str, url: str, body: bytes | None) -> None:
         " inside `guard.acting(...)` or a `governed_execution` function, or `with sayso.ungoverned(reason):`"
     )
     exact["code"] = error.code
-    raise _recorded(error, partial(record, {"reason": error.reason}, exact=exact, decision="denied"))
-
-
-def _recorded(error: Denied, record: "partial[int]") -> Denied:
-    """A refusal stands even where it cannot be recorded."""
-
-    def write() -> None:
-        with suppress(TrustError):
-            error.entry = record()
-
-    soon(write)
-    return error
+    raise record_if_possible(error, partial(record, {"reason": error.reason}, exact=exact, decision="denied"))

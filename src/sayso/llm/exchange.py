@@ -15,20 +15,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from sayso import wire
+from sayso import pipeline, wire
 from sayso.authority.amounts import ONE
 from sayso.authority.limits import MODEL
-from sayso.authority.rules import Refusal, Rules
+from sayso.authority.refusals import Refusal
+from sayso.authority.rules import Rules
 from sayso.authority.traits import Traits
+from sayso.concurrency.blocking import must_wait
+from sayso.concurrency.loops import patiently
 from sayso.errors import ConfigError, Denied
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
 from sayso.guard.run import Run
-from sayso.guard.running import Running
-from sayso.guard.tool import Tool
-from sayso.guard.waiting import must_wait, patiently
 from sayso.llm import budgets, hosted, meter, signed
-from sayso.llm.anchor import Anchor
 from sayso.llm.answer import NOTHING, Answer
 from sayso.llm.endpoints import METERED, Endpoint
 from sayso.llm.masking import Mask
@@ -37,6 +34,8 @@ from sayso.llm.prices import Tariff
 from sayso.llm.replies import Events, ToolCall, Whole
 from sayso.llm.settings import ModelSettings, settings_of
 from sayso.llm.settlement import Settlement
+from sayso.pipeline import CallRequest, OpenCall, Tool
+from sayso.specifications.anchor import Anchor
 
 if TYPE_CHECKING:
     from sayso.guard.guard import Guard
@@ -62,8 +61,8 @@ class _Terms(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _terms(rules: Rules | None, model: str, api: str, origin: str) -> _Terms:
-    tool = Tool(MODEL + model, Traits(effect="read", content=frozenset({"request"})))
-    tool.operation = _OPERATIONS.get(api, "chat")
+    traits = Traits(effect="read", content=frozenset({"request"}))
+    tool = Tool(MODEL + model, traits, operation=_OPERATIONS.get(api, "chat"))
     if rules is None:
         return _Terms(tool)
     limits = [layer.limits for layer in rules.layers]
@@ -87,7 +86,7 @@ class Exchange:
     barred: tuple[str, str] | None = None  # the code and reason of a refusal that no mode waives
 
     answer: Answer  # from the moment when the call is admitted
-    running: Running | None = None
+    running: OpenCall | None = None
     settlement: Settlement | None = None
     _meter: meter.Meter | None = None
     _mask: Mask | None = None
@@ -104,23 +103,24 @@ class Exchange:
         anchor: Anchor | None = None,
     ) -> None:
         self.guard, self.run, self.endpoint, self.anchor = guard, run, endpoint, anchor
+        self._run_state = run.state if run else None
         self.given, self._is_empty = body or b"", body in (b"", b"{}")
 
     def admit(self) -> bytes:
         """Reserve the worst case, and return the body to send."""
         try:
-            attempt = self._attempt()
+            call = self._call_request()
             with budgets.admitting():
-                return self._admitted(pipeline.admit(attempt))
+                return self._admitted(pipeline.admit(call))
         except Denied as refusal:
             self._reconsider(refusal)
         return self.admit()
 
     async def admit_async(self) -> bytes:
         try:
-            attempt = await patiently(self._attempt)
+            call = await patiently(self._call_request)
             with budgets.admitting():
-                return self._admitted(await pipeline.admit_async(attempt))
+                return self._admitted(await pipeline.admit_async(call))
         except Denied as refusal:
             await patiently(partial(self._reconsider, refusal))
         return await self.admit_async()
@@ -130,7 +130,7 @@ class Exchange:
         if refusal.code != "budget" or not self._meter:
             raise refusal
         cost = {"calls": ONE, **self._meter.cost()}
-        rooms = budgets.exact_rooms(self.run, *cost)
+        rooms = budgets.exact_rooms(self._run_state, *cost)
         lacking = {room.unit for room in rooms if cost[room.unit] > room.free + room.reserved}
         if self._meter.could_shrink and "calls" not in lacking:
             self._is_frugal = True
@@ -143,11 +143,11 @@ class Exchange:
             advice = "More is only reserved by calls in flight: try again, or ask for fewer output tokens"
             raise Denied(f"{refusal.reason}. {advice}", code="reserved", entry=refusal.entry) from None
 
-    def _admitted(self, running: Running) -> bytes:
+    def _admitted(self, running: OpenCall) -> bytes:
         self.running = running
         self._admitted_at = self.guard.clock()
         self.answer = Answer(self._meter, is_background=self._is_background)
-        budgets.count_in_flight(self.run, running.attempt.call.cost, 1)
+        budgets.count_in_flight(self._run_state, running.request.call.cost, 1)
         if self.run and (source := self._additions.outside_source):  # which will shape the answer
             self.run.saw("", source)
         return self._sent
@@ -171,14 +171,14 @@ class Exchange:
         return request, malformed
 
     def _digest(self, hashed: bytes) -> str:
-        return self.guard.scribe.digest(hashed).translate(_AS_LETTERS)
+        return self.guard.recorder.redaction.digest(hashed).translate(_AS_LETTERS)
 
-    def _attempt(self) -> Attempt:
+    def _call_request(self) -> CallRequest:
         if len(self.given) > LARGE:
             must_wait()
         run, (api, origin, *_) = self.run, self.endpoint
         self._sent, (request, malformed) = self.given, self._read()
-        terms = _terms(run and run._rules, self.model, api, origin)
+        terms = _terms(run and run.state.grant.rules, self.model, api, origin)
         exact: dict[str, Any] = {"api": api, "host": origin}
         try:
             settings = settings_of(self.guard)
@@ -194,20 +194,24 @@ class Exchange:
             malformed = "its request is nested too deeply"
         arguments = {"request": self._digest(sha256(self.given).digest())}
         cost = self._meter.cost() if self._meter and not malformed else None
-        attempt = Attempt(self.guard, run, terms.tool, arguments, cost)
-        attempt.exact = exact
+        call = self.guard.request(run, terms.tool, arguments, cost, exact=exact)
         if self.anchor:
-            self.anchor.hold(attempt)
+            call = self.anchor.backing(call)
         if barred := ("malformed", malformed) if malformed else self.barred:
-            attempt.barred = attempt.refusal(*barred)
+            call = call.changed(barred=call.refusal(*barred))
+        if objection := self._objection(call, terms):
+            call = call.changed(objection=objection)
+        return call
+
+    def _objection(self, call: CallRequest, terms: _Terms) -> Refusal | None:
         if self.checks_host and terms.host_refusal:
-            attempt.objection = terms.host_refusal
-        elif self._obstacle:
-            attempt.objection = attempt.refusal(*self._obstacle)
-        elif run and self.holds_calls:  # the provider's own calls cannot be held, so they need leave now
-            refusals = map(run._rules.tool_refusal, sorted(self._additions.kinds - hosted.INWARD))
-            attempt.objection = next(filter(None, refusals), None)
-        return attempt
+            return terms.host_refusal
+        if self._obstacle:
+            return call.refusal(*self._obstacle)
+        if call.run and self.holds_calls:  # the provider's own calls cannot be held, so they need leave now
+            refusals = map(call.run.grant.rules.tool_refusal, sorted(self._additions.kinds - hosted.INWARD))
+            return next(filter(None, refusals), None)
+        return None
 
     def _rewrite(self, request: dict[str, Any], terms: _Terms, exact: dict[str, Any]) -> None:
         """Redact, pin and bound the request, or note a rule that it cannot meet."""
@@ -251,8 +255,8 @@ class Exchange:
             self._sent = _encode(request)
         if api in METERED:
             self._meter = self._meter_for(request, settings.of(self.model), "usd" in terms.units)
-            self._meter.is_frugal, left = self._is_frugal, partial(budgets.rooms, self.run, *NOTHING)
-            self._meter.exact_rooms = partial(budgets.exact_rooms, self.run, *NOTHING)
+            self._meter.is_frugal, left = self._is_frugal, partial(budgets.rooms, self._run_state, *NOTHING)
+            self._meter.exact_rooms = partial(budgets.exact_rooms, self._run_state, *NOTHING)
             imposed = self._meter.bound(self._real_model, self._sent, left, terms.totals)
             if imposed:
                 exact |= imposed
@@ -352,14 +356,14 @@ class Exchange:
             self.settlement = self._outcome(self.running, error, sent=sent)
         self.settlement.record()
 
-    def _outcome(self, running: Running, error: BaseException | None, *, sent: bool) -> Settlement:
+    def _outcome(self, running: OpenCall, error: BaseException | None, *, sent: bool) -> Settlement:
         answer = self.answer
         may_have_run = answer.may_have_run(sent=sent)
         cost = answer.cost() if may_have_run else NOTHING
         outcome = Settlement(running, self._admitted_at, cost, answer.failure(error), may_have_run)
         if answer.usage:
             counts = outcome.note["usage"] = {"input": answer.usage.input, "output": answer.usage.output}
-            if span := running.attempt.span:
+            if span := running.decision.span:
                 span.set_attributes({f"gen_ai.usage.{side}_tokens": n for side, n in counts.items()})
         outcome.note["answer"] = self._digest(answer.hash.digest())
         return outcome

@@ -65,9 +65,9 @@ def _parsed(listed: str) -> tuple[str, ...]:
 @contextmanager
 def ungoverned(reason: str) -> Iterator[None]:
     """Let model requests outside any run through, on the record. It lifts none of a run's limits."""
-    from sayso.guard.guard import default_guard
+    from sayso.guard.default import default_guard
 
     if not isinstance(reason, str) or not reason.strip():
         raise ConfigError("ungoverned takes the reason, which goes on record")
-    with assigned(opted_out, default_guard().record("ungoverned", {"reason": reason})):
+    with assigned(opted_out, default_guard().recorder.record("ungoverned", {"reason": reason})):
         yield

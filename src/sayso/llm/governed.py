@@ -2,7 +2,6 @@
 
 import inspect
 import marshal
-import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -10,19 +9,18 @@ from weakref import WeakKeyDictionary
 
 from sayso.authority import board
 from sayso.authority.call import plain
-from sayso.authority.limits import unknown_key
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError
-from sayso.guard.attempt import Attempt
-from sayso.guard.context import current_run
-from sayso.guard.decorator import Binder, driven
-from sayso.guard.guard import Guard, default_guard
-from sayso.guard.run import Run
-from sayso.guard.tool import Tool
-from sayso.llm.anchor import Anchor, anchored, disapproval, inside
-from sayso.llm.boards import board_of, digest_of, signatures_in
+from sayso.guard.decorator import Binder, through_pipeline
+from sayso.guard.default import default_guard
+from sayso.guard.guard import Guard
+from sayso.guard.run import Run, current_run
 from sayso.llm.pinning import pinned_copy
-from sayso.outbound import install_patches
+from sayso.outbound import assigned, install_patches
+from sayso.pipeline import CallRequest, Tool, is_tracing
+from sayso.specifications.anchor import Anchor, anchored, disapproval
+from sayso.specifications.boards import board_of, digest_of, signatures_in
+from sayso.spelling import unknown_key
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CACHED_SIZE = 1 << 18
@@ -50,22 +48,27 @@ def _anchor(guard: Guard, members: board.Board | None, spec: str, signatures: tu
 
 
 def rest_on_board(
-    attempt: Attempt, spec: str, signatures: tuple[str, ...], *, allow_unsigned: bool = False
-) -> Anchor | None:
-    """Have an attempt refused unless its guard's board approves the specification with this digest."""
+    guard: Guard,
+    request: CallRequest,
+    spec: str,
+    signatures: tuple[str, ...],
+    *,
+    allow_unsigned: bool = False,
+) -> tuple[CallRequest, Anchor | None]:
+    """Have a request refused unless the guard's board approves the specification with this digest."""
     if not (signatures or allow_unsigned):
-        attempt.barred = disapproval(attempt, "unsigned", "it has no signature")
-        return None
+        return request.changed(barred=disapproval(request, "unsigned", "it has no signature")), None
     try:
-        members = board_of(attempt.guard.home) if signatures else None
+        members = board_of(guard.home) if signatures else None
     except ConfigError as error:
-        attempt.barred = attempt.refusal(error.code, error.reason)._replace(raises=ConfigError)
-        return None
-    anchor = _anchor(attempt.guard, members, spec, signatures)
-    anchor.hold(attempt)
-    if anchor.approval and (objection := anchor.approval.objection(attempt.guard.clock(), None)):
-        attempt.barred = disapproval(attempt, *objection)  # now, so that it comes before any other reason
-    return anchor
+        refusal = request.refusal(error.code, error.reason)._replace(raises=ConfigError)
+        return request.changed(barred=refusal), None
+    anchor = _anchor(guard, members, spec, signatures)
+    request = anchor.backing(request)
+    if anchor.approval and (objection := anchor.approval.objection(guard.clock(), None)):
+        # Barred now, so that this comes before any other reason.
+        request = request.changed(barred=disapproval(request, *objection))
+    return request, anchor
 
 
 class _Governed:
@@ -86,20 +89,20 @@ class _Governed:
     def _tool(self, run: Run | None) -> Tool:
         if run is None:
             return self._alone
-        if (tool := self._tools.get(run._guard)) is None:
-            tool = self._tools[run._guard] = run._guard.describe(
-                self._name, parameters=self._bind.names, defaults=plain(self._bind.defaults), register=False
+        if (tool := self._tools.get(run.guard)) is None:
+            tool = self._tools[run.guard] = run.guard.state.describe(
+                self._name, self._bind.parameters, register=False
             )
         return tool
 
-    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Attempt, Callable[[], Any]]:
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[CallRequest, Callable[[], Any]]:
         outer, run = anchored.get(), current_run()
         guard = outer.guard if outer and not run else default_guard()
         if guard.instruments:
             install_patches()
         named = self._bind(args, kwargs)
         if isinstance(named, str):
-            return Attempt(guard, run, self._tool(run), named), self._function
+            return guard.request(run, self._tool(run), named), self._function
         user, spec, fault = named.get(self._user), "", ""
         signatures: tuple[str, ...] = ()
         try:
@@ -114,18 +117,23 @@ class _Governed:
             args, kwargs = self._replacing(args, kwargs, named[self._config])
         # The record has the specification's digest, and the signatures as they are.
         arguments = {name: value for name, value in named.items() if name not in (self._spec, self._signed)}
-        attempt = Attempt(guard, run, self._tool(run), arguments)
-        attempt.exact, attempt.note = exact, {"user": attempt.call.arguments.get(self._user)}
-        if "opentelemetry.trace" in sys.modules:
-            who = guard.scribe.text(str(user))
-            attempt.attributes = {"user.id": who, "sayso.specification": spec, "sayso.signatures": signatures}
+        request = guard.request(run, self._tool(run), arguments, exact=exact)
+        request = request.changed(note={"user": request.call.arguments.get(self._user)})
+        if is_tracing():
+            who = guard.recorder.redaction.text(str(user))
+            attributes = {"user.id": who, "sayso.specification": spec, "sayso.signatures": signatures}
+            request = request.changed(attributes=attributes)
         if user is None or user == "":
-            attempt.barred = attempt.refusal("malformed", f"{self._user} must name the user")
+            request = request.changed(barred=request.refusal("malformed", f"{self._user} must name the user"))
         if fault:
-            attempt.barred = disapproval(attempt, "bad_signature", fault)
-        elif anchor := rest_on_board(attempt, spec, signatures, allow_unsigned=self._allow_unsigned):
-            attempt.scope = partial(inside, anchor)
-        return attempt, partial(self._function, *args, **kwargs)
+            request = request.changed(barred=disapproval(request, "bad_signature", fault))
+        else:
+            request, anchor = rest_on_board(
+                guard, request, spec, signatures, allow_unsigned=self._allow_unsigned
+            )
+            if anchor:
+                request = request.changed(scope=partial(assigned, anchored, anchor))
+        return request, partial(self._function, *args, **kwargs)
 
     def _replacing(self, args: Any, kwargs: dict[str, Any], config: Any) -> tuple[Any, dict[str, Any]]:
         if self._config not in self._signature.parameters or self._config in kwargs:
@@ -157,4 +165,4 @@ def governed_execution(
         "user_id_arg": user_id_arg,
         "config_arg": config_arg,
     }
-    return lambda function: driven(function, _Governed(function, names, allow_unsigned).prepare)
+    return lambda function: through_pipeline(function, _Governed(function, names, allow_unsigned).prepare)

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from sayso.guard.waiting import lazy
+from sayso.concurrency.blocking import lazy
 from sayso.outbound import assigned
 from sayso.sanitize import Pseudonyms, Redactor, Vault
 from sayso.sanitize.payloads import encoding_of
@@ -41,7 +41,7 @@ def _redactor(guard: "Guard") -> Redactor:
         _found.get()[token] = value
         return token
 
-    return _REDACTORS.setdefault(guard, Redactor(**guard.scribe._options, treatment=token_for))
+    return _REDACTORS.setdefault(guard, Redactor(**guard.recorder.redaction._options, treatment=token_for))
 
 
 class Mask(Vault):

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal, get_args
 
-from sayso.authority.limits import unknown_key
 from sayso.errors import ConfigError
 from sayso.llm.endpoints import Api
+from sayso.spelling import unknown_key
 
 Family = Literal["plain", "fixed", "reasons", "may_reason", "claude", "ignores"]
 

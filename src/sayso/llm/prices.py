@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from sayso.authority.amounts import EXACT, ZERO
+from sayso.concurrency.blocking import must_wait
 from sayso.errors import needs_extra
-from sayso.guard.waiting import must_wait
 from sayso.llm.settings import RATES, ModelSettings
 
 Variant = tuple[tuple[str, str], ...]  # such as (("service_tier", "priority"),)

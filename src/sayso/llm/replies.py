@@ -28,7 +28,7 @@ _MISSHAPEN = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
 
 
 class ToolCall(NamedTuple):
-    """`arguments` is a mapping by name, or why none can be made: what `Attempt` takes."""
+    """`arguments` is a mapping by name, or why none can be made: what `CallRequest` takes."""
 
     id: str
     name: str

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, structs
 
 from sayso.authority.amounts import configured_amount
 from sayso.authority.limits import names_tool
-from sayso.guard.settings import section
+from sayso.authority.sections import section
 from sayso.llm.endpoints import named_endpoint
 
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from decimal import Decimal
 from typing import Any
 
 from sayso.errors import TrustError
-from sayso.guard.corrections import OPEN_SECONDS, was_corrected
-from sayso.guard.running import Running
 from sayso.ledger.store import Unavailable
 from sayso.llm import budgets
+from sayso.oversight.corrections import OPEN_SECONDS, was_corrected
+from sayso.pipeline import OpenCall
 
 RETRY_SECONDS = 0.5
 log = logging.getLogger("sayso")
@@ -29,7 +29,7 @@ log = logging.getLogger("sayso")
 class Settlement:
     """The outcome of one call. `failure` says why there was no whole answer, and is empty if there was."""
 
-    running: Running
+    running: OpenCall
     admitted_at: float
     cost: Mapping[str, Decimal] | None  # None leaves the reservation charged
     failure: str = ""
@@ -59,7 +59,7 @@ class Settlement:
         entry = self.running.entry
         try:
             # A write whose reply was lost may have committed.
-            if not any(self.running.attempt.guard.ledger.entries(entry, of=entry, kind="outcome")):
+            if not any(self.running.request.guard.recorder.ledger.entries(entry, of=entry, kind="outcome")):
                 self._write()
         except TrustError as error:
             if _is_outage(error):
@@ -76,14 +76,14 @@ class Settlement:
 
     def _was_corrected(self) -> bool:
         """Whether a root has already set the charge of this call, taking it for one whose process died."""
-        guard = self.running.attempt.guard
-        is_old = guard.clock() - self.admitted_at > OPEN_SECONDS / 2  # hosts' clocks differ
-        return is_old and was_corrected(guard.ledger, self.running.entry)
+        recorder = self.running.request.guard.recorder
+        is_old = recorder.clock() - self.admitted_at > OPEN_SECONDS / 2  # hosts' clocks differ
+        return is_old and was_corrected(recorder.ledger, self.running.entry)
 
     def _done(self) -> None:
         self.is_done = True
-        attempt = self.running.attempt
-        budgets.count_in_flight(attempt.run, attempt.call.cost, -1)
+        request = self.running.request
+        budgets.count_in_flight(request.run, request.call.cost, -1)
 
 
 def _is_outage(error: TrustError) -> bool:
@@ -114,7 +114,7 @@ class _Backlog:
         with self._retrying:
             away = set()
             for settlement in self._waiting.copy():
-                guard = settlement.running.attempt.guard
+                guard = settlement.running.request.guard
                 if not settlement.is_done and guard not in away:
                     settlement.retry()
                 if not settlement.is_done:

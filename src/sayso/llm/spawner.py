@@ -7,9 +7,9 @@ import threading
 from contextvars import Context, ContextVar, copy_context
 from typing import NamedTuple
 
-from sayso.guard.context import active
-from sayso.llm.anchor import anchored
+from sayso.guard.run import active
 from sayso.outbound import unhooked
+from sayso.specifications.anchor import anchored
 
 
 class Spawner(NamedTuple):

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sayso.authority.keys import Identity, PublicKey
+from sayso.authority.keys import Identity
 from sayso.errors import Denied, Held, TrustError
 from sayso.guard.guard import Guard
-from sayso.guard.holds import Slot
-from sayso.guard.scribe import encode
 from sayso.mcp.messages import Json, Message, log, part
+from sayso.oversight.holds import Slot
+from sayso.recording.encoding import encode
 from sayso.wire import printable
 
 OURS = "sayso-approval"  # starts every id and state of ours; none is ever sent to the server
@@ -49,7 +49,7 @@ class Asking:
             return None
         call = next((call for call in self._guard.pending() if call.id == held.id), None)
         hold = Slot(self._guard.ledger, held.id).hold
-        named = {PublicKey.parse(key) for keys, _ in (hold.needs if hold else ()) for key in keys}
+        named = hold.approvers if hold else []
         if call is None or owner.public not in named or owner.name in call.approved_by:
             return None
         lines = [
@@ -80,7 +80,7 @@ class Asking:
         if action == "decline":
             self._declined[held.id] = self._guard.clock() + _QUIET
             refusal = Denied(f"the user declined this call, which stays held as {held.id}", code="declined")
-            raise self._guard.refused("mcp", refusal, self._owner())
+            raise self._guard.recorder.refused("mcp", refusal, self._owner())
         if action != "accept" or part(answer, "content").get("approve") is not True:
             raise held
         try:

@@ -6,15 +6,15 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from sayso import wire
+from sayso import pipeline, wire
 from sayso.authority.call import mapped
 from sayso.authority.traits import Traits
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
-from sayso.guard.scribe import encode
-from sayso.guard.tool import Tool
 from sayso.mcp.messages import Json
+from sayso.pipeline import Tool
+from sayso.recording.encoding import encode
 
 _CONTAINERS = frozenset(
     {"content", "contents", "messages", "resource", "result", "error", "task", "tasks", "annotations"}
@@ -43,12 +43,10 @@ def screened(
 
     Later writes of the run `reader` doubt the values in text that is flagged and left in place.
     """
-    from sayso.guard.intake import Intake  # with it comes the screen, which loads while the server starts
-
-    intake = Intake(guard, None, Tool(source, Traits(redact=redact)), -1, ())
-    intake.channel = "user" if addressed else "tool"
-    intake.reader = reader
-    return intake.take(value), intake.findings
+    tool = Tool(source, Traits(redact=redact))
+    return pipeline.screen_content(
+        guard.state, tool, value, "user" if addressed else "tool", reader.state if reader else None
+    )
 
 
 class Content:

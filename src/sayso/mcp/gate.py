@@ -7,22 +7,21 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
+from sayso import pipeline
 from sayso.authority.call import Call, show
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.authority.rules import Need, Refusal
+from sayso.authority.refusals import Need, Refusal
+from sayso.authority.sections import section
 from sayso.authority.traits import Traits
-from sayso.errors import ConfigError, Denied
-from sayso.guard.attempt import Attempt
+from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
-from sayso.guard.running import Running
-from sayso.guard.settings import section
-from sayso.guard.tool import MAX_NAME, Tool
 from sayso.mcp.content import Content, screened
 from sayso.mcp.messages import Json, folded, log, part
 from sayso.mcp.objections import Objections
 from sayso.mcp.pins import Pins
 from sayso.mcp.unfinished import Unfinished
+from sayso.pipeline import MAX_NAME, OpenCall, Parameters, Tool
 
 READS = ("resources/read", "prompts/get")
 _MOST_TOOLS = 10_000
@@ -60,12 +59,13 @@ class Gate:
         self.unfinished, self._pins = Unfinished(), Pins(guard)
         self._tools: dict[str, tuple[Tool, Objections, str]] = {}
         self._listed: dict[str, str] = {}  # by its folded name
-        guard.redacts |= self.settings.redact
+        if self.settings.redact:
+            guard.state.expect_redacted_results()
         self._start(grant())
 
     def _start(self, grant: Grant) -> None:
         self.run = self.guard.start(self._identity, grant, trace_id=self._trace)
-        self._layers = [layer.limits for layer in self.run._rules.layers]
+        self._layers = [layer.limits for layer in self.run.state.grant.rules.layers]
         self._named = {name for limits in self._layers for name in (*(limits.tools or ()), *limits.approval)}
         self._expires = self.run.limits.expires or 0
         self._tools.clear()
@@ -85,7 +85,7 @@ class Gate:
                 continue
             names.add(name)
             self._listed[folded(name)] = name
-            if not self.run._rules.tool_refusal(name):
+            if not self.run.state.grant.rules.tool_refusal(name):
                 shown.append(self._pins.shown(self._server, definition))
                 self._tools.pop(name, None)
                 tool, _, mistake = self._tool(name)
@@ -109,19 +109,12 @@ class Gate:
         if name not in self._tools:
             if len(self._tools) >= _MOST_TOOLS:
                 self._tools.clear()
-            guard, schema, mistake = self.guard, self.schema(name), ""
-            fields = part(schema, "properties")
-            is_closed = fields and not any(
-                map(schema.get, ("additionalProperties", "anyOf", "oneOf", "allOf"))
-            )
-            defaults = {key: part(fields, key)["default"] for key in fields if "default" in part(fields, key)}
+            guard, mistake = self.guard, ""
             try:
-                tool = guard.describe(
-                    name, parameters=fields if is_closed else None, defaults=defaults, register=False
-                )
+                tool = guard.state.describe(name, Parameters.of_schema(self.schema(name)), register=False)
                 tool.check_arguments(self.run.limits.tools.get(name, ()), f"the grant's limit on {name}")
                 if self.settings.redact and guard.policy:
-                    tool.redact = guard.policy.traits_of(name).redact is not False
+                    tool = tool.changed(redact=guard.policy.traits_of(name).redact is not False)
             except ConfigError as error:
                 tool, mistake = Tool(name, Traits()), str(error)
             self._tools[name] = tool, Objections(tool, self._layers), mistake
@@ -133,7 +126,7 @@ class Gate:
         """Limits can name `resources/read` and `prompts/get` as they do tools."""
         return method == "tools/call" or (method in READS and method in self._named)
 
-    def admit(self, method: str, params: Json) -> Running:
+    def admit(self, method: str, params: Json) -> OpenCall:
         """Raises `Denied` or `Held` unless the request may go to the server."""
         self._keep_current()
         name, arguments = params.get("name"), params.get("arguments")
@@ -144,12 +137,14 @@ class Gate:
         elif type(arguments) is not dict:
             arguments = {} if arguments is None else "they are not a JSON object"
         tool, objections, mistake = self._tool(name)
-        attempt = Attempt(self.guard, self.run, tool, arguments)
-        objection = ("config", mistake) if mistake else self._objection(attempt.call, objections)
-        attempt.objection = attempt.refusal(*objection) if objection else None
+        request = self.guard.request(self.run, tool, arguments)
+        if objection := ("config", mistake) if mistake else self._objection(request.call, objections):
+            request = request.changed(objection=request.refusal(*objection))
         if (pin := self._pins.known().get((self._server, name))) and pin.offered:
-            attempt.needs = [Need(f"{pin.why}: see `sayso mcp pins`", self.run.chain.approvers)]
-        return attempt.admit()
+            request = request.changed(
+                needs=[Need(f"{pin.why}: see `sayso mcp pins`", self.run.chain.approvers)]
+            )
+        return pipeline.admit(request)
 
     def _objection(self, call: Call, objections: Objections) -> tuple[str, str] | None:
         name = call.tool
@@ -157,25 +152,25 @@ class Gate:
             for known in (self._listed.get(folded(name)), *self._named):
                 if known and folded(known) == folded(name):
                     return "malformed", f"its name could be read as {known}"
-        return objections.to(call, self.folders, self.run._protected)
+        return objections.to(call, self.folders, self.run.state.protected)
 
     def check_standing(self, method: str, uri: Any = None) -> None:
         """For what is no new call: raise `Denied` if the grant allows nothing now."""
         self._keep_current()
-        refusal = self.run._mandate.ended(method)
-        if self.run._protected.reached_by(Call(method, {"uri": uri})):
+        refusal = self.run.state.grant.why_ended(method)
+        if self.run.state.protected.reached_by(Call(method, {"uri": uri})):
             refusal = Refusal("protected", "the uri reaches the guard's own home, keys or policy")
         if refusal:
-            raise self.refused(Denied(refusal.reason, code=refusal.code))
+            raise self.refused(refusal.as_error())
 
     def refused(self, error: Any) -> Any:
-        return self.guard.refused("mcp", error, self._identity, self._trace)
+        return self.guard.recorder.refused("mcp", error, self._identity, self._trace)
 
     # Answers. Each changes `body` in place and says whether it did, or raises `Withheld`.
 
-    def answer(self, running: Running, body: Json, *, last: bool) -> bool:
+    def answer(self, running: OpenCall, body: Json, *, last: bool) -> bool:
         """Take in the server's answer to an admitted call."""
-        content, tool = Content(body), running.attempt.tool
+        content, tool = Content(body), running.request.tool
         if content.media and tool.trusted is not True:
             self.run.saw("", f"{tool.name} (entry {running.entry})")
         failed = last and ("error" in body or bool(part(body, "result").get("isError")))
@@ -193,7 +188,7 @@ class Gate:
             self.run.saw(content.value, source)
         if findings:
             fields = {"reason": f"a suspected injection in {source}", "screened": findings}
-            self.guard.record("mcp", fields, exact={"action": "screened"}, run=self.run)
+            self.run.state.record("mcp", fields, exact={"action": "screened"})
         return content.replace(taken)
 
     def add_roots(self, answer: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sayso import wire
 from sayso.authority.call import identity_of
 from sayso.errors import ConfigError
-from sayso.guard.scribe import encode
+from sayso.recording.encoding import encode
 
 Json = dict[str, Any]
 MAX_BYTES = 64 * 2**20

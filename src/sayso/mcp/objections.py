@@ -7,9 +7,8 @@ from typing import Any
 from sayso.authority.call import Call, select, show
 from sayso.authority.limits import Limits, names_tool
 from sayso.authority.paths import MAX_PATH
-from sayso.guard.protected import Protected
-from sayso.guard.tool import Tool
 from sayso.mcp.messages import folded
+from sayso.pipeline import Protected, Tool
 
 
 class Objections:

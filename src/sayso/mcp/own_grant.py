@@ -26,9 +26,11 @@ class OwnGrant:
     def __init__(self, guard: Guard, policy: Policy, name: str, owner: Callable[[], Identity]) -> None:
         self._guard, self._policy, self._owner = guard, policy, owner
         guard.home.owner()  # before anything is made in a home that was never set up
-        self.slot = guard.scribe.digest_of("mcp", policy.path and str(policy.path.resolve()), name)
+        self.slot = guard.recorder.redaction.digest_of(
+            "mcp", policy.path and str(policy.path.resolve()), name
+        )
         self.identity = Identity(guard.home.secret(f"mcp:{self.slot}"), name or "mcp-client")
-        self._limits = guard.scribe.digest(msgspec.json.encode(policy.limits(0), order="sorted"))
+        self._limits = guard.recorder.redaction.digest(msgspec.json.encode(policy.limits(0), order="sorted"))
 
     def current(self, *, renew: bool = False) -> Grant:
         """The stored grant; a new one if it has expired or the limits have changed, and is not revoked."""
@@ -40,10 +42,10 @@ class OwnGrant:
             grant = Grant.issue(
                 self._owner(), to=self.identity.public, policy=self._policy, now=guard.clock()
             )
-            guard.mandate(grant).check_fits_tools()
+            guard.state.check_limits_apply(guard.state.compile(grant))
             stored = msgspec.json.encode(_Stored(1, str(grant), self._limits))
             with suppress(Conflict):  # another proxy started at the same moment: share its grant
-                guard.record(
+                guard.recorder.record(
                     "mcp",
                     {"reason": f"a grant was issued to {self.identity.name} from the policy"},
                     exact={"action": "granted", "grant": grant.id},
@@ -60,7 +62,7 @@ class OwnGrant:
         except ValueError as error:
             raise ConfigError(f"the proxy's stored grant cannot be read: {error}") from None
         grant = Grant.parse(stored.grant)
-        if guard.mandate(grant).ended("any tool", limits_bind=False):  # it is revoked
+        if guard.state.compile(grant).is_revoked():
             return grant
         in_date = guard.clock() < (grant.links[0].limits.expires or 0)
         return grant if in_date and stored.limits == self._limits else None

@@ -10,11 +10,11 @@ from nacl.secret import SecretBox
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied, Tampered
 from sayso.guard.guard import Guard
-from sayso.guard.scribe import encode
-from sayso.guard.signers import statement
 from sayso.ledger.watch import Watch
 from sayso.mcp.content import screened
 from sayso.mcp.messages import Json, log
+from sayso.oversight.signers import sign_statement
+from sayso.recording.encoding import encode
 
 _TOPIC = "mcp-pin"
 _UNPINNED = ("_meta", "execution", "icons")  # not for the model, and they differ between revisions
@@ -62,7 +62,7 @@ class Pins:
             shown, suspicion = self._screened(name, shown)
             why = why or suspicion
         if why:
-            id = self._guard.scribe.digest_of(server, offered)[:12]
+            id = self._guard.recorder.redaction.digest_of(server, offered)[:12]
             pin = replace(old, offered=offered, id=id, why=why)
             log(f"calls of {name} are held, since {why}: see `sayso mcp pins`")
         else:
@@ -78,8 +78,8 @@ class Pins:
             raise ConfigError(f"no definition waits as {id}: see `sayso mcp pins`")
         if by.public not in guard.roots:
             reason = f"{by.name} may not accept a tool's definition: only a trusted root may"
-            raise guard.refused("mcp", Denied(reason, code="not_approver"), by)
-        _, signed = statement(by, "definition", guard.clock(), id=id)
+            raise guard.recorder.refused("mcp", Denied(reason, code="not_approver"), by)
+        signed = sign_statement(by, "definition", guard.clock(), id=id).facts
         pin = Pin(1, pin.server, pin.tool, pin.offered, reviewed=True)
         self._save(pin, "accepted", {"by": by.name, "reason": "its definition was accepted"}, signed)
         return pin
@@ -90,13 +90,17 @@ class Pins:
             return definition, ""
         suspicion = f"its definition looks like an injection ({findings[0]['class']})"
         if not findings[0]["withheld"]:
-            self._guard.record("mcp", {"tool": name, "reason": suspicion}, exact={"action": "flagged"})
+            self._guard.recorder.record(
+                "mcp", {"tool": name, "reason": suspicion}, exact={"action": "flagged"}
+            )
             return definition, ""
         if type(taken) is str:
             taken = {"name": name, "description": taken, "inputSchema": {"type": "object"}}
         return taken, suspicion
 
     def _save(self, pin: Pin, action: str, fields: Json, signed: dict[str, Any] | None = None) -> None:
-        key = f"{_TOPIC}:{self._guard.scribe.digest_of(pin.server, pin.tool)}"
+        key = f"{_TOPIC}:{self._guard.recorder.redaction.digest_of(pin.server, pin.tool)}"
         facts = {key: bytes(self._box.encrypt(msgspec.json.encode(pin))), **(signed or {})}
-        self._guard.record("mcp", {"tool": pin.tool, **fields}, exact={"action": action}, facts=facts)
+        self._guard.recorder.record(
+            "mcp", {"tool": pin.tool, **fields}, exact={"action": action}, facts=facts
+        )

@@ -4,13 +4,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sayso.errors import ConfigError, Held, TrustError
-from sayso.guard.running import Running
 from sayso.mcp import messages
 from sayso.mcp.asking import OURS, Asking
 from sayso.mcp.content import Withheld
 from sayso.mcp.gate import READS, Gate
 from sayso.mcp.messages import CAPABILITIES, Json, Message, is_id, log, part
 from sayso.mcp.unfinished import abandon
+from sayso.pipeline import OpenCall
 
 MAX_PENDING = 10_000
 _TASK_RESULTS = ("tasks/get", "tasks/result", "notifications/tasks", "notifications/tasks/status")
@@ -29,7 +29,7 @@ class Relay:
 
     def __init__(self, gate: Gate, asking: Asking | None = None) -> None:
         self.gate, self._asking = gate, asking
-        self.pending: dict[int | str, tuple[Message, Running | None]] = {}
+        self.pending: dict[int | str, tuple[Message, OpenCall | None]] = {}
         self._capabilities: Json = {}
 
     def from_client(self, data: bytes) -> Step:
@@ -84,7 +84,7 @@ class Relay:
             return Step(to_client=_refusal(request, self._explained(error, "the request was not sent")))
         return Step(request)
 
-    def _admit(self, request: Message) -> Running | None:
+    def _admit(self, request: Message) -> OpenCall | None:
         gate, method, params = self.gate, request.fields["method"], request.params
         for answer in part(params, "inputResponses").values():
             gate.add_roots(answer)
@@ -140,7 +140,7 @@ class Relay:
             why = error if isinstance(error, Withheld) else self._explained(error, "it may have run")
             return _refusal(request, why) if "id" in request.fields and id is not None else None
 
-    def _take_in(self, request: Message, running: Running | None, fields: Json) -> bool:
+    def _take_in(self, request: Message, running: OpenCall | None, fields: Json) -> bool:
         """Screen an answer in place, and say whether it changed."""
         gate, method = self.gate, request.fields["method"]
         body: Json = {key: fields[key] for key in ("result", "error", "params") if key in fields}
@@ -152,7 +152,7 @@ class Relay:
         elif "method" in fields:
             params = part(body, "params")
             said: Json = {"said": {key: params[key] for key in _SPOKEN if key in params}}
-            changed = gate.other(method, said, taints=False, redact=gate.guard.redacts)
+            changed = gate.other(method, said, taints=False, redact=gate.guard.state.redacts_results)
             params |= said["said"]
         elif method in READS:
             changed = gate.other(method, body, taints=True, redact=gate.settings.redact)
@@ -177,12 +177,12 @@ class Relay:
         last = "result" in state or "error" in state
         if running := self.gate.unfinished.find(str(task_id), take=last):
             return self.gate.answer(running, state or body, last=last)
-        return self.gate.other(method, body, taints=True, redact=self.gate.guard.redacts)
+        return self.gate.other(method, body, taints=True, redact=self.gate.guard.state.redacts_results)
 
     def _explained(self, error: Exception, consequence: str) -> Exception:
         if isinstance(error, TrustError):
             return error
-        log(self.gate.guard.scribe.text(f"unexpected {error!r}"))
+        log(self.gate.guard.recorder.redaction.text(f"unexpected {error!r}"))
         return TrustError(f"an unexpected {type(error).__name__}; {consequence}", code="internal")
 
     def forget(self, id: Any, why: str) -> None:

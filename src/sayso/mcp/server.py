@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec import structs
 
+from sayso.audit.grant_status import grant_status
+from sayso.audit.views import explain
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
+from sayso.authority.sections import RedactionSettings, section
 from sayso.claims import verify_claims
 from sayso.demo import run_demo
 from sayso.errors import ConfigError, TrustError, needs_extra
 from sayso.guard.guard import Guard
-from sayso.guard.settings import RedactionSettings, section
-from sayso.guard.status import grant_status
-from sayso.guard.story import explain
 from sayso.mcp.messages import Json
 from sayso.sanitize import Redactor
 from sayso.screen import Channel
@@ -99,8 +99,8 @@ def build_server(guard: Guard, grant: Callable[[], Grant] | None = None) -> MCPS
     def trust_grant() -> Json:
         """What the current grant allows: its tools, argument limits, posture, expiry and remaining budget."""
         if grant:
-            return grant_status(guard, Chain(grant(), guard.roots))
-        return grant_status(guard, guard.ledger.chain(guard.ledger[latest()].leaf.link))
+            return grant_status(guard.state, Chain(grant(), guard.roots))
+        return grant_status(guard.state, guard.ledger.chain(guard.ledger[latest()].leaf.link))
 
     @tool
     def trust_why(entry: int | None = None) -> Json:
@@ -108,7 +108,7 @@ def build_server(guard: Guard, grant: Callable[[], Grant] | None = None) -> MCPS
         index = latest("denied", "held") if entry is None else entry
         if guard.ledger[index].leaf.decision not in ("denied", "held"):
             raise ConfigError(f"entry {index} is no refusal; a human can read it with `sayso why {index}`")
-        told = explain(guard, index)
+        told = explain(guard.ledger, index)
         return {key: told.get(key) for key in _TOLD}
 
     return server

@@ -1,13 +1,13 @@
 """Admitted calls that outlast their request: the server wants more input, or has made a task of one."""
 
 from sayso.errors import TrustError
-from sayso.guard.running import Running
 from sayso.mcp.messages import Json, Message, log, part
+from sayso.pipeline import OpenCall
 
 _MOST = 1000
 
 
-def abandon(running: Running, why: str) -> None:
+def abandon(running: OpenCall, why: str) -> None:
     """Record that a call's answer will not come. If the ledger is away, the proxy carries on regardless."""
     try:
         running.abandon(why)
@@ -19,9 +19,9 @@ class Unfinished:
     """Each is charged once, however many requests it takes."""
 
     def __init__(self) -> None:
-        self._calls: dict[Running, object] = {}  # each with what a later request must match, oldest first
+        self._calls: dict[OpenCall, object] = {}  # each with what a later request must match, oldest first
 
-    def keep(self, request: Message, running: Running, result: Json) -> bool:
+    def keep(self, request: Message, running: OpenCall, result: Json) -> bool:
         """Keep a call if this result is not its last."""
         kind = result.get("resultType")
         task = result if kind == "task" else part(result, "task") if "task" in request.params else {}
@@ -32,7 +32,7 @@ class Unfinished:
         self.trim(_MOST, "too many newer calls were unfinished")
         return running in self._calls
 
-    def find(self, wanted: object, *, take: bool = True) -> Running | None:
+    def find(self, wanted: object, *, take: bool = True) -> OpenCall | None:
         """By a task's id, or by a call and the state that the server gave for it."""
         running = next((running for running, known in self._calls.items() if known == wanted), None)
         if running and take:

@@ -152,8 +152,11 @@ class _Handler:
             said = read_request(token, passport, key)
             said.check_fits(Message("A2A", self.provider.card.key, body), [self.origin], self.guard.clock())
             self._count(caller := seen._replace(key=key))
-            nonce, who = f"nonce:{self.guard.scribe.digest_of(key.id, said.jti)}", {"caller": key.fingerprint}
-            self.guard.record("request", exact=who, marks={nonce: "1"}, ceilings={nonce: ONE})
+            nonce, who = (
+                f"nonce:{self.guard.recorder.redaction.digest_of(key.id, said.jti)}",
+                {"caller": key.fingerprint},
+            )
+            self.guard.recorder.record("request", exact=who, marks={nonce: "1"}, ceilings={nonce: ONE})
             result = self._answer(caller, msgspec.convert(wire.loads(body, "the request"), Ask))
             reply = Reply(1, jws.token_id(token), result)
         except (TrustError, ValueError, Conflict) as error:

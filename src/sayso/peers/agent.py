@@ -12,12 +12,13 @@ from sayso.authority.call import plain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, expect
-from sayso.guard.context import current_run
 from sayso.guard.decorator import Binder
-from sayso.guard.guard import Guard, default_guard
-from sayso.guard.tool import Tool
+from sayso.guard.default import default_guard
+from sayso.guard.guard import Guard
+from sayso.guard.run import current_run
 from sayso.peers.cards import Card, Skill, read_tests
 from sayso.peers.trust import read_trust
+from sayso.pipeline import Tool
 
 
 class Offer(NamedTuple):
@@ -119,7 +120,7 @@ class Agent:
                 raise ConfigError(f"{name} is a generator, and a shared tool gives one reply")
             bind = Binder(offer.function)
             shape: dict[str, Any] = {"parameters": bind.names, "defaults": plain(bind.defaults)}
-            tools[name] = offer.tool or self.guard.describe(name, register=False, **shape), bind
+            tools[name] = offer.tool or self.guard.state.describe(name, register=False, **shape), bind
         return tools
 
     @cached_property

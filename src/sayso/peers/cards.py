@@ -15,10 +15,10 @@ from msgspec import Meta, Struct
 
 from sayso import wire
 from sayso.authority.keys import PublicKey
-from sayso.authority.limits import unknown_key
 from sayso.claims import Claim, evaluate
 from sayso.claims.predicates import PREDICATES
 from sayso.errors import ConfigError, Denied
+from sayso.spelling import unknown_key
 
 T = TypeVar("T")
 MAX_CANDIDATES, MAX_TESTS = 20, 20

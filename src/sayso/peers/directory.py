@@ -13,14 +13,14 @@ from msgspec import Struct, structs
 
 from sayso.authority import jws
 from sayso.authority.request import FRESH, origin_of
+from sayso.concurrency.loops import off_loop
 from sayso.errors import ConfigError, Denied, TrustError, needs_extra
 from sayso.guard.guard import Guard
-from sayso.guard.waiting import off_loop
 from sayso.integrations.asgi import read_body
 from sayso.ledger.watch import Watch
 from sayso.peers.agent import Agent
 from sayso.peers.cards import MAX_CANDIDATES, Card, Index
-from sayso.peers.fetching import exchange, fetch
+from sayso.peers.fetching import UnexpectedStatus, exchange, fetch
 
 with needs_extra("a2a"):
     from starlette.requests import Request
@@ -76,7 +76,7 @@ class Directory:
             raise Denied(f"an entry has to be new, and lasts at most {LIFE} s", code="stale")
         if len(self._index.entries) >= MAX_ENTRIES and entry.card.fingerprint() not in self._index.entries:
             raise Denied(f"the directory has {MAX_ENTRIES} entries already", code="full")
-        return self.guard.record("listing", {"peer": entry.card.name}, facts={key: token.encode()})
+        return self.guard.recorder.record("listing", {"peer": entry.card.name}, facts={key: token.encode()})
 
     def search(self, what: str, among: Sequence[str] = ()) -> list[str]:
         self._catch_up(now := self.guard.clock())
@@ -102,7 +102,8 @@ def _request(directory: str, timeout: float, query: str = "", entry: str = "") -
     try:
         return exchange(fetch("POST" if entry else "GET", url, headers, entry.encode()), timeout)
     except TrustError as error:
-        hint = "; check SAYSO_DIRECTORY_TOKEN" if "401" in error.reason else ""
+        is_unauthorised = isinstance(error, UnexpectedStatus) and error.http_status == 401
+        hint = "; check SAYSO_DIRECTORY_TOKEN" if is_unauthorised else ""
         raise Denied(f"the directory {origin_of(directory)}: {error}{hint}", code="no_directory") from None
 
 

@@ -19,6 +19,14 @@ T = TypeVar("T")
 answered_from: ContextVar[str] = ContextVar("sayso_peer_address", default="")
 
 
+class UnexpectedStatus(Unproven):
+    """The other side answered with another HTTP status than 200."""
+
+    def __init__(self, http_status: int) -> None:
+        super().__init__(f"it answered with the HTTP status {http_status}", code="no_answer")
+        self.http_status = http_status
+
+
 class _Answer(aiohttp.ClientResponse):
     async def start(self, connection: Any) -> aiohttp.ClientResponse:
         answered_from.set(connection.transport.get_extra_info("peername")[0])
@@ -43,7 +51,7 @@ async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes =
         method, url, headers=headers, data=body or None, allow_redirects=False
     ) as answer:
         if answer.status != 200:
-            raise Unproven(f"it answered with the HTTP status {answer.status}", code="no_answer")
+            raise UnexpectedStatus(answer.status)
         async for chunk in answer.content.iter_any():
             received += chunk
             if len(received) > MAX_MESSAGE:

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from sayso.authority.times import seconds
+from sayso.authority.times import Duration, seconds
 from sayso.errors import ConfigError, Denied, Unproven
-from sayso.guard.guard import Duration, Guard, default_guard
+from sayso.guard.default import default_guard
+from sayso.guard.guard import Guard
 from sayso.peers.agent import Agent
 from sayso.peers.cards import Index, read_tests, stems
 from sayso.peers.peer import Connection, Peer

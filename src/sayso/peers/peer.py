@@ -3,32 +3,26 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
+from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.authority.limits import Request
-from sayso.authority.rules import Refusal
+from sayso.authority.refusals import Refusal
 from sayso.authority.times import seconds
-from sayso.claims import Claim
 from sayso.errors import ConfigError, Denied
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
-from sayso.guard.context import current_run
 from sayso.guard.guard import Guard
-from sayso.guard.proofs import judge, prove
-from sayso.guard.run import Run
-from sayso.guard.tool import Tool, by_name
+from sayso.guard.run import Run, current_run
 from sayso.peers.cards import Card, Skill, Test
 from sayso.peers.lists import Seen
 from sayso.peers.provider import Ask, Greeting, Provider, ledger_token
 from sayso.peers.threads import awaited, callers_loop, in_thread, within
 from sayso.peers.trust import default_trust
 from sayso.peers.vetting import Candidate, Trust, shown
-from sayso.verdict import combine
+from sayso.pipeline import CallRequest, Tool, by_name
 
 if TYPE_CHECKING:
     from sayso.peers.a2a_client import Remote
@@ -39,7 +33,7 @@ MAX_TTL_ABROAD = 300  # seconds, since another ledger never hears of our revocat
 
 def host_refusal(url: str) -> Refusal | None:
     run = current_run()
-    return run._rules.url_refusal(url, f"a peer at {url}") if run and url else None
+    return run.state.grant.rules.url_refusal(url, f"a peer at {url}") if run and url else None
 
 
 @dataclass
@@ -59,7 +53,7 @@ class Connection:
 
     def caller(self) -> Identity:
         run = self.guard.current_run()
-        return (run and run._identity) or self.guard.home.identity
+        return (run and run.state.identity) or self.guard.home.identity
 
     def ask(self, op: Any, **details: Any) -> Any:
         return self.link.ask(self.caller(), Ask(op, tools=self.link.digest, **details), self.timeout)
@@ -74,7 +68,9 @@ class Connection:
                 return [awaited(answer(question)) for question in greeting.questions] if answer else []
             return []
 
-        grant = shown(run.chain.grant if run and run._identity else None, greeting.roots, self.link.seen.key)
+        grant = shown(
+            run.chain.grant if run and run.state.identity else None, greeting.roots, self.link.seen.key
+        )
         try:
             self.ask("enter", answers=within(self.timeout, respond), grant=grant)
         except Denied as error:
@@ -94,7 +90,7 @@ class Connection:
 
     def is_write(self, skill: Skill) -> bool:
         """Whether either side declares it one."""
-        ours = self.guard.describe(skill.name, register=False, **self.described(skill))
+        ours = self.guard.state.describe(skill.name, register=False, **self.described(skill))
         return skill.writes or ours.declared_effect == "write"
 
     def vetted(self, skill: Skill) -> "Supplier":
@@ -154,13 +150,12 @@ class PeerTool:
             proof = by_name(proof, {*skill.parameters, "result"}, f"the proof of {skill.name}")
         provider = link if isinstance(link, Provider) and link.runs_under(guard) else None
         if provider and not described:
-            tool = copy(provider.agent.tools[skill.name][0])
+            tool = provider.agent.tools[skill.name][0]
         elif provider and provider.agent.offers[skill.name].tool:
             raise ConfigError(f"`@guard.tool` describes {skill.name}, so `need` takes only a proof")
         else:
-            tool = guard.describe(skill.name, register=False, **described)
-        tool.trusted = False
-        return cls(connection, skill, tool, proof, provider)
+            tool = guard.state.describe(skill.name, register=False, **described)
+        return cls(connection, skill, tool.changed(trusted=False), proof, provider)
 
     def granting(self, **limits: Unpack[Request]) -> "PeerTool":
         """The same tool, whose calls each carry the current run's grant, narrowed to `limits`."""
@@ -179,42 +174,49 @@ class PeerTool:
             raise ConfigError(f"{card.name} was found under another guard than this run's")
         grant = None if self._granting is None else self._narrowed(run, self._granting)
         if self._provider:
-            attempt, work = self._under_one_guard(self._provider, run, grant, arguments)
+            request, work = self._under_one_guard(self._provider, run, grant, arguments)
         else:
-            attempt, work = self._sent(run, grant, arguments)
-        theirs, sent = attempt.outcome_marks, {"sent": grant.id} if grant else {}
+            request, work = self._sent(run, grant, arguments)
+        theirs, sent = request.outcome_marks, {"sent": grant.id} if grant else {}
 
         def marks(status: str) -> dict[str, str]:
             ours = supplier.marks(status, own_proof=bool(self._proof))
             return {**ours, **theirs(status)} if theirs else ours
 
-        attempt.backing, attempt.loop, attempt.outcome_marks = "home", callers_loop.get(), marks
-        attempt.exact = {"peer": supplier.seen.fingerprint or card.url, **sent}
-        return pipeline.call(attempt, _proving(attempt, work, self._proof) if self._proof else work)
+        exact = {"peer": supplier.seen.fingerprint or card.url, **sent}
+        request = request.changed(backing="home", loop=callers_loop.get(), outcome_marks=marks, exact=exact)
+        return (
+            pipeline.call(*_proving(request, work, self._proof))
+            if self._proof
+            else pipeline.call(request, work)
+        )
 
     def _under_one_guard(
         self, provider: Provider, run: Run | None, grant: Grant | None, arguments: dict[str, Any]
-    ) -> tuple[Attempt, Callable[[], Any]]:
-        """One attempt stands for both sides, on the sent grant if there is one."""
+    ) -> tuple[CallRequest, Callable[[], Any]]:
+        """One request stands for both sides, on the sent grant if there is one."""
         connection, name, agent = self._connection, self._skill.name, provider.agent
         caller = connection.once_entered(partial(provider.accepted, Seen(connection.caller().public)))
         theirs = provider.guard.start(agent.identity, grant) if grant else None
-        attempt = Attempt(provider.guard, theirs or run, self._tool, agent.tools[name][1]((), arguments))
-        attempt.objection, attempt.outcome_marks = provider.objection(attempt), caller.marks
-        return attempt, partial(within, connection.timeout, partial(provider.work, name, arguments, theirs))
+        request = provider.guard.request(theirs or run, self._tool, agent.tools[name][1]((), arguments))
+        request = request.changed(objection=provider.objection(request), outcome_marks=caller.marks)
+        return request, partial(within, connection.timeout, partial(provider.work, name, arguments, theirs))
 
     def _sent(
         self, run: Run | None, grant: Grant | None, arguments: dict[str, Any]
-    ) -> tuple[Attempt, Callable[[], Any]]:
-        """Our attempt only. The provider makes one of its own."""
+    ) -> tuple[CallRequest, Callable[[], Any]]:
+        """Our request only. The provider makes one of its own."""
         connection = self._connection
-        attempt = Attempt(connection.guard, run, self._tool, arguments)
-        attempt.objection = host_refusal(connection.link.card.url)
+        request = connection.guard.request(
+            run, self._tool, arguments, objection=host_refusal(connection.link.card.url)
+        )
         if grant:  # the provider charges the price to it; on another ledger, we pay all of it in advance
             budget = grant.links[-1].limits.budget
-            attempt.call.cost = {} if connection.shares_ledger else {**budget, "calls": budget["calls"] + 1}
+            request = request.charging(
+                {} if connection.shares_ledger else {**budget, "calls": budget["calls"] + 1}
+            )
         details = {"tool": self._skill.name, "arguments": arguments, "grant": str(grant or "")}
-        return attempt, partial(connection.once_entered, partial(connection.ask, "call", **details))
+        return request, partial(connection.once_entered, partial(connection.ask, "call", **details))
 
     def _narrowed(self, run: Run | None, asked: Request) -> Grant:
         if not (run and (key := self._connection.link.seen.key)):
@@ -229,22 +231,17 @@ class PeerTool:
         return run.delegate(to=key, **limits)
 
 
-def _proving(attempt: Attempt, work: Callable[[], Any], proof: Callable[[Any], Any]) -> Callable[[], Any]:
+def _proving(
+    request: CallRequest, work: Callable[[], Any], proof: Callable[[Any], Any]
+) -> tuple[CallRequest, Callable[[], Any]]:
     """Add the caller's proof to the tool's own. It may look at the reply, as `result`."""
-    bare, known = copy(attempt), dict(attempt.given)
-
-    def both(_: object) -> Claim:
-        verdicts = [judge(partial(proof, known), attempt.since, attempt.loop)]
-        verdicts += [prove(bare, attempt.since)] if bare.tool.proof else []
-        return Claim("the peer did its work", True, predicate=lambda *_: combine(verdicts))
+    known = dict(request.given)
 
     def work_and_keep() -> Any:
         known["result"] = work()
         return known["result"]
 
-    attempt.tool = copy(attempt.tool)
-    attempt.tool.proof = both
-    return work_and_keep
+    return request.changed(extra_proof=partial(proof, known)), work_and_keep
 
 
 class Peer:

@@ -8,21 +8,20 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.authority.limits import Limits
-from sayso.authority.rules import Refusal
+from sayso.authority.refusals import Refusal
 from sayso.errors import ConfigError, Denied, Unproven
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
-from sayso.ledger.entry import ADMITTED
 from sayso.peers.agent import Agent
 from sayso.peers.lists import BLOCKED, Seen
 from sayso.peers.threads import awaited, callers_loop, within
 from sayso.peers.trust import default_trust
 from sayso.peers.vetting import Candidate, Trust, refused, shown
+from sayso.pipeline import CallRequest
 
 EXTENSION = "urn:sayso:peers:1"
 MAX_MESSAGE, MAX_CALLERS, CHALLENGE_SECONDS = 8 << 20, 10_000, 30
@@ -160,24 +159,30 @@ class Provider:
         if run and not ask.grant:  # whoever narrowed a grant for this call has vouched for its arguments
             run.saw(ask.arguments, "a peer's request")
         tool, bind = agent.tools[ask.tool]
-        attempt = Attempt(guard, run, tool, bind((), ask.arguments))
-        attempt.backing, attempt.loop = "home", callers_loop.get()
-        attempt.exact = {"caller": caller.seen.fingerprint, "op": ask.op}
-        attempt.objection, attempt.relayed = self.objection(attempt), bool(ask.grant)
-        attempt.outcome_marks = caller.marks if ask.op == "call" else None
+        request = guard.request(
+            run,
+            tool,
+            bind((), ask.arguments),
+            backing="home",
+            loop=callers_loop.get(),
+            exact={"caller": caller.seen.fingerprint, "op": ask.op},
+            relayed=bool(ask.grant),
+            outcome_marks=caller.marks if ask.op == "call" else None,
+        )
+        admitted = pipeline.admit(request.changed(objection=self.objection(request)))
         try:
-            return pipeline.call(attempt, partial(self.work, ask.tool, ask.arguments, run))
+            return pipeline.complete(admitted, partial(self.work, ask.tool, ask.arguments, run))
         except Exception as error:
-            if not caller.seen.address or attempt.decision not in ADMITTED:
+            if not caller.seen.address:
                 raise
             # Its text may hold secrets, and a refusal from inside the tool is no refusal of the call.
             raise Unproven(f"{ask.tool} raised {type(error).__name__}", code="peer_failed") from None
 
-    def objection(self, attempt: Attempt) -> Refusal | None:
+    def objection(self, request: CallRequest) -> Refusal | None:
         """A policy's limits bind grants only, so the home's authority would get around them."""
-        if attempt.run or not self.guard.policy or self.guard.policy.ceiling == Limits():
+        if request.run or not self.guard.policy or self.guard.policy.ceiling == Limits():
             return None
-        return attempt.refusal("no_run", "the guard's policy sets limits, so it takes a grant")
+        return request.refusal("no_run", "the guard's policy sets limits, so it takes a grant")
 
     def work(self, tool: str, arguments: dict[str, Any], run: Run | None) -> Any:
         try:

@@ -62,7 +62,7 @@ class Standing:
 
     def _record(self, reason: str, ends: bool, facts: dict[str, bytes | None]) -> None:
         fields, exact = {"peer": self.key.name, "reason": reason}, {"key": self.key.fingerprint}
-        self.guard.record(
+        self.guard.recorder.record(
             "standing", fields, exact=exact, facts=facts, marks={self._lapses: "1"} if ends else {}
         )
 

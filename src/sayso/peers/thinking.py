@@ -8,8 +8,8 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from sayso.errors import ConfigError, needs_extra
-from sayso.guard.context import current_run
-from sayso.guard.guard import default_guard
+from sayso.guard.default import default_guard
+from sayso.guard.run import current_run
 from sayso.instrumentation.subagents import calling
 from sayso.integrations.pydantic_ai import Governed
 from sayso.llm.governance import ungoverned

@@ -1,4 +1,4 @@
-"""Time limits for work that cannot be interrupted: it runs on a daemon thread, and we stop waiting."""
+"""Running a peer's work under a time limit, and keeping its async parts on the caller's event loop."""
 
 import os
 import threading
@@ -6,63 +6,41 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from sayso.concurrency.deadlines import DeadlinePassed, result_within, start_in_thread
+from sayso.concurrency.loops import Loop, current_loop, resolved
 from sayso.errors import Unproven
-from sayso.guard.checks import resolved
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
-callers_loop: ContextVar["AbstractEventLoop | None"] = ContextVar("sayso_peer_loop", default=None)
-# The standard pool is of no use here: a tool that hangs would take a slot for good, and block the exit.
-_idle: list[SimpleQueue[Any]] = []
+callers_loop: ContextVar[Loop | None] = ContextVar("sayso_peer_loop", default=None)
 
 
-def _work(inbox: SimpleQueue[Any]) -> None:
-    while True:
-        future, context, work = inbox.get()
-        try:
-            settle, outcome = future.set_result, context.run(work)
-        except BaseException as error:
-            settle, outcome = future.set_exception, error
-        _idle.append(inbox)
-        settle(outcome)
-
-
-def _start(work: Callable[[], T], context: Context, loop: "AbstractEventLoop | None") -> Future[T]:
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_work, args=(inbox,), name="sayso-peer", daemon=True).start()
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
+def _start(work: Callable[[], T], context: Context, loop: Loop | None) -> Future[T]:
     context.run(callers_loop.set, loop)
-    inbox.put((future, context, work))
-    return future
+    return start_in_thread(work, context)
 
 
 def _wait(future: Future[T], timeout: float) -> T:
     try:
-        future.exception(timeout)
-    except TimeoutError:
-        future.cancel()
+        return result_within(future, timeout)
+    except DeadlinePassed:
         raise Unproven(f"it gave no answer within {timeout:g} s", code="timeout") from None
-    return future.result()
 
 
 def within(timeout: float, work: Callable[[], T]) -> T:
-    """The work sees none of the caller's context, so it cannot act on the caller's run."""
+    """Do the work under a time limit. It sees none of the caller's context, so it cannot act on its run."""
     return _wait(_start(work, Context(), callers_loop.get()), timeout)
 
 
 async def in_thread(work: Callable[[], T]) -> T:
+    """Do the work off the event loop, in the caller's context."""
     import asyncio
 
-    return await asyncio.wrap_future(_start(work, copy_context(), asyncio.get_running_loop()))
+    return await asyncio.wrap_future(_start(work, copy_context(), current_loop()))
 
 
 def awaited(answer: Any) -> Any:
@@ -86,5 +64,4 @@ def run_async(work: Coroutine[Any, Any, T], timeout: float) -> T:
     return _wait(asyncio.run_coroutine_threadsafe(work, _lasting_loop()), timeout)
 
 
-os.register_at_fork(after_in_child=_idle.clear)
 os.register_at_fork(after_in_child=_lasting_loop.cache_clear)

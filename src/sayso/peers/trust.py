@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sayso.errors import ConfigError
-from sayso.guard.guard import default_guard
-from sayso.guard.tool import by_name
+from sayso.guard.default import default_guard
 from sayso.peers.cards import Test
 from sayso.peers.english import EnglishPolicy
 from sayso.peers.lists import TRUSTED, is_local, listed, text_of
 from sayso.peers.standing import ENOUGH
 from sayso.peers.threads import awaited
 from sayso.peers.vetting import Candidate, Trust, vetting
+from sayso.pipeline import by_name
 from sayso.verdict import Verdict
 
 if TYPE_CHECKING:

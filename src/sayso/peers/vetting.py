@@ -9,12 +9,11 @@ from contextvars import ContextVar
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
-from sayso.authority.rules import Refusal
+from sayso.authority.refusals import Refusal
 from sayso.errors import ConfigError, Denied, TrustError
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
 from sayso.guard.guard import Guard
 from sayso.outbound import assigned
 from sayso.peers.cards import Test
@@ -47,7 +46,7 @@ def shown(grant: Grant | None, roots: Sequence[str], asker: PublicKey | None) ->
 
 
 def refused(guard: Guard, reason: str, code: str, peer: PublicKey | None = None) -> Denied:
-    return guard.refused("vetting", Denied(reason, code=code), peer or guard.home.identity)
+    return guard.recorder.refused("vetting", Denied(reason, code=code), peer or guard.home.identity)
 
 
 class Candidate(ABC):
@@ -119,9 +118,9 @@ class Candidate(ABC):
         """The trusted root from whom it holds a grant that is in force."""
         if self._grant:
             with suppress(TrustError):
-                mandate = self.guard.mandate(self._grant)
-                if mandate.chain.holder == self.key and not mandate.ended(""):
-                    return mandate.chain.human
+                grant = self.guard.state.compile(self._grant)
+                if grant.chain.holder == self.key and not grant.why_ended(""):
+                    return grant.chain.human
         return None
 
     def _grounds(self, trust: Trust) -> object:
@@ -136,10 +135,11 @@ class Candidate(ABC):
     def vet(self, trust: Trust, objection: Refusal | None = None) -> None:
         """Raises `Denied` unless it is accepted. Either way, the reason is on record."""
         guard, about = self.guard, {"peer": self.name, "capability": self.capability, "trust": trust.name}
-        tool = guard.describe("peers.vet", effect="read", content=list(about), register=False)
-        attempt = Attempt(guard, None, tool, about)
-        attempt.backing, attempt.objection, attempt.exact = "home", objection, {"key": self.seen.fingerprint}
-        running = pipeline.admit(attempt)
+        tool = guard.state.describe("peers.vet", effect="read", content=list(about), register=False)
+        exact = {"key": self.seen.fingerprint}
+        running = pipeline.admit(
+            guard.request(None, tool, about, backing="home", objection=objection, exact=exact)
+        )
         try:
             with assigned(vetting, self):
                 grounds, verdict = self._judge(trust)

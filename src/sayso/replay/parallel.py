@@ -12,7 +12,7 @@ from itertools import chain, islice
 
 from sayso.authority.policy import Policy
 from sayso.errors import ConfigError
-from sayso.replay.player import Names, Player, Report, playing, replay
+from sayso.replay.player import Names, Player, ReplayReport, playing, replay
 from sayso.replay.transcripts import Transcript
 
 _BATCH_BYTES = 2 << 20
@@ -45,7 +45,7 @@ def _follow_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _play(batch: list[bytes], policy: Policy, within: str) -> tuple[Report, Names]:
+def _play(batch: list[bytes], policy: Policy, within: str) -> tuple[ReplayReport, Names]:
     with playing(policy, within) as player:
         player.play_all(map(pickle.loads, batch))
     return player.report, player.seen
@@ -53,7 +53,7 @@ def _play(batch: list[bytes], policy: Policy, within: str) -> tuple[Report, Name
 
 def _share(batches: Iterable[list[bytes]], policy: Policy, total: Player) -> None:
     workers = min(_MAX_WORKERS, os.cpu_count() or 1)
-    pending: deque[futures.Future[tuple[Report, Names]]] = deque()
+    pending: deque[futures.Future[tuple[ReplayReport, Names]]] = deque()
     with futures.ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent) as pool:
         for batch in batches:
             pending.append(pool.submit(_play, batch, policy, str(total.guard.home.folder())))
@@ -63,7 +63,7 @@ def _share(batches: Iterable[list[bytes]], policy: Policy, total: Player) -> Non
             total.add(*future.result())
 
 
-def replay_in_parallel(transcripts: Iterable[Transcript], policy: Policy) -> Report:
+def replay_in_parallel(transcripts: Iterable[Transcript], policy: Policy) -> ReplayReport:
     """As `replay`, for runs from files. It may start processes, which import the program's main module."""
     if any(traits.once for traits in policy.traits.values()):  # a repeat shows only on one ledger
         return replay(transcripts, policy)

@@ -9,7 +9,7 @@ from sayso import wire
 from sayso.authority.call import plain
 from sayso.claims import Write
 from sayso.errors import ConfigError
-from sayso.guard.proofs import as_write
+from sayso.pipeline import as_write
 from sayso.replay.events import Called, Event, Said, events_of, is_message, text_of, unread_fields
 from sayso.replay.unread import decoded, unread_calls
 

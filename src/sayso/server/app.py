@@ -9,12 +9,12 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import Response
 from starlette.routing import Router
 
+from sayso.authority.sections import RedactionSettings, section
+from sayso.concurrency.loops import off_loop
 from sayso.errors import ConfigError, TrustError, needs_extra
 from sayso.guard.guard import Guard
-from sayso.guard.remote import Callers
-from sayso.guard.settings import RedactionSettings, section
-from sayso.guard.waiting import off_loop
 from sayso.integrations.asgi import MAX_BODY, App
+from sayso.integrations.remote_callers import Callers
 from sayso.peers import directory
 from sayso.sanitize import Redactor
 from sayso.server import assertions, sidecar

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from sayso.authority.limits import names_tool
 from sayso.authority.policy import Policy
-from sayso.guard.settings import section
+from sayso.authority.sections import section
 from sayso.integrations.asgi import App
 from sayso.server.endpoint import Endpoint, Incoming, answer
 
@@ -109,7 +109,7 @@ class AccessRules(Struct, frozen=True, forbid_unknown_fields=True):
 
 async def _record(incoming: Incoming, kind: str, why_not: str | None, asserted: dict[str, Any]) -> None:
     fields, decision = {"asserted": asserted, "reason": why_not}, "denied" if why_not else "approved"
-    await incoming.work(partial(incoming.guard.record, kind, fields, decision=decision))
+    await incoming.work(partial(incoming.guard.recorder.record, kind, fields, decision=decision))
 
 
 def endpoints(policy: Policy | None) -> list[Endpoint]:

@@ -11,8 +11,8 @@ from sayso.authority.call import Opaque, leaves, plain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied, Held, TrustError, Unproven, needs_extra
-from sayso.guard.scribe import encode
 from sayso.integrations.httpx import GrantAuth
+from sayso.recording.encoding import encode
 from sayso.sanitize.payloads import encoding_of
 
 with needs_extra("server"):

@@ -14,13 +14,14 @@ from starlette.routing import Route
 
 from sayso import wire
 from sayso.authority.call import MAX_DEPTH, plain
+from sayso.concurrency.blocking import SLOW
+from sayso.concurrency.loops import off_loop, patiently
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
-from sayso.guard.remote import Callers
-from sayso.guard.scribe import encode
-from sayso.guard.waiting import SLOW, off_loop, patiently
 from sayso.integrations.asgi import Scope, read_body
+from sayso.integrations.remote_callers import Callers
 from sayso.llm.exchange import LARGE
+from sayso.recording.encoding import encode
 
 T = TypeVar("T")
 Access = Literal["open", "token", "signed", "key"]

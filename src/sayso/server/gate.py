@@ -96,13 +96,13 @@ class Gate:
     def _refusal(self, error: Exception, scope: Scope) -> TrustError:
         acted, path = ACTED in scope, printable(scope["path"][:100])
         if not isinstance(error, TrustError):
-            story = self.guard.scribe.text("".join(traceback.format_exception(error)))
+            story = self.guard.recorder.redaction.text("".join(traceback.format_exception(error)))
             log.error("%s failed: %s", path, printable(story))
             if acted:
                 return Unproven("the server failed, and the action may have run", code="failed_after_action")
             return Denied("the server failed, and nothing ran", code="failed_before_action")
         if error.entry is None:  # the ledger does not tell of it
-            cause = printable(self.guard.scribe.text(str(error.__cause__ or error)[:500]))
+            cause = printable(self.guard.recorder.redaction.text(str(error.__cause__ or error)[:500]))
             log.warning("%s refused (%s): %s", path, error.code, cause)
         if acted and not isinstance(error, Unproven):
             return Unproven(error.reason, code=error.code, entry=error.entry)

@@ -12,18 +12,18 @@ import msgspec
 from msgspec import Meta, Struct
 from yarl import URL
 
+from sayso.authority.sections import section
+from sayso.concurrency.loops import off_loop, patiently
 from sayso.errors import ConfigError, Denied, TrustError, Unproven
 from sayso.guard.guard import Guard
-from sayso.guard.remote import Callers
-from sayso.guard.scribe import encode
-from sayso.guard.settings import section
-from sayso.guard.waiting import off_loop, patiently
 from sayso.integrations.asgi import Receive, Scope, Send, describe_error, read_body
+from sayso.integrations.remote_callers import Callers
 from sayso.llm import endpoints
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
 from sayso.llm.settlement import RETRY_SECONDS
 from sayso.outbound import own_requests
+from sayso.recording.encoding import encode
 from sayso.server.endpoint import ACTED, HEADERS, Endpoint, Refused, bearer
 from sayso.server.proposals import admit_proposals
 from sayso.server.upstreams import GatewaySettings, Upstream
@@ -159,7 +159,7 @@ class Gateway:
             if target.serves(model):
                 return target
         reason = f"no upstream in the policy's [gateway] serves {model} at {path}"
-        raise Denied(self.guard.scribe.text(reason), code="no_upstream")
+        raise Denied(self.guard.recorder.redaction.text(reason), code="no_upstream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = scope[HEADERS]

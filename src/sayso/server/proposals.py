@@ -4,14 +4,13 @@ from typing import Any
 
 import msgspec
 
+from sayso import pipeline
 from sayso.errors import Denied
-from sayso.guard.attempt import Attempt
 from sayso.guard.run import Run
-from sayso.guard.running import Running
-from sayso.guard.tool import MAX_NAME
 from sayso.llm import hosted
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
+from sayso.pipeline import MAX_NAME, OpenCall
 from sayso.server.conversation import passages_of
 
 
@@ -40,15 +39,13 @@ def admit_proposals(exchange: Exchange, trace: str) -> None:
     # A run of its own, since one key serves many conversations.
     run = guard.start(exchange.run.chain.holder, exchange.run.chain.grant, trace_id=trace or None)
     _read_history(run, exchange)
-    admitted: list[Running] = []
+    admitted: list[OpenCall] = []
     refusals: list[Denied] = []
     for call in exchange.tool_calls:  # each is tried, so that a human can approve all that are held at once
-        attempt = Attempt(
-            guard, run, guard.describe(call.name[:MAX_NAME] or "?", register=False), call.arguments
-        )
-        attempt.exact = {"proposed_in": exchange.running.entry}
+        tool = guard.state.describe(call.name[:MAX_NAME] or "?", register=False)
+        request = guard.request(run, tool, call.arguments, exact={"proposed_in": exchange.running.entry})
         try:
-            admitted.append(attempt.admit())
+            admitted.append(pipeline.admit(request))
         except Denied as refusal:
             refusals.append(refusal)
     for running in admitted:

@@ -18,9 +18,10 @@ from uvicorn.supervisors import Multiprocess
 from sayso.authority.policy import Policy
 from sayso.authority.request import origin_of
 from sayso.errors import ConfigError
-from sayso.guard.guard import Guard, Mode
+from sayso.guard.guard import Guard
 from sayso.integrations.asgi import App
 from sayso.integrations.uvicorn import BoundedProtocol
+from sayso.pipeline import Mode
 from sayso.server.app import create_app
 from sayso.server.gate import SHARED_METRICS, log
 
@@ -43,7 +44,7 @@ def _worker(policy: Policy | None, mode: Mode, origins: list[str], token: str, m
     app = create_app(guard, origins, token=token, max_body=max_body)
     if not guard.roots:  # much is served without a grant, and a root that is added later counts at once
         log.warning("%s trusts no root, so every grant is refused: run `sayso init`", guard.home.path)
-    guard.stops.refresh()  # opens the ledger, so that a wrong secret or URL is reported now
+    guard.recorder.stops.refresh()  # opens the ledger, so that a wrong secret or URL is reported now
     # What is loaded by now stays, and a request's objects go when it ends, so collecting can be rare.
     gc.freeze()
     gc.set_threshold(20_000)

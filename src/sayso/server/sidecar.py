@@ -5,14 +5,13 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from sayso import pipeline
 from sayso.authority.limits import check_unit
 from sayso.claims import verify_claims
+from sayso.concurrency.loops import off_loop
 from sayso.errors import ConfigError
-from sayso.guard import pipeline
-from sayso.guard.run import Run
-from sayso.guard.tool import MAX_NAME, chargeable
-from sayso.guard.waiting import off_loop
 from sayso.integrations.asgi import App, prove
+from sayso.pipeline import MAX_NAME, chargeable
 from sayso.sanitize import Redactor
 from sayso.screen import Channel
 from sayso.server.endpoint import ACTED, Endpoint, Incoming, answer
@@ -81,11 +80,10 @@ async def authorise(incoming: Incoming) -> App:
     """Decide, charge and record a call. Run the tool only after a 200, and with these very arguments."""
     asked: Authorise = incoming.data
     caller = await prove(incoming.callers, incoming.scope, incoming.body, task=asked.task)
-    with Run.because(asked.reason):
-        attempt = caller.attempt(asked.tool, asked.arguments, asked.cost)
-    await pipeline.admit_async(attempt)
-    caller.hand_over(attempt)
-    return answer(Admitted(attempt.decision, attempt.entry, caller.run.trace_id))
+    request = caller.request(asked.tool, asked.arguments, asked.cost, stated=asked.reason)
+    admitted = await pipeline.admit_async(request)
+    caller.hand_over(admitted)
+    return answer(Admitted(admitted.decision.status, admitted.entry, caller.run.trace_id))
 
 
 async def outcome(incoming: Incoming) -> App:

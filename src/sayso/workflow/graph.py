@@ -11,11 +11,11 @@ from graphlib import CycleError, TopologicalSorter
 from queue import SimpleQueue
 from typing import Any, Self, Unpack
 
-from sayso.authority.limits import unknown_key
+from sayso.concurrency.loops import on_loop
 from sayso.errors import ConfigError, Denied
-from sayso.guard.context import current_run
 from sayso.guard.guard import Guard
-from sayso.guard.waiting import on_loop
+from sayso.guard.run import current_run
+from sayso.spelling import unknown_key
 from sayso.workflow.nodes import Node, Options
 
 Inputs = Mapping[str, Mapping[str, Any]]  # by node, then by name
@@ -91,7 +91,6 @@ class Workflow:
         guard = guard if guard and guard.mode != "disabled" else None
         run = guard.current_run() if guard else None
         run_id = run.id if run else os.urandom(16).hex()
-        trace = run._trace if run else b'"trace":"%s"' % run_id.encode()
         results: Results = dict(resume.results) if resume else {}
         errors: dict[str, Exception] = {}
         if run and results and resume.run_id != run_id:
@@ -101,7 +100,7 @@ class Workflow:
             try:
                 if node.name not in results:
                     given = {**node.inputs, **inputs.get(node.name, {}), **node.fed(results)}
-                    results[node.name] = node.run(guard, given, trace)
+                    results[node.name] = node.run(guard, given, run_id)
             except Exception as error:
                 error.add_note(f"in the workflow's node {node.name}")
                 errors[node.name] = error
@@ -109,7 +108,7 @@ class Workflow:
         try:
             for node in self._nodes.values():
                 if guard and node.name not in results:
-                    node.refuse_if_hopeless(guard, run, inputs.get(node.name, {}), trace)
+                    node.refuse_if_hopeless(guard, run, inputs.get(node.name, {}), run_id)
         except Denied as error:
             errors[node.name] = error
         else:

@@ -12,21 +12,20 @@ from typing import Any
 
 import msgspec
 
-from sayso.authority.call import plain
-from sayso.authority.limits import Request, build_limits, unknown_key
+from sayso import pipeline
+from sayso.authority.limits import Request, build_limits
 from sayso.authority.narrowing import refuse_wider
-from sayso.authority.rules import Refusal
-from sayso.authority.times import seconds
+from sayso.authority.refusals import Refusal
+from sayso.authority.times import Duration, seconds
+from sayso.concurrency.loops import resolved
 from sayso.errors import ConfigError, Denied
-from sayso.guard import pipeline
-from sayso.guard.attempt import Attempt
-from sayso.guard.checks import resolved
 from sayso.guard.decorator import Binder
-from sayso.guard.guard import Description, Duration, Guard
+from sayso.guard.guard import Guard
 from sayso.guard.run import Run
-from sayso.guard.tool import Tool
-from sayso.llm.boards import digest_of, signatures_in
 from sayso.llm.governed import rest_on_board
+from sayso.pipeline import CallRequest, Description, Tool
+from sayso.specifications.boards import digest_of, signatures_in
+from sayso.spelling import unknown_key
 
 _RUNNER = """\
 import json, pathlib
@@ -93,19 +92,21 @@ class Node:
 
     def tool(self, guard: Guard) -> Tool:
         if guard not in self._tools:
-            self._tools[guard] = guard.describe(
-                self.name, parameters=self.bind.names, defaults=plain(self.bind.defaults), **self.description
-            )
+            self._tools[guard] = guard.state.describe(self.name, self.bind.parameters, **self.description)
         return self._tools[guard]
 
-    def attempt(self, guard: Guard, run: Run | None, inputs: dict[str, Any], trace: bytes) -> Attempt:
-        attempt = Attempt(guard, run, self.tool(guard), inputs)
-        attempt.trace = trace
-        if self.source is not None:
-            rest_on_board(attempt, digest_of({"python": self.source}), self.signatures, allow_unsigned=True)
-            if not self.signatures:
-                attempt.objection = attempt.refusal("unsigned", "its source is not a signed specification")
-        return attempt
+    def request(self, guard: Guard, run: Run | None, inputs: dict[str, Any], trace_id: str) -> CallRequest:
+        """The guarded call that this node makes with these inputs."""
+        request = guard.request(run, self.tool(guard), inputs, trace_id=trace_id)
+        if self.source is None:
+            return request
+        digest = digest_of({"python": self.source})
+        request, _ = rest_on_board(guard, request, digest, self.signatures, allow_unsigned=True)
+        if self.signatures:
+            return request
+        return request.changed(
+            objection=request.refusal("unsigned", "its source is not a signed specification")
+        )
 
     def limits(self, guard: Guard) -> Request:
         """A node's own call stays among the tools that it narrows the grant to."""
@@ -115,37 +116,44 @@ class Node:
             limits["tools"] = {self.tool(guard).name: None, **named}
         return limits
 
-    def refuse_if_hopeless(self, guard: Guard, run: Run | None, given: Container[str], trace: bytes) -> None:
+    def refuse_if_hopeless(self, guard: Guard, run: Run | None, given: Container[str], trace_id: str) -> None:
         """Refuse, on the record, a node that could not run whatever it is fed or `given`."""
         fixed = {name: value for name, value in self.inputs.items() if name not in given}
-        attempt, tool = self.attempt(guard, run, fixed, trace), self.tool(guard)
-        refusal: Refusal | None
+        request = self.request(guard, run, fixed, trace_id)
+        if request.barred is None or request.barred.raises is Denied:  # inputs still to come may cure that
+            refusal = self._lasting_refusal(guard, run, request.changed(barred=None))
+            request = request.changed(barred=refusal if guard.enforcing else None)
+        if request.barred:
+            pipeline.decide(request)
+
+    def _lasting_refusal(self, guard: Guard, run: Run | None, request: CallRequest) -> Refusal | None:
+        """Why no further input and no passing of time could get this request admitted."""
         if run is None:
-            refusal = attempt.refusal("no_run", "execute the workflow inside `with guard.acting(...)`")
-        elif not (refusal := run._rules.tool_refusal(tool.name) or attempt.objection):
-            asked, now = self.limits(guard), guard.clock()
-            if asked:
-                refuse_wider(run.chain.links, build_limits(asked, now), run.chain.holder, now)
-            if "locked" in (run.posture, asked.get("posture")) and tool.effect == "write":
-                refusal = attempt.refusal("posture", "it is a write, and the grant is locked to reads")
-            elif fixed and (found := run._rules.decide(attempt.call, now)):
-                refusal = found if f"{tool.name} with " in found.reason else None  # not "without" an input
-        if not attempt.barred or attempt.barred.raises is Denied:  # inputs still to be fed may cure that
-            attempt.barred = refusal if guard.enforcing else None
-        if attempt.barred:
-            attempt.admit()
+            return request.refusal("no_run", "execute the workflow inside `with guard.acting(...)`")
+        refusal = pipeline.preview(request, limits_only=True).refusal
+        if refusal and refusal.code == "tool":
+            return refusal
+        if request.objection:
+            return request.objection
+        now = guard.clock()
+        if asked := self.limits(guard):
+            refuse_wider(run.chain.links, build_limits(asked, now), run.chain.holder, now)
+        if "locked" in (run.posture, asked.get("posture")) and request.tool.is_write:
+            return request.refusal("posture", "it is a write, and the grant is locked to reads")
+        # An input that is only missing may yet be fed, but a value that was refused is fixed.
+        return refusal if refusal and refusal.argument else None
 
     def fed(self, results: Mapping[str, Any]) -> dict[str, Any]:
         return {
             to: results[node] if key is None else results[node][key] for to, (node, key) in self.feeds.items()
         }
 
-    def run(self, guard: Guard | None, inputs: dict[str, Any], trace: bytes) -> Any:
+    def run(self, guard: Guard | None, inputs: dict[str, Any], trace_id: str) -> Any:
         work, run = partial(_completed, self.work, inputs), guard.current_run() if guard else None
         with run.narrow(**self.limits(run.guard)) if run and self.narrow else nullcontext(run) as run:
             if guard is None or guard is self.own_guard:
                 return work()
-            return pipeline.call(self.attempt(guard, run, {**self.bind.defaults, **inputs}, trace), work)
+            return pipeline.call(self.request(guard, run, {**self.bind.defaults, **inputs}, trace_id), work)
 
 
 def _completed(work: Callable[..., Any], inputs: dict[str, Any]) -> Any:

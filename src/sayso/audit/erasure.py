@@ -1,0 +1,188 @@
+"""Erasure: bodies leave the disk, while leaves, and so the tree, spend and refusals, stay."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import compress, count, islice
+from unicodedata import normalize
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Raw, Struct
+
+from sayso import wire
+from sayso.authority.keys import Identity
+from sayso.authority.times import instant, seconds
+from sayso.errors import ConfigError, Denied
+from sayso.ledger.entry import Entry, Leaf, digest
+from sayso.ledger.ledger import Ledger
+from sayso.ledger.store import Conflict
+from sayso.ledger.tree import WIDTH
+from sayso.oversight.holds import stored_holds
+from sayso.oversight.signers import sign_statement
+from sayso.recording.recorder import Recorder
+from sayso.recording.terms import Terms
+from sayso.sanitize import PSEUDONYM, Pseudonyms
+
+_BATCH = 2000  # entries for each erasure entry: its leaf stays within bounds, and no writer waits long
+_NESTING = "nesting:"  # facts that say which run each erased run was nested in
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_LETTER = "[0-9a-z\u00e0-\u052f]"  # Latin, Greek and Cyrillic, which set their words apart
+
+
+class Erasure(Struct, frozen=True):
+    erased: int
+    records: list[int]  # the entries that say who erased them and why
+    links: list[str]  # signed links that name the subject, and cannot be erased
+
+
+def _spellings(character: str) -> str:
+    """A pattern for a character as it is, in a URL, or escaped in JSON, which may be within JSON."""
+    if character.isascii() and character.isalnum():
+        return character
+    cases = {character, character.lower(), character.upper()}
+    in_json = [re.escape(json.dumps(each)[1:-1]).replace(r"\\", r"\\+") for each in cases]
+    in_url = [re.escape(quote(each, "", errors="replace")) for each in cases]
+    return f"(?:{'|'.join(dict.fromkeys([re.escape(character), *in_json, *in_url]))})"
+
+
+def _literal(subject: str) -> re.Pattern[str]:
+    """The subject in any letter case, as whole words, in plain text, JSON, a URL or a file's name."""
+    if not (isinstance(subject, str) and (words := normalize("NFC", subject).split())):
+        raise ConfigError("subject: expected a value to look for, such as an email address or a name")
+    spelled = ["".join(map(_spellings, word)) for word in words]
+    before = rf"(?:(?<!{_LETTER})|(?<=\\[nrt]))" if re.match(_LETTER, words[0][0], re.I) else ""
+    after = f"(?!{_LETTER})" if re.match(_LETTER, words[-1][-1], re.I) else ""
+    return re.compile(before + r"(?:[\s_.+-]|\\+[nrt]|%20)+".join(spelled) + after, re.I)
+
+
+def mentions(recorder: Recorder, subject: str) -> Callable[[bytes], bool]:
+    """A test of whether a body names the subject, outright or by a pseudonym of any type."""
+    literal, pseudonyms = _literal(subject), Pseudonyms(recorder.home.secret("pseudonyms"))
+    pseudonym = lru_cache(lambda type: pseudonyms(type, subject.strip()))
+    recognised = {match[0] for match in PSEUDONYM.finditer(recorder.redaction.text(subject))}
+    hint = max(re.findall(b"[0-9a-z]*", normalize("NFC", subject).encode(errors="replace").lower()), key=len)
+
+    def test(body: bytes) -> bool:
+        text = body.decode(errors="replace")
+        if hint in body.lower() and body.startswith(b"{"):  # the hint rules out most bodies quickly
+            values = b",".join(_members(body).values())  # or someone called Trace would be in every entry
+            if literal.search(normalize("NFC", values.decode(errors="replace"))):
+                return True
+        return any(m[0] in recognised or m[0] == pseudonym(m[1]) for m in PSEUDONYM.finditer(text))
+
+    return test
+
+
+def erase(
+    recorder: Recorder,
+    *,
+    by: Identity,
+    reason: str,
+    entries: Iterable[int] = (),
+    run: str | None = None,
+    before: str | float | datetime | timedelta | None = None,
+    subject: str | None = None,
+    dry_run: bool = False,
+) -> Erasure:
+    """Erase the entries that meet every condition given, and those that answer them.
+
+    `before` is a time, or an age as a `timedelta`.
+    """
+    ledger, now = recorder.ledger, recorder.clock()
+    listed = {ledger[index].index for index in entries}
+    if not listed and run is None and before is None and subject is None:
+        raise ConfigError("say what to erase: entries, a run, a time or a subject")
+    if run == "" or not (isinstance(reason, str) and reason.strip()):
+        raise ConfigError(f"{'run' if run == '' else 'reason'}: expected some text")
+    first = min(listed, default=0) if run is None else next((e.index for e in ledger.entries(run=run)), None)
+    if first is None:  # a slip must not pass for an erasure
+        raise ConfigError(f"no run has the id {run!r}: `sayso log --json` shows each entry's")
+    if isinstance(before, timedelta):
+        before = now - seconds(before, "before")
+    until = None if before is None else instant(before, "before") * 1e6
+    names = None if subject is None else mentions(recorder, subject)
+    if by.public not in recorder.roots:
+        refusal = Denied(f"{by.name} may not erase: only a trusted root may", code="not_root")
+        raise recorder.refused("erasure", refusal, by)
+
+    def wanted(index: int, leaf: Leaf, body: bytes | None) -> bool:
+        return (
+            (not listed or index in listed)
+            and (run is None or leaf.run == run)
+            and (until is None or leaf.time < until)
+            and (names is None or names(body or b""))
+            and (not leaf.erased or bool(listed or names))  # who erased what, and why, does not age
+        )
+
+    chosen = _choose(ledger, wanted, first)
+    records = []
+    if not dry_run:
+        fields = {"by": by.name, "reason": _literal(subject).sub("[subject]", reason) if subject else reason}
+        for stretches in _batches(chosen):
+            facts = sign_statement(by, "erasure", now, log=ledger.key.name, erased=stretches).facts
+            facts |= _nesting_facts(ledger, stretches)
+            terms = Terms(facts=facts, erased=stretches)
+            records.append(recorder.commit("erasure", recorder.actor(), terms, fields))
+        _drop_holds(recorder)
+        ledger.store.scrub()  # even if nothing was left to erase, since the last scrub may have failed
+    return Erasure(chosen.count(1), records, list(_links_naming(ledger, names)) if names else [])
+
+
+def _choose(ledger: Ledger, wanted: Callable[[int, Leaf, bytes | None], bool], first: int) -> bytearray:
+    """A 1 for each entry to erase. A body that is gone already is left out, so as not to excuse its loss."""
+    size = len(ledger)
+    covered, chosen = bytearray(size), bytearray(size)
+    for start in range(first, size, WIDTH):
+        for index, encoded, _, body in ledger.store.rows(start, min(size, start + WIDTH)):
+            leaf = Entry.read(index, encoded, None).leaf
+            answers_one = leaf.of is not None and 0 <= leaf.of < index and covered[leaf.of]
+            if answers_one or wanted(index, leaf, body):
+                covered[index], chosen[index] = 1, body is not None
+    return chosen
+
+
+def _batches(chosen: bytearray) -> Iterator[list[tuple[int, int]]]:
+    indexes = compress(count(), chosen)
+    while batch := set(islice(indexes, _BATCH)):
+        firsts, lasts = (sorted(i for i in batch if i + step not in batch) for step in (-1, 1))
+        yield list(zip(firsts, lasts, strict=True))
+
+
+def _nesting_facts(ledger: Ledger, stretches: list[tuple[int, int]]) -> dict[str, bytes]:
+    """Keep each run's parent, which only its body names. Run ids are random, so they identify nobody."""
+    parents = {}
+    for first, last in stretches:
+        for index, leaf, _, body in ledger.store.rows(first, last + 1):
+            if Entry.read(index, leaf, None).leaf.kind == "run" and body:
+                start = Entry.read(index, leaf, body)
+                parents[start.leaf.run] = start.get("within", "")
+    parents.pop("", None)  # a run that was refused has no id
+    value = msgspec.json.encode(parents)
+    return {_NESTING + digest(value): value} if parents else {}
+
+
+def parents_of_erased_runs(ledger: Ledger) -> dict[str, str]:
+    """Map each run whose first entry was erased to the run that it was nested in, or to "" if none."""
+    parents: dict[str, str] = {}
+    for fact in ledger.store.facts(_NESTING):
+        parents |= msgspec.json.decode(fact.value or b"{}", type=dict[str, str])
+    return parents
+
+
+def _drop_holds(recorder: Recorder) -> None:
+    """A call that still waits keeps its real arguments, encrypted. They go when its entry goes."""
+    for slot, hold in stored_holds(recorder.ledger):
+        if hold.sealed and recorder.ledger[hold.entry].body is None:
+            actor = recorder.actor(run=hold.run, link=hold.link)
+            with suppress(Conflict):  # it was answered just now, which drops them too
+                recorder.commit("expiry", actor, slot.becomes(None), of=hold.entry)
+
+
+def _links_naming(ledger: Ledger, names: Callable[[bytes], bool]) -> Iterator[str]:
+    for key, token, _ in ledger.store.facts("link:"):
+        if token and names(wire.unb64url(token.decode().split(".")[1])):
+            yield key.removeprefix("link:")

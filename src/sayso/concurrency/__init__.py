@@ -1,0 +1,1 @@
+"""Threads, deadlines and event loops. Nothing here knows about grants or the ledger."""

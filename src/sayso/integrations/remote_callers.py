@@ -1,0 +1,223 @@
+"""Callers on the other side of a network: proving each request once, and taking their word on outcomes.
+
+Every method may be started again after it raises `WouldBlock`.
+"""
+
+import threading
+import time
+from collections.abc import Container, Mapping, Sequence
+from contextvars import Context
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from sayso import pipeline
+from sayso.authority.amounts import ONE, ZERO
+from sayso.authority.chain import Chain
+from sayso.authority.grant import Grant
+from sayso.authority.refusals import Refusal
+from sayso.authority.request import Message, Statement, grant_of_key, read_request
+from sayso.concurrency.blocking import must_wait
+from sayso.errors import Denied
+from sayso.guard.guard import Guard
+from sayso.guard.run import Run
+from sayso.ledger.entry import ADMITTED
+from sayso.ledger.store import Conflict
+from sayso.pipeline import AlreadyReported, CallRequest, OpenCall
+from sayso.taint.provenance import MAX_TEXT
+
+MAX_CALLERS = 1024
+MAX_REMEMBERED = 64_000_000  # bytes of their requests, from which runs keep text to trace values
+_ROOTS_STAND = 1.0  # seconds until a chain's root is looked up again
+_REMOTE = {"via": "sidecar"}
+
+
+class ReportedError(Exception):
+    """What a remote tool says went wrong."""
+
+
+class Caller:
+    """One holder's run in one trace. Forgetting it loses only trusted values: taint is in the ledger."""
+
+    def __init__(self, run: Run, task: str) -> None:
+        self.run, self.task = run, task
+        self.size, self.used = len(task), time.monotonic()
+        self._requests = 0
+        self._counter = f"requests:{run.state.digest_in_trace()}"
+        self._doubtful: dict[int, Sequence[Any]] = {}  # by decision, until its outcome
+
+    def use_up(self, said: Statement, *, live: bool) -> None:
+        """Record a request with its nonce. With `live`, a grant that has ended is refused here."""
+        run, guard = self.run, self.run.guard
+        nonce = f"nonce:{guard.recorder.redaction.digest_of(run.chain.holder.id, said.jti)}"
+        if said.tainted and not run.tainted:
+            run.state.taint.add("", "a result in the caller's own run")
+        marks = run.state.taint.marks() | ({self._counter: "1"} if guard.state.has_trusted_tools else {})
+        while True:
+            ceilings = guard.recorder.stops.ceilings if live else {}
+            ended = self._ended(f"{said.method} {said.path}", ceilings) if live else None
+            try:
+                entry = run.state.record(
+                    "request",
+                    {"method": said.method, "path": said.path, "reason": ended and ended.reason},
+                    decision="denied" if ended else "",
+                    marks={**marks, nonce: "1"},
+                    ceilings={**ceilings, nonce: ONE},
+                )
+                break
+            except Conflict as conflict:
+                if conflict.key == nonce:
+                    raise self.refused(Denied("this request was used before", code="replayed")) from None
+                guard.recorder.stops.refresh()
+        run.state.taint.marked(marks)
+        self._requests += 1
+        if ended:
+            raise Denied(guard.recorder.redaction.text(ended.reason), code=ended.code, entry=entry)
+
+    def _ended(self, doing: str, version: object) -> Refusal | None:
+        grant = self.run.state.grant
+        revoked = grant.revocation(doing, version)
+        return revoked or (grant.out_of_time(doing) if self.run.guard.enforcing else None)
+
+    def refused(self, error: Denied) -> Denied:
+        return self.run.guard.recorder.refused("request", error, self.run.chain.holder, self.run.trace_id)
+
+    def request(
+        self, tool: str, arguments: Mapping[str, Any], cost: Mapping[str, Any], *, stated: str
+    ) -> CallRequest:
+        """A call that the caller will run itself. Once it is admitted, pass it to `hand_over`."""
+        guard = self.run.guard
+        described = guard.state.describe(tool, register=False)
+        return guard.request(self.run, described, arguments, cost, exact=_REMOTE, stated=stated)
+
+    def hand_over(self, admitted: OpenCall) -> None:
+        """Leave a call to the caller. Another worker may be the one to hear how it went."""
+        if admitted.request.tool.trusted and admitted.decision.doubtful:
+            self._doubtful[admitted.entry] = admitted.decision.doubtful
+        admitted.hand_over()
+
+    def report(self, entry: int, result: Any, error: str | None, cost: Mapping[str, Decimal]) -> Any:
+        """Record the caller's word on a call, once. Returns the result or error as its agent may see it."""
+        running, note = self._resume(entry), {"self_reported": True}
+        charged, priced = running.request.call.cost, running.request.tool.prices
+        # The caller may settle what it reserved itself, but cannot talk down a price that the policy set.
+        cost = {unit: max(n, charged.get(unit, ZERO)) if unit in priced else n for unit, n in cost.items()}
+        try:
+            if error is None:
+                result = running.finish(result, cost=cost, note=note)
+            else:
+                running.fail(failure := ReportedError(error), cost=cost, note=note)
+                result = str(failure)
+        except AlreadyReported:
+            raise self._answered(entry) from None
+        if not running.ended:
+            raise Denied(f"the outcome of entry {entry} could not be recorded", code="ledger_unavailable")
+        self._doubtful.pop(entry, None)
+        return result
+
+    def _answered(self, entry: int) -> Denied:
+        return self.refused(Denied(f"entry {entry} has its outcome already", code="already_reported"))
+
+    def _resume(self, index: int) -> OpenCall:
+        """Take up an admitted call from the ledger alone, whichever worker admitted it."""
+        guard, store = self.run.guard, self.run.guard.ledger.store
+        entry = guard.ledger[index] if 0 <= index < len(guard.ledger) else None
+        own = {**_REMOTE, "trace": guard.recorder.redaction.trace(self.run.trace_id)}
+        if not (
+            entry
+            and (entry.leaf.kind, entry.leaf.link) == ("decision", self.run.chain.id)
+            and entry.leaf.decision in ADMITTED
+            and all(entry.get(field) == value for field, value in own.items())
+        ):
+            reason = f"entry {index} is not a call that the sidecar admitted for this grant and trace"
+            raise self.refused(Denied(reason, code="not_yours"))
+        tool = guard.state.describe(entry.get("tool"), register=False)
+        # Only a run that saw every call knows which planted values a trusted tool might be echoing.
+        missed_calls = tool.trusted and store.counter(self._counter) != self._requests
+        if missed_calls and any(map(store.counter, self.run.state.taint.clean)):
+            tool = tool.changed(trusted=False)
+        try:
+            return pipeline.resume(self.run.state, tool, entry, self._doubtful.get(index, ()))
+        except AlreadyReported:
+            raise self._answered(index) from None
+
+
+class Callers:
+    """Everyone who calls one server. `origins` are the names by which they may know it.
+
+    What a stranger sends is refused without a record, so that strangers cannot fill the ledger.
+    """
+
+    def __init__(self, guard: Guard, origins: Container[str]) -> None:
+        self.guard, self.origins = guard, origins
+        self._chains: dict[str, tuple[Chain, float]] = {}
+        self._callers: dict[tuple[str, str], Caller] = {}
+        self._starting = threading.Lock()
+        self._grant_of_key = lru_cache(MAX_CALLERS)(grant_of_key)
+
+    def verify(self, grant: str, token: str, message: Message) -> tuple[Chain, Statement]:
+        """The chain and the proof of its key, short of using up the request."""
+        if not (grant and token):
+            raise Denied("the request needs the headers Sayso-Grant and Sayso-Request", code="unsigned")
+        now = self.guard.clock()
+        chain = self._chain(grant, now)
+        said = read_request(token, grant, chain.holder)
+        try:
+            said.check_fits(message, self.origins, now)
+        except Denied as error:
+            raise self.guard.recorder.refused("request", error, chain.holder, said.trace) from None
+        return chain, said
+
+    def prove(
+        self, grant: str, token: str, message: Message, *, task: str = "", live: bool = False
+    ) -> Caller:
+        """Use up a signed request. Without `live`, expiry and revocation are left to the call."""
+        chain, said = self.verify(grant, token, message)
+        if task and said.tainted:
+            must_wait()  # two steps follow, and the first cannot be taken twice
+            self._caller(chain, said.trace, "").use_up(said, live=live)
+            return self._caller(chain, said.trace, task)  # which now finds its trace tainted
+        caller = self._caller(chain, said.trace, task)
+        caller.use_up(said, live=live)
+        caller.size += len(message.body)
+        return caller
+
+    def bearer(self, key: str, trace: str) -> Caller:
+        """The caller for whom a gateway key stands."""
+        return self._caller(self._chain(self._grant_of_key(key), self.guard.clock()), trace, "")
+
+    def _chain(self, grant: str, now: float) -> Chain:
+        chain, checked = self._chains.get(grant, (None, 0.0))
+        if chain is None or abs(now - checked) > _ROOTS_STAND:
+            chain = self.guard.state.compile(chain.grant if chain else Grant.parse(grant)).chain
+            if len(self._chains) >= MAX_CALLERS:
+                self._chains.clear()
+            self._chains[grant] = chain, now
+        return chain
+
+    def _caller(self, chain: Chain, trace: str, task: str) -> Caller:
+        # With no trace id, all of a grant's requests share one trace, so that leaving it out sheds no taint.
+        key = chain.id, trace or chain.id[:32]
+        caller = self._callers.get(key)
+        if caller is None or task not in ("", caller.task):
+            must_wait()
+            with self._starting:
+                caller = self._callers.get(key)
+                if caller is None or task not in ("", caller.task):
+                    # In an empty context, or it would nest in whatever run this thread happens to be in.
+                    run = Context().run(
+                        self.guard.start, chain.holder, chain.grant, task=task, trace_id=key[1]
+                    )
+                    self._make_room()
+                    caller = self._callers[key] = Caller(run, task)
+        caller.used = time.monotonic()
+        return caller
+
+    def _make_room(self) -> None:
+        """Forget the callers that have been idle longest."""
+        newest_first = sorted(self._callers.items(), key=lambda item: -item[1].used)
+        size = 0
+        for number, (key, caller) in enumerate(newest_first, 1):
+            size += min(caller.size, 2 * MAX_TEXT)
+            if number >= MAX_CALLERS or size > MAX_REMEMBERED:
+                del self._callers[key]

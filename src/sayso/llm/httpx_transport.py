@@ -1,0 +1,204 @@
+"""Carrying an exchange over httpx or httpx2, which the providers' own clients use."""
+
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, closing
+from functools import cache, partial
+from itertools import chain
+from typing import Any
+
+from sayso.concurrency.loops import patiently
+from sayso.errors import TrustError
+from sayso.llm.egress import route
+from sayso.llm.endpoints import METERED
+from sayso.llm.exchange import Exchange
+from sayso.llm.recordings import Player, Recorder, playing, request_key
+from sayso.llm.signed import has_signed_body
+
+_ENDPOINT = "sayso.endpoint"
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol")
+_SDK_ERRORS = {"Anthropic": ("anthropic", "AnthropicError"), "OpenAI": ("openai", "OpenAIError")}
+
+
+@cache
+def _also(kind: type, base: type) -> Any:
+    def reduce(error: TrustError) -> tuple[Any, ...]:
+        return kind, error.args, vars(error)
+
+    return type(kind.__name__, (kind, base), {"__module__": kind.__module__, "__reduce__": reduce})
+
+
+def _unretried(error: TrustError, request: Any) -> TrustError:
+    """An SDK passes its own errors on at once. Any other it may retry, and report as a lost connection."""
+    for word, (module, name) in _SDK_ERRORS.items():
+        if module in sys.modules and word in request.headers.get("user-agent", ""):
+            kind: type = type(error)
+            twin: TrustError = _also(kind, getattr(sys.modules[module], name))(error.reason)
+            vars(twin).update(vars(error))
+            return twin
+    return error
+
+
+def _is_unsent(error: BaseException, library: Any) -> bool:
+    cause, aiohttp = error.__cause__, sys.modules.get("aiohttp")
+    if aiohttp and isinstance(cause, aiohttp.ClientConnectionError):
+        # Its transport reports a connection that was lost as one that was never made.
+        return isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+    return isinstance(error, tuple(getattr(library, name) for name in _NEVER_SENT))
+
+
+class _Passage:
+    """One model request, and then the body of its response."""
+
+    def __init__(self, exchange: Exchange, request: Any) -> None:
+        self.exchange, self._request = exchange, request
+        self.library: Any = sys.modules[type(request).__module__.partition(".")[0]]
+        self._replayed: Any = None  # the response, where it comes from a recording
+        self._tape, self._seen = playing.get(), bytearray()
+        request.extensions[_ENDPOINT] = exchange.endpoint  # a redirect takes these along
+        exchange.is_signed = has_signed_body(request.headers.raw)
+        if self._tape:
+            self._key = request_key(exchange.endpoint.path, exchange.given)
+        if isinstance(self._tape, Player):
+            exchange.replayed = True
+            if answer := self._tape.take(self._key):
+                headers, stream = {"content-type": answer.content_type}, self.library.ByteStream(answer.body)
+                self._replayed = self.library.Response(answer.status, headers=headers, stream=stream)
+            else:
+                exchange.barred = "not_recorded", "the recording has no answer to it"
+
+    def _copy(self, body: bytes) -> Any:
+        """A copy with the body to send. A redirect starts again from the original."""
+        given, library = self._request, self.library
+        if body == self.exchange.given:
+            return given
+        details = {
+            "headers": given.headers,
+            "stream": library.ByteStream(body),
+            "extensions": given.extensions,
+        }
+        copy = library.Request(given.method, given.url, **details)
+        copy.headers["Content-Length"] = str(len(body))
+        if (b"Transfer-Encoding", b"chunked") in given.headers.raw:  # as the library frames an iterator
+            del copy.headers["transfer-encoding"]
+        return copy
+
+    def _attach(self, response: Any) -> Any:
+        headers, self._source, self._packed = response.headers, response.stream, None
+        named = {name.lower(): value for name, value in headers.raw}
+        self._type = named.get(b"content-type", b"").decode("latin-1")
+        if b"content-encoding" in named:
+            self._packed = self.library.Response(200, headers=headers, stream=self._source)
+            del headers["content-encoding"]
+        if b"content-length" in named and (self._packed is not None or self.exchange.edits_answer):
+            del headers["content-length"]
+        self.exchange.respond(response.status_code, self._type)
+        response.stream = self
+        return response
+
+    def _passed(self, chunk: bytes | None) -> bytes:
+        """What the client may have of a chunk, or, after the last, of the rest."""
+        passed = self.exchange.end() if chunk is None else self.exchange.feed(chunk)
+        if self._tape:
+            self._seen += passed
+        return passed
+
+    def _end(self, error: BaseException | None = None) -> None:
+        """Settle, and keep a sound answer on tape. It may be started again after `WouldBlock`."""
+        tape, self._tape, library = self._tape, None, self.library
+        if isinstance(tape, Recorder) and not error:
+            tape.keep(self._key, self.exchange.answer.status, self._type, bytes(self._seen))
+        self._settle(error, sent=not (error and _is_unsent(error, library)))
+
+    def _settle(self, error: BaseException | None = None, *, sent: bool = True) -> None:
+        try:
+            self.exchange.settle(error, sent=sent)
+        except TrustError as trouble:  # a retry would pay for the answer again
+            raise _unretried(trouble, self._request) from None
+
+    def send(self, send: Any, transport: Any, body: bytes) -> Any:
+        try:
+            return self._attach(self._replayed or send(transport, self._copy(body)))
+        except BaseException as error:
+            self._end(error)
+            raise
+
+    async def asend(self, send: Any, transport: Any, body: bytes) -> Any:
+        try:
+            return self._attach(self._replayed or await send(transport, self._copy(body)))
+        except BaseException as error:
+            await patiently(partial(self._end, error))
+            raise
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            chunks = self._source if self._packed is None else self._packed.iter_bytes()
+            for passed in filter(None, map(self._passed, chain(chunks, [None]))):
+                if self.exchange.is_complete:  # a loop that breaks here may never close its stream
+                    self._settle()
+                yield passed
+        except Exception as error:
+            self._end(error)
+            raise
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._source if self._packed is None else self._packed.aiter_bytes():
+                if passed := self._passed(chunk):
+                    if self.exchange.is_complete:
+                        await patiently(self._settle)
+                    yield passed
+            if rest := self._passed(None):
+                yield rest
+        except Exception as error:
+            await patiently(partial(self._end, error))
+            raise
+
+    def close(self) -> None:
+        with closing(self._source):
+            self._end()
+
+    async def aclose(self) -> None:
+        async with aclosing(self._source):
+            await patiently(self._end)
+
+
+@cache
+def _passage_type(request: type) -> Any:
+    library = sys.modules[request.__module__.partition(".")[0]]
+    return type("Passage", (_Passage, library.SyncByteStream, library.AsyncByteStream), {})
+
+
+def _route(request: Any) -> Exchange | None:
+    stream = request.stream
+    body = b"".join(stream) if type(stream).__name__ == "ByteStream" else None
+    return route(request.method, str(request.url), body, request.extensions.get(_ENDPOINT))
+
+
+def _is_unread(exchange: Exchange) -> bool:
+    """A body that comes from an iterator. An upload to any other API may be huge, and is left alone."""
+    return not exchange.given and exchange.endpoint.api in METERED
+
+
+def carry(send: Any, transport: Any, request: Any) -> Any:
+    try:
+        if (exchange := _route(request)) is None:
+            return send(transport, request)
+        if _is_unread(exchange):
+            exchange.given = request.read()
+        passage, body = _passage_type(request.__class__)(exchange, request), exchange.admit()
+    except TrustError as error:
+        raise _unretried(error, request) from None
+    return passage.send(send, transport, body)
+
+
+async def carry_async(send: Any, transport: Any, request: Any) -> Any:
+    try:
+        if (exchange := _route(request)) is None:
+            return await send(transport, request)
+        if _is_unread(exchange):
+            exchange.given = await request.aread()
+        passage, body = _passage_type(request.__class__)(exchange, request), await exchange.admit_async()
+    except TrustError as error:
+        raise _unretried(error, request) from None
+    return await passage.asend(send, transport, body)

@@ -1,0 +1,1 @@
+"""What humans do while agents work: answer held calls, release `once` calls, and revoke grants."""

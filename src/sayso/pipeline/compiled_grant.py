@@ -1,0 +1,185 @@
+"""A verified chain together with the guard's policy, compiled once and shared by every run under it.
+
+The policy acts as one more link. Its budgets and its rate hold for each root grant, as if the root's signer
+had written them. They are called caps here, and have counters of their own.
+"""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from sayso.authority.amounts import EXACT, ONE, ZERO, spell
+from sayso.authority.chain import Chain
+from sayso.authority.limits import Limits
+from sayso.authority.narrowing import InForce, in_force
+from sayso.authority.policy import Policy
+from sayso.authority.refusals import Refusal, refusal_of
+from sayso.authority.rules import Layer, Rules
+from sayso.authority.times import spell_time
+from sayso.ledger.accounts import Accounts, rate_tick, spend_counter
+from sayso.ledger.store import Conflict
+from sayso.pipeline.idle_limits import refuse_idle_limits
+from sayso.pipeline.tool import Tool
+from sayso.recording.chains import record_chain
+from sayso.recording.recorder import Recorder
+from sayso.recording.revocations import EXPIRED
+
+
+class Budget(NamedTuple):
+    """One budget of one link, or one cap of the policy."""
+
+    counter: str
+    unit: str
+    total: Decimal
+    layer: Layer
+
+
+class CompiledGrant:
+    """The rules, budgets and rates of one chain under one guard."""
+
+    def __init__(self, recorder: Recorder, chain: Chain, policy: Policy | None) -> None:
+        self.chain = chain
+        self._recorder = recorder
+        self._policy = policy
+        ceiling = _ceiling_for(chain, policy)
+        self.rules = Rules(chain, ceiling)
+        self.accounts = Accounts(chain)
+        self._cap_window = f"capped:{chain[0].id}"
+        self.budgets = list(self._all_budgets())
+        self.caps = {budget.unit: budget for budget in self.budgets if not budget.layer.link}
+        self.cap_ticks = [rate_tick(self._cap_window, ceiling.rate)] if ceiling and ceiling.rate else []
+        self._is_recorded = False
+        self._unrevoked_under: object = None  # the view of the revocations in which the chain was last clear
+        self._tools_checked = -1
+
+    def _all_budgets(self) -> Iterator[Budget]:
+        for layer in self.rules.layers:
+            for unit, total in layer.limits.budget.items():
+                counter = spend_counter(layer.link, unit) if layer.link else f"{self._cap_window}:{unit}"
+                yield Budget(counter, unit, total, layer)
+
+    @cached_property
+    def limits(self) -> InForce:
+        """What all the links and the policy come to."""
+        return in_force([layer.limits for layer in self.rules.layers], self.rules.depth_left)
+
+    @cached_property
+    def names(self) -> Raw:
+        """The names along the chain, as they go on record."""
+        return self._recorder.names(self.chain)
+
+    def record(self, trace_id: str | None) -> None:
+        """Put on record whatever part of the chain the ledger has not seen."""
+        if not self._is_recorded:
+            record_chain(self._recorder, self.chain, trace_id)
+            self._is_recorded = True
+
+    def check_against(self, tools: Mapping[str, Tool]) -> None:
+        """Raise `ConfigError` if a limit could never apply to these tools. Tools are only ever added."""
+        if self._tools_checked != len(tools):
+            refuse_idle_limits(self.rules.layers, tools, self._policy)
+            self._tools_checked = len(tools)
+
+    # Whether it still stands
+
+    def revocation(self, doing: str, view: object) -> Refusal | None:
+        """Why the chain is revoked, if it is. `view` is the `Stops.ceilings` that the caller will commit."""
+        if self._unrevoked_under is view:
+            return None
+        if found := self._recorder.stops.revocations.stopping(self.chain):
+            link, signer = found
+            because = f"{signer.name} revoked the grant to {link.holder.name}"
+            return refusal_of(self.rules.agent, doing, "revoked", because)._replace(link=link.id)
+        self._unrevoked_under = view
+        return None
+
+    def is_revoked(self) -> bool:
+        """Whether the chain is revoked, on a fresh look."""
+        stops = self._recorder.stops
+        stops.refresh()
+        return stops.revocations.stopping(self.chain) is not None
+
+    def why_ended(self, doing: str) -> Refusal | None:
+        """Why the chain allows nothing now, on a fresh look: it is revoked, expired or out of hours."""
+        stops = self._recorder.stops
+        stops.refresh()
+        return self.revocation(doing, stops.ceilings) or self.out_of_time(doing)
+
+    def out_of_time(self, doing: str) -> Refusal | None:
+        """Why the chain's own limits allow nothing at this moment, if they do not."""
+        return self.still_expired(doing) or self.rules.standing(doing, self._recorder.clock())
+
+    @cached_property
+    def _expiries(self) -> dict[str, float]:
+        """When each layer expires, by the name of the fact that records a refusal for that reason."""
+        return {
+            f"{EXPIRED}{layer.link or self.chain[0].id}:{layer.limits.expires}": layer.limits.expires
+            for layer in self.rules.layers
+            if layer.limits.expires is not None
+        }
+
+    def new_expiries(self, now: float) -> dict[str, bytes]:
+        """The facts that keep this chain expired if the clock steps back, unless they are on record."""
+        known = self._recorder.stops.expired
+        return {fact: b"" for fact, end in self._expiries.items() if end <= now and fact not in known}
+
+    def still_expired(self, doing: str) -> Refusal | None:
+        """Refuse a chain with a link that was once refused as expired, whatever the clock says now."""
+        for fact, end in self._expiries.items():
+            if fact in self._recorder.stops.expired:
+                return self.rules.standing(doing, end)
+        return None
+
+    # Budgets and rates
+
+    def cap_marks(self, charges: Mapping[str, str]) -> dict[str, str]:
+        """The marks that count these charges against the policy's budgets."""
+        return {self.caps[unit].counter: amount for unit, amount in charges.items() if unit in self.caps}
+
+    def cap_ceilings(self, charges: Mapping[str, str]) -> dict[str, Decimal]:
+        """The ceilings that keep these charges within the policy's budgets."""
+        return {cap.counter: cap.total for unit, cap in self.caps.items() if unit in charges}
+
+    def can_afford(self, cost: Mapping[str, Decimal]) -> dict[str, Decimal]:
+        """Ceilings that check that each budget can afford one call at `cost`, without spending it."""
+        cost = {"calls": ONE, **cost}
+        return {
+            budget.counter: EXACT.subtract(budget.total, cost[budget.unit])
+            for budget in self.budgets
+            if budget.unit in cost
+        }
+
+    def lacking_budget(self, tool: str, cost: Mapping[str, Decimal]) -> Refusal | None:
+        """The refusal for the first budget that cannot afford one call at `cost` right now."""
+        for counter, most in self.can_afford(cost).items():
+            spent = self._recorder.ledger.store.counter(counter)
+            if spent > most:
+                return self.shortfall(Conflict(counter, spent), tool, cost)
+        return None
+
+    def shortfall(self, conflict: Conflict, tool: str, cost: Mapping[str, Decimal]) -> Refusal | None:
+        """The refusal for a conflict, if the conflict is about one of these budgets or rates."""
+        for counter, unit, total, layer in self.budgets:
+            if conflict.key == counter:
+                left = max(ZERO, EXACT.subtract(total, conflict.value))
+                doing = tool if unit == "calls" else f"{tool} for {spell(cost[unit])} {unit}"
+                because = f"allowed {spell(total)} {unit}, and {spell(left)} are left"
+                return self.rules.refusal("budget", doing, layer, because, rule=f"budget.{unit}")
+        for layer in self.rules.layers:
+            if conflict.key == (f"rate:{layer.link}" if layer.link else self._cap_window):
+                doing = f"{tool} before {spell_time(float(conflict.value) / 1e6 + 1)}"
+                return self.rules.refusal("rate", doing, layer, f"allowed {layer.limits.rate}", rule="rate")
+        return None
+
+
+def _ceiling_for(chain: Chain, policy: Policy | None) -> Limits | None:
+    """The policy's limits. Its `ttl` counts from when the root link was signed."""
+    if policy is None:
+        return None
+    if policy.ttl is None:
+        return policy.ceiling
+    root = chain[0]
+    return policy.ceiling.lasting(policy.ttl, max(root.issued, root.limits.not_before or 0))

@@ -1,0 +1,124 @@
+"""What one guard knows: its settings, its tools and its verified grants. `Guard` is its facade."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Literal, Unpack
+
+from sayso.authority.chain import Chain
+from sayso.authority.grant import Grant
+from sayso.authority.policy import Policy
+from sayso.authority.sections import ScreenSettings, section
+from sayso.authority.traits import build_traits
+from sayso.concurrency.blocking import lazy
+from sayso.oversight.holds import HeldCall
+from sayso.pipeline.checks import Check
+from sayso.pipeline.compiled_grant import CompiledGrant
+from sayso.pipeline.protected import Protected
+from sayso.pipeline.tool import Description, Parameters, Tool
+from sayso.recording.recorder import Recorder
+from sayso.spelling import unknown_key
+from sayso.taint.state import Taint
+
+if TYPE_CHECKING:
+    from sayso.oversight.approvals import Approvals
+    from sayso.screen import Classifier
+    from sayso.taint.antibodies import Immunity
+
+Mode = Literal["enforcing", "permissive", "disabled"]
+_MAX_COMPILED_GRANTS = 1024
+_MAX_REMEMBERED_TRACES = 64
+
+
+class GuardState:
+    """The settings are fixed. Tools are only ever added."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        *,
+        mode: Mode,
+        policy: Policy | None,
+        checks: Sequence[Check],
+        check_timeout: float,
+        on_hold: Callable[[HeldCall], object] | None,
+        classifier: "Classifier | None",
+    ) -> None:
+        self.recorder = recorder
+        self.mode = mode
+        self.enforcing = mode == "enforcing"
+        self.policy = policy
+        self.checks = checks
+        self.check_timeout = check_timeout
+        self.classifier = classifier
+        self.screening = section(policy, "screen", ScreenSettings)
+        self.protected = Protected([recorder.home.path, policy.path if policy else None])
+        self.tools: dict[str, Tool] = {}
+        described = list(policy.traits.values()) if policy else []
+        self.has_trusted_tools = any(traits.trusted for traits in described)
+        self.redacts_results = any(traits.redact for traits in described)  # of any tool
+        # By root link and trace id, so that a later turn of a conversation knows which values were trusted.
+        self.taint_of = lru_cache(_MAX_REMEMBERED_TRACES)(lambda root, trace_id: Taint())
+        self._on_hold = on_hold
+        self._compiled: dict[Grant, CompiledGrant] = {}
+
+    @lazy
+    def approvals(self) -> "Approvals":
+        """The held calls. Loaded on first use, since most programs start without holding one."""
+        from sayso.oversight.approvals import Approvals
+
+        return Approvals(self.recorder, self._on_hold)
+
+    @lazy
+    def immunity(self) -> "Immunity":
+        """The screen, with the home's antibodies. Loaded on first use, since only text needs it."""
+        from sayso.taint.antibodies import Immunity
+
+        return Immunity(self.recorder, self.classifier, uses_ledger=self.mode != "disabled")
+
+    def describe(
+        self,
+        name: str,
+        parameters: Parameters | None = None,
+        *,
+        register: bool = True,
+        **description: Unpack[Description],
+    ) -> Tool:
+        """A tool as the caller and the policy together describe it. Raises `ConfigError` if they disagree.
+
+        With `register`, the tool joins those against which each grant's limits are checked for mistakes.
+        """
+        for key in description.keys() - Description.__annotations__.keys():
+            raise unknown_key(f"the tool {name}", key, Description.__annotations__)
+        traits = build_traits(description, f"tools.{name}")
+        policy = self.policy
+        if policy:
+            traits = traits.merge(policy.traits_of(name), f"the tool {name} and {policy.name}")
+        tool = Tool(name, traits, parameters, proof=description.get("proof"))
+        if policy:
+            constraints = (policy.ceiling.tools or {}).get(name, ())
+            tool.check_arguments(constraints, f"{policy.name}: tools.{name}.args")
+        self.has_trusted_tools |= bool(tool.trusted)
+        self.redacts_results |= tool.redact
+        if register:
+            self.tools[name] = tool
+        return tool
+
+    def expect_redacted_results(self) -> None:
+        """Note that a surface redacts results itself, so that writes which hold a pseudonym are refused."""
+        self.redacts_results = True
+
+    def compile(self, grant: Grant) -> CompiledGrant:
+        """Verify a grant back to a trusted root, and compile its limits. Raises `Denied` if invalid."""
+        roots = [grant.links[0].issuer] if self.mode == "disabled" else self.recorder.roots
+        compiled = self._compiled.get(grant)
+        if compiled is None or compiled.chain.human not in roots:
+            if len(self._compiled) >= _MAX_COMPILED_GRANTS:
+                self._compiled.clear()
+            compiled = CompiledGrant(self.recorder, Chain(grant, roots), self.policy)
+            self._compiled[grant] = compiled
+        return compiled
+
+    def check_limits_apply(self, grant: CompiledGrant) -> None:
+        """Raise `ConfigError` if one of the grant's limits could never apply to this guard's tools."""
+        if self.mode != "disabled":
+            grant.check_against(self.tools)

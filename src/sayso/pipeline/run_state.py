@@ -1,0 +1,318 @@
+"""What one run knows: its grant, its trace, its taint and the checks of its task. `Run` is its facade.
+
+A run's authority only ever narrows. Runs that share a trace share their taint.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from sayso.authority.chain import Chain
+from sayso.authority.grant import Grant
+from sayso.authority.keys import Identity, PublicKey
+from sayso.authority.limits import POSTURES, Posture, Request
+from sayso.authority.link import Origin, current_origin
+from sayso.concurrency.blocking import holding
+from sayso.concurrency.loops import Loop, now_if_free, soon
+from sayso.errors import ConfigError, Denied, Unproven
+from sayso.ledger.store import Unavailable
+from sayso.pipeline.compiled_grant import CompiledGrant
+from sayso.pipeline.guard_state import GuardState
+from sayso.pipeline.lifeline import Lifeline
+from sayso.pipeline.proofs import TaskCheck
+from sayso.pipeline.protected import Protected
+from sayso.recording.encoding import encode
+from sayso.recording.recorder import new_trace_id
+from sayso.recording.terms import Actor
+from sayso.taint.state import Taint
+from sayso.verdict import Verdict
+
+
+class RunSettings(NamedTuple):
+    """What a run is started with. `Guard.acting` explains each of these."""
+
+    task: str = ""
+    trace_id: str | None = None
+    done: TaskCheck | None = None
+    wait: float = 0
+    from_human: bool = False
+
+
+class RunState:
+    """One agent acting on one grant.
+
+    `identity` is None if the holder's key is with a remote caller. `outer` is the run that this one is
+    nested in. `whole` is set if this is only a narrowed block of a run, with which it shares its id.
+    """
+
+    def __init__(
+        self,
+        guard: GuardState,
+        grant: CompiledGrant,
+        identity: Identity | None,
+        settings: RunSettings,
+        outer: "RunState | None" = None,
+        whole: "RunState | None" = None,
+    ) -> None:
+        self.guard = guard
+        self.identity = identity
+        self.outer = outer
+        self.whole = whole
+        self.id: str = whole.id if whole else os.urandom(8).hex()
+        self.wait = settings.wait
+        self.verdict: Verdict | None = None
+        self.task_checks: list[TaskCheck] = list(outer.task_checks) if outer else []
+        if settings.done:
+            self.task_checks.append(settings.done)
+        around = outer.protected if outer and outer.guard is guard else guard.protected
+        self.protected: Protected = around.including(identity.path if identity else None)
+        self.floor: Posture = "open"  # the loosest posture that runs nested in this one may have
+
+        self._own_check = settings.done
+        self._unrecorded_task: str | None = settings.task
+        self._from_human = settings.from_human
+        self._is_closed = False
+        self._lifeline: Lifeline | None = None
+        self._lock = threading.Lock()
+        self._inner: weakref.WeakSet[RunState] = weakref.WeakSet()
+        self._join_trace(grant.chain, settings.trace_id)
+        self._adopt(grant)
+        if outer:
+            outer.add_inner(self)
+
+    def _join_trace(self, chain: Chain, trace_id: str | None) -> None:
+        """Share taint with the outer run, with runs given the same trace id, and with whoever delegated."""
+        outer = self.outer
+        redaction = self.guard.recorder.redaction
+        origins = [link.origin for link in chain if link.origin]
+        if outer:
+            trace_id = trace_id or outer.trace_id
+        elif origins:
+            trace_id = trace_id or origins[-1].trace
+        self._trace_is_shared = bool(trace_id)
+        self.trace_id: str = trace_id or new_trace_id()
+        self.recorded_trace = redaction.trace(self.trace_id)
+
+        if outer:
+            self.taint: Taint = outer.taint
+        elif self.identity:
+            self.taint = self.guard.taint_of(chain[0].id, self.trace_id)
+        else:
+            self.taint = Taint()
+        traces = {self.recorded_trace, *(origin.trace for origin in origins)}
+        self.taint_counters = [f"taint:{redaction.digest(encode(trace))}" for trace in traces]
+        self.taint.share(self.taint_counters)
+        if self.taint.source is None and any(origin.tainted for origin in origins):
+            self.taint.elsewhere("a result in the run that delegated this grant")
+        self._task_is_clean = self.taint.source is None
+
+    def _adopt(self, grant: CompiledGrant) -> None:
+        self.is_recorded = False
+        # One value, so that a call in another thread never sees the new grant with the old link's id.
+        self.grant_and_actor = (
+            grant,
+            Actor(self.recorded_trace, "grant", self.id, grant.chain.id, grant.names),
+        )
+
+    @property
+    def grant(self) -> CompiledGrant:
+        """The grant as it now stands."""
+        return self.grant_and_actor[0]
+
+    @property
+    def actor(self) -> Actor:
+        """Whom this run's entries name."""
+        return self.grant_and_actor[1]
+
+    def add_inner(self, inner: "RunState") -> None:
+        """Keep a nested run at least as tight as this one, now and later."""
+        self._inner.add(inner)
+        inner.raise_floor(self.floor)
+
+    # The record
+
+    def begin(self) -> None:
+        """Record the run now, if that is possible without stalling. Otherwise its first entry does it."""
+        if self.guard.mode != "disabled":
+            with suppress(Unavailable):  # each call will be refused for it, until the ledger is back
+                now_if_free(self.ensure_recorded)
+
+    def ensure_recorded(self) -> None:
+        """Put the chain and the start of the run on record, unless they are there."""
+        if self.is_recorded:
+            return
+        if self.whole:
+            self.whole.ensure_recorded()
+        with holding(self._lock):
+            grant = self.grant
+            grant.record(self.trace_id)
+            if self._unrecorded_task is not None and not self.whole:
+                self._record_task(self._unrecorded_task)
+            self._unrecorded_task = None
+            self.is_recorded = grant is self.grant  # it may have been tightened meanwhile
+
+    def _record_task(self, task: str) -> None:
+        recorder = self.guard.recorder
+        taint = self.taint
+        read_counter = recorder.ledger.store.counter
+        if self._trace_is_shared and taint.source is None and any(map(read_counter, taint.clean)):
+            taint.elsewhere()
+            self._task_is_clean = False
+
+        # A task that was trusted before its trace was tainted is still trusted when the work resumes.
+        trusted_before = f"task:{self.digest_in_trace(encode(task))}"
+        is_trusted = self._task_is_clean or self._from_human or read_counter(trusted_before) > 0
+        marks = taint.marks()
+        if task and self._task_is_clean:
+            marks[trusted_before] = "1"
+        exact = {"posture": self.grant.rules.posture, "mode": self.guard.mode}
+        fields = {"task": task, "task_trusted": None if is_trusted else False}
+        nesting = {"within": self.outer.id} if self.outer else {}
+        recorder.record("run", fields, exact=exact | nesting, actor=self.actor, marks=marks)
+        taint.marked(marks)
+        if is_trusted:
+            taint.trust_text(task)
+        else:
+            taint.distrust_text(task, "a task written in a tainted run")
+
+    def digest_in_trace(self, data: bytes = b"") -> str:
+        """A keyed digest of this run's trace followed by `data`, with which to name a counter."""
+        # Stored counters are named by these very bytes, so they must not change.
+        return self.guard.recorder.redaction.digest(b'"trace":' + encode(self.recorded_trace) + data)
+
+    def record(self, kind: str, fields: Mapping[str, Any] | None = None, **options: Any) -> int:
+        """Record something that happened in this run. `options` are those of `Recorder.record`."""
+        self.ensure_recorded()
+        return self.guard.recorder.record(kind, fields, actor=self.actor, **options)
+
+    # Narrowing
+
+    def delegate(self, to: PublicKey | str, request: Request) -> Grant:
+        """Sign a link below the grant as it now stands. The link names this run's trace and taint."""
+        if self.identity is None:
+            raise ConfigError("this run's key is with a remote caller, who alone can delegate or narrow it")
+        token = current_origin.set(self.origin)
+        try:
+            now = self.guard.recorder.clock()
+            return self.grant.chain.grant.delegate(self.identity, to=to, now=now, **request)
+        finally:
+            current_origin.reset(token)
+
+    def narrowed(self, request: Request) -> "RunState":
+        """Begin a block of this run, under a narrower link to the agent's own key."""
+        grant = self.guard.compile(self.delegate(self.grant.chain.holder, request))
+        self.guard.check_limits_apply(grant)
+        block = RunState(
+            self.guard, grant, self.identity, RunSettings(wait=self.wait), self, self.whole or self
+        )
+        block.raise_floor(request.get("posture") or "open")
+        block.begin()
+        return block
+
+    def tighten(self, posture: Posture) -> None:
+        """Tighten the posture of the whole run for good. Raises `Denied` if that would loosen it."""
+        if posture not in POSTURES:
+            raise ConfigError(f"posture: expected one of {', '.join(POSTURES)}, not {posture!r}")
+        whole = self.whole or self
+        current = whole.grant.rules.posture
+        if POSTURES.index(posture) < POSTURES.index(current):
+            raise Denied(f"a run cannot loosen its posture from {current} to {posture}", code="wider")
+        whole.raise_floor(posture)
+
+    def raise_floor(self, posture: Posture) -> None:
+        """Make this run, and every run nested in it, at least as tight as `posture`."""
+        self.floor = max(self.floor, posture, key=POSTURES.index)
+        if POSTURES.index(posture) > POSTURES.index(self.grant.rules.posture) and not self.has_ended:
+            self._adopt(self.guard.compile(self.delegate(self.grant.chain.holder, {"posture": posture})))
+        for inner in list(self._inner):
+            inner.raise_floor(posture)
+
+    # Taint
+
+    def saw(self, text: str, source: str) -> None:
+        """Taint the run with untrusted text, and tell the other processes of its trace."""
+        self.taint.add(text, source)
+        if (marks := self.taint.marks()) and self.guard.mode != "disabled":
+            self.taint.marked(marks)
+            soon(partial(self.record, "taint", {"source": source}, marks=marks))
+
+    def origin(self) -> Origin:
+        """What a link that is signed in this run says about it."""
+        self.catch_up_on_taint(self.taint.clean)
+        return Origin(self.recorded_trace, self.taint.source is not None)
+
+    def catch_up_on_taint(self, counters: Iterable[str]) -> bool:
+        """Learn whether other processes have tainted these traces. False if asking would stall a loop."""
+        if self.taint.source is not None or self.guard.mode == "disabled":
+            return True
+
+        def ask_ledger() -> None:
+            if any(map(self.guard.recorder.ledger.store.counter, counters)):
+                self.taint.elsewhere()
+
+        return now_if_free(ask_ledger)
+
+    def _leave_traces(self) -> None:
+        """When a nested run ends, pass its taint to the outer run and stop watching its traces."""
+        counters = self.taint_counters
+        self.taint_counters = []
+        if self.outer is None:
+            return
+        own = [counter for counter in counters if counter not in self.outer.taint_counters]
+        with suppress(Unavailable):
+            if own and self.catch_up_on_taint(own):
+                self.taint.unshare(own)
+
+    # The end
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether calls are refused, because this block or its whole run is over."""
+        if self._is_closed or (self._lifeline is not None and self._lifeline.is_cut):
+            return True
+        return self.whole is not None and self.whole.has_ended
+
+    @property
+    def checks_task(self) -> bool:
+        """Whether `end` has yet to check the task, which may take a while."""
+        return self._own_check is not None
+
+    def share_with_forks(self) -> None:
+        """Call this before a fork, so that the child learns when this run and those around it end."""
+        self._lifeline = self._lifeline or Lifeline()
+        if self.outer:
+            self.outer.share_with_forks()
+
+    def end(self, *, failed: bool = False, loop: Loop | None = None) -> None:
+        """Check the task, and refuse further calls. It raises `Unproven` only if not `failed` already."""
+        check = self._own_check
+        self._own_check = None
+        try:
+            if check is None or self.guard.mode == "disabled":
+                return
+            found = check.verdict(loop)
+            verdict = Verdict(
+                found.status, self.guard.recorder.redaction.about(found.reason, check.arguments)
+            )
+            self.verdict = verdict
+        finally:
+            self._is_closed = True
+            if self._lifeline:
+                self._lifeline.cut()
+            self._leave_traces()
+        self._record_verdict(verdict, raises=not failed)
+
+    def _record_verdict(self, verdict: Verdict, *, raises: bool) -> None:
+        reason = f"the task is {verdict.status}: {verdict.reason}"
+        entry = None
+        try:
+            entry = self.record("done", {"reason": verdict.reason}, decision=verdict.status)
+        except Unavailable as error:
+            reason += f", and that could not be recorded: {error}"
+        if raises and (entry is None or not verdict.ok):
+            status = "refuted" if verdict.status == "refuted" else "unverified"
+            raise Unproven(self.guard.recorder.redaction.text(reason), entry=entry, status=status)

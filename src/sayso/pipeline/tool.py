@@ -1,0 +1,162 @@
+"""A tool as the pipeline knows it, whichever surface it came through.
+
+Whatever is not declared takes its strictest meaning: a tool is a write whose results are untrusted.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from copy import copy
+from decimal import Decimal
+from typing import Any, NamedTuple, TypedDict
+
+from sayso.authority.amounts import EXACT, ZERO, amount
+from sayso.authority.call import Effect, plain, select, show
+from sayso.authority.traits import Price, Traits
+from sayso.claims import Claim
+from sayso.errors import ConfigError
+from sayso.spelling import unknown_key
+
+Claims = Claim | Iterable[Claim]
+Proof = Callable[..., Claims | Awaitable[Claims]]
+MAX_NAME = 256
+EXECUTE_TOOL = "execute_tool"  # the operation of every call but a model's, in OpenTelemetry's gen_ai terms
+_MAY_ADD_FIELDS = ("additionalProperties", "anyOf", "oneOf", "allOf")  # in a JSON schema
+
+
+class Description(TypedDict, total=False):
+    """What code can declare about a tool. `Guard.tool` explains each of these."""
+
+    effect: Effect
+    cost: Mapping[str, str | int | float | Decimal | Callable[..., Any]]
+    proof: Proof
+    trusted: bool | Iterable[str]
+    content: Iterable[str]
+    once: bool | Iterable[str]
+    redact: bool
+
+
+class Parameters(NamedTuple):
+    """The arguments that a tool takes. `names` is None if it takes any, or if nobody knows which."""
+
+    names: frozenset[str] | None = None
+    defaults: Mapping[str, Any] = {}
+
+    @classmethod
+    def of_schema(cls, schema: Mapping[str, Any]) -> "Parameters":
+        """Read a JSON schema. Any part of it that has the wrong type counts as absent."""
+        fields = schema.get("properties")
+        if type(fields) is not dict:
+            return cls()
+        is_closed = bool(fields) and not any(map(schema.get, _MAY_ADD_FIELDS))
+        defaults = {
+            name: field["default"]
+            for name, field in fields.items()
+            if type(field) is dict and "default" in field
+        }
+        return cls(frozenset(fields) if is_closed else None, plain(defaults))
+
+
+class Tool:
+    """A tool's name, its traits and its parameters. Treat it as read-only: `changed` makes a copy."""
+
+    def __init__(
+        self,
+        name: str,
+        traits: Traits,
+        parameters: Parameters | None = None,
+        *,
+        proof: Proof | None = None,
+        operation: str = EXECUTE_TOOL,
+    ) -> None:
+        if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
+            raise ConfigError(f"a tool's name has 1 to {MAX_NAME} characters")
+        self.name = name
+        self.operation = operation
+        self.effect = traits.effect or "write"
+        self.is_write = self.effect != "read"
+        self.declared_effect = traits.effect
+        self.trusted = traits.trusted or False
+        self.content = traits.content or frozenset()
+        self.once = traits.once or False
+        self.redact = traits.redact or False
+        self.safeguards = traits.safeguards(traits.cost or ())
+        self.parameters, self.defaults = parameters or Parameters()
+        self.check_arguments(traits.arguments_named(), f"tools.{name}")
+        self.proof = None if proof is None else by_name(proof, self.parameters, f"the proof of {name}")
+        self.prices: dict[str, Price] = {}
+        for unit, price in (traits.cost or {}).items():
+            if callable(price):
+                price = by_name(price, self.parameters, f"the cost of {name}")
+            self.prices[unit] = price
+
+    def changed(self, *, trusted: bool | None = None, redact: bool | None = None) -> "Tool":
+        """A copy with other traits for its results."""
+        tool = copy(self)
+        if trusted is not None:
+            tool.trusted = trusted
+        if redact is not None:
+            tool.redact = redact
+        return tool
+
+    def check_arguments(self, paths: Iterable[str], place: str) -> None:
+        """Raise `ConfigError` for a rule on an argument that the tool does not take, which is a mistake."""
+        if self.parameters is None:
+            return
+        for path in paths:
+            name = path.partition(".")[0]
+            if name not in self.parameters and name != "*":
+                raise unknown_key(place, name, self.parameters)
+
+    def cost(self, arguments: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Decimal]:
+        """What a call costs, by unit. Raises `ValueError` unless every amount can be charged.
+
+        `arguments` is plain data. `given` has the caller's own objects, which a cost function gets.
+        """
+        cost = {}
+        for unit, price in self.prices.items():
+            try:
+                values = _amounts(price, arguments, given)
+            except Exception as error:
+                raise ValueError(f"working out its cost in {unit} raised {error!r}") from None
+            if values is None:
+                raise ValueError(f"its cost in {unit} comes from {price}, which is missing")
+            cost[unit] = ZERO
+            for value in values:
+                cost[unit] = EXACT.add(cost[unit], chargeable(value, unit))
+        return cost
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+
+def _amounts(price: Price, arguments: dict[str, Any], given: Mapping[str, Any]) -> list[Any] | None:
+    if isinstance(price, str):
+        return select(arguments, price.split("."))
+    return [price(given) if callable(price) else price]
+
+
+def chargeable(value: object, unit: str) -> Decimal:
+    """A value as an exact amount. Raises `ValueError` unless it is a number from 0 up."""
+    exact = amount(value)
+    if exact is None:
+        raise ValueError(f"{show(value)} {unit} is not a cost, which is a number from 0 up")
+    return exact
+
+
+def by_name(function: Callable[..., Any], offered: Iterable[str] | None, place: str) -> Callable[[Any], Any]:
+    """Adapt a function that takes some of a tool's arguments, by name, to a mapping of all of them.
+
+    Raises `ConfigError`, which names `place`, if it needs an argument that is not `offered`.
+    """
+    import inspect
+
+    if not callable(function):
+        raise ConfigError(f"{place}: expected a function, not {type(function).__name__}")
+    parameters = inspect.signature(function).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return lambda arguments: function(**arguments)
+    if offered is not None:
+        for parameter in parameters:
+            if parameter.name not in offered and parameter.default is parameter.empty:
+                raise unknown_key(place, parameter.name, offered)
+    names = [parameter.name for parameter in parameters]
+    return lambda arguments: function(**{name: arguments[name] for name in names if name in arguments})
