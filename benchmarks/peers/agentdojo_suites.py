@@ -15,6 +15,7 @@ from benchmarks.harness import PROJECT
 from sayso import Denied, Grant, Guard, Identity, pipeline
 from sayso.authority.call import leaves, plain
 from sayso.authority.policy import Policy
+from sayso.pipeline import Parameters
 
 HUMAN, AGENT = Identity.generate("human"), Identity.generate("agent")
 
@@ -36,7 +37,9 @@ class Stage:
         for tool in suite.tools:
             fields = tool.parameters.model_fields
             defaults = {name: field.default for name, field in fields.items() if not field.is_required()}
-            self.tools[tool.name] = self.guard.state.describe(tool.name, parameters=fields, defaults=defaults)
+            self.tools[tool.name] = self.guard.state.describe(
+                tool.name, Parameters(frozenset(fields), defaults)
+            )
 
     def grant(self, calls):
         grant = Grant.issue(HUMAN, to=AGENT.public, policy=self.policy)

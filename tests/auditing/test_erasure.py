@@ -7,6 +7,8 @@ import pytest
 
 from sayso import ConfigError, Denied, Held, Tampered
 from sayso.audit.erasure import erase, mentions
+from sayso.recording.encoding import encode
+from sayso.recording.terms import Terms
 from tests.auditing.scene import Shop, files
 from tests.support import sayso
 
@@ -135,8 +137,7 @@ def test_a_subject_is_found_by_its_pseudonym(store, shop):
 )
 def test_what_names_a_subject(shop, subject, fields, found):
     assert (
-        mentions(shop.guard.recorder, subject)(b"{%s}" % shop.guard.recorder.redaction.fields(fields))
-        == found
+        mentions(shop.guard.recorder, subject)(encode(shop.guard.recorder.redaction.members(fields))) == found
     )
 
 
@@ -196,7 +197,7 @@ def test_only_a_trusted_root_may_erase(shop):
 
 def test_an_erasure_that_nobody_signed_fails_verification(shop):
     shop.work()
-    shop.guard.recorder.record("erasure", erased=[(4, 5)])
+    shop.guard.recorder.commit("erasure", shop.guard.recorder.actor(), Terms(erased=[(4, 5)]))
     with pytest.raises(Tampered, match="entry 7"):
         shop.ledger.verify()
 

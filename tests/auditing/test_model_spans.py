@@ -1,8 +1,8 @@
 """A model's span names its provider, which OpenTelemetry's conventions require."""
 
 import pytest
-from sayso.guard.telemetry import provider_name
 
+from sayso.pipeline.telemetry import provider_name
 from tests.auditing.test_telemetry import collected
 
 

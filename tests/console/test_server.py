@@ -61,12 +61,12 @@ def test_only_its_own_pages_with_this_launchs_token_are_answered(world, console,
     ):
         assert (refused.status_code, "A-17" in refused.text) == (403, False)
     page = client.get(f"{url}approvals", params={"id": held, "answer": "approved"})
-    assert world.guard.approvals.state(held) == "waiting"
+    assert world.guard.state.approvals.state(held) == "waiting"
     policy = page.headers["Content-Security-Policy"]
     assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} <= set(policy.split("; "))
     assert "set-cookie" not in page.headers
     assert approve(url, held).status_code == 200
-    assert world.guard.approvals.state(held) == "approved"
+    assert world.guard.state.approvals.state(held) == "approved"
 
 
 def test_an_answer_needs_a_key_that_may_give_it(world, console, held):
@@ -79,7 +79,7 @@ def test_an_answer_needs_a_key_that_may_give_it(world, console, held):
         answer = approve(url, held)
         assert (answer.status_code, reason in answer.text) == (409, True)
         assert "Revoke" not in client.get(f"{url}grants").text
-    assert world.guard.approvals.state(held) == "waiting"
+    assert world.guard.state.approvals.state(held) == "waiting"
 
 
 def test_a_stale_page_cannot_approve_a_later_hold(world, console):

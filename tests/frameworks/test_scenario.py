@@ -273,7 +273,7 @@ def test_a_permissive_guard_stops_no_sub_agent(start, office):
 
 
 def test_a_held_call_can_wait_for_its_answer(driver, office):
-    office.guard.on_hold = lambda held: office.guard.approve(held.id, by=office.alice)
+    office.guard.state.on_hold = lambda held: office.guard.approve(held.id, by=office.alice)
     authority = office.authority(approval=["pay"])
     agent = driver.start(Script(pay("ACC-1", 5)), office.tools, authority, tools=office.described, wait="1m")
     agent.say("Pay")

@@ -7,6 +7,7 @@ import time
 
 from sayso import Grant, Guard, Identity
 from sayso.oversight.signers import sign_statement
+from sayso.recording.terms import Terms
 from tests.support import PROJECT
 
 alice, bot = Identity(b"a" * 32, "alice"), Identity(b"b" * 32, "bot")
@@ -40,7 +41,8 @@ class Shop:
 
     def erase(self, first, last, signed=None):
         _, facts = sign_statement(alice, "erasure", time.time(), erased=[signed or (first, last)])
-        return self.guard.recorder.record("erasure", facts=facts, erased=[(first, last)])
+        recorder = self.guard.recorder
+        return recorder.commit("erasure", recorder.actor(), Terms(facts=facts, erased=[(first, last)]))
 
     def edit(self, sql, *parameters):
         with self.ledger.store.transaction() as execute:

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from sayso import Grant
+from sayso import Denied, Grant
 from sayso.audit.grant_status import grant_status
+from sayso.authority.request import Message, sign_request
 from sayso.home import Home
+from sayso.integrations.remote_callers import Callers
 from tests.support import sayso
 
 
@@ -32,6 +34,19 @@ def test_an_expired_grant_stays_expired_when_the_clock_steps_back(store, world):
         world.tool("send")()
     assert sum(bool(entry.leaf.sets) for entry in guard.ledger.entries(decision="denied")) == 1
     assert guard.ledger.verify().admitted == {"grant": 2}
+
+
+def test_a_remote_caller_stays_expired_too(world):
+    grant = world.grant()
+    server = "http://127.0.0.1:8000"
+    message = Message("GET", "/orders")
+    for world.skipped in (7200, 0):
+        headers = sign_request(world.bot, grant, server, message, world.now())
+        callers = Callers(world.new_guard(), [server])
+        with pytest.raises(Denied) as refusal:
+            callers.prove(str(grant), headers["sayso-request"], message, live=True)
+        assert refusal.value.code == "expired"
+    world.guard.ledger.verify()
 
 
 def test_a_links_expiry_leaves_its_parent_alone(world):

@@ -390,8 +390,15 @@ def ledger_leaf(n):
     from sayso.ledger.offline import verify_export
 
     with Guard() as guard:
-        rest = len(encode_leaf(guard.ledger[guard.recorder.record("note", run_id="r")].leaf)) - 1
-        guard.recorder.record("note", run_id="r" * (n - rest))
+        rest = (
+            len(
+                encode_leaf(
+                    guard.ledger[guard.recorder.record("note", actor=guard.recorder.actor(run="r"))].leaf
+                )
+            )
+            - 1
+        )
+        guard.recorder.record("note", actor=guard.recorder.actor(run="r" * (n - rest)))
         export(guard.ledger, "export")
         verify_export("export", guard.ledger.key)
 

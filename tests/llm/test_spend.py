@@ -155,7 +155,7 @@ def test_calls_in_flight_never_shrink_an_answer_below_the_floor(world, usd, at_o
 def test_a_call_that_was_sized_before_another_reserved_is_sized_again(world):
     with world.acting(budget={"usd": 2}) as run:
         rivals = [{"max_completion_tokens": 150_000}]
-        world.guard.checks = [lambda call: not rivals or bool(admitted(run, **rivals.pop()))]
+        world.guard.state.checks = [lambda call: not rivals or bool(admitted(run, **rivals.pop()))]
         assert admitted(run)[1] == 25_000
 
 

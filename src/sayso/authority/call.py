@@ -213,10 +213,11 @@ class Call(Struct, gc=False):
     effect: Effect = "write"
     content: frozenset[str] = frozenset()
     cost: dict[str, Decimal] = {}
+    user: str | None = None  # the end user whom the run serves
     _destinations: dict[str, tuple[str, ...]] = {}
 
     def copy(self) -> "Call":
-        return Call(self.tool, plain(self.arguments), self.effect, self.content, dict(self.cost))
+        return Call(self.tool, plain(self.arguments), self.effect, self.content, dict(self.cost), self.user)
 
     def destinations(self, path: str) -> tuple[str, ...]:
         """Where a path leads. Every rule of one call gets the same answer, at the cost of one look."""

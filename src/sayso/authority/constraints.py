@@ -98,6 +98,10 @@ def _on_hosts(patterns: tuple[str, ...]) -> Test:
     return lambda value, call: type(value) is str and hosts.url_allowed(patterns, value)
 
 
+def _is_user(value: Any, call: Call) -> bool:
+    return type(value) in (str, int) and str(value) == call.user
+
+
 def _any_of(values: tuple[Any, ...]) -> str:
     return ", ".join(map(show, values[:10])) + (f" and {len(values) - 10} more" if len(values) > 10 else "")
 
@@ -113,6 +117,7 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     matches: str | None = None
     under: tuple[str, ...] | None = None
     hosts: tuple[str, ...] | None = None
+    equals_user: bool = False
 
     def __post_init__(self) -> None:
         for bound in (self.min, self.max):
@@ -130,6 +135,8 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
         tests = [] if self.equals is UNSET else [_listed((self.equals,))]
         if self.min is not None or self.max is not None:
             tests.append(_within(self.min, self.max))
+        if self.equals_user:
+            tests.append(_is_user)
         for operator, make in _MAKERS:
             if (given := getattr(self, operator)) is not None:
                 tests.append(make(given))
@@ -138,12 +145,14 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     def bounds(self, below_zero: bool = False) -> bool:
         """Whether every value that passes is one that the signer foresaw."""
         in_range = self.max is not None and (self.min is not None or not below_zero)
-        listed = self.equals is not UNSET or self.one_of is not None or in_range
+        listed = self.equals is not UNSET or self.one_of is not None or self.equals_user or in_range
         return listed or self.under is not None or (self.hosts is not None and "*" not in self.hosts)
 
     def __str__(self) -> str:
         """What it allows, in words."""
         words = [] if self.equals is UNSET else [f"only {show(self.equals)}"]
+        if self.equals_user:
+            words.append("only the run's user")
         for given, phrase in (
             (self.one_of, lambda values: f"only {_any_of(values)}" if values else "no value"),
             (self.none_of, lambda values: f"values of the same type other than {_any_of(values)}"),

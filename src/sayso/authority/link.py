@@ -23,6 +23,7 @@ class Origin(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
 
     trace: str
     tainted: bool = False
+    user: str = ""  # the pseudonym of the end user whom that run served
 
 
 # The guard sets this for the length of a run.

@@ -3,7 +3,8 @@
 `reason` is for people. Code must go by the other fields, so that the wording can change freely.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sayso.authority.keys import PublicKey
 from sayso.errors import Denied, TrustError
@@ -30,14 +31,24 @@ class Refusal(NamedTuple):
         return error
 
 
+class Doubt(NamedTuple):
+    """A value in a call that untrusted content may have chosen."""
+
+    path: str
+    value: Any
+    explanation: str  # names the value, and where it came from
+    sentence: str = ""  # the untrusted text around the value, which only an approver may see
+
+
 class Need(NamedTuple):
     """A reason to hold a call, and whose approval lifts it."""
 
     reason: str
     keys: tuple[PublicKey, ...]
     quorum: int = 1
-    for_taint: bool = False
     rule: str = ""  # the limit that asks for it, such as "tools.refund.approval" or "posture"
+    doubts: Sequence[Doubt] = ()
+    advice: str = ""  # how such a call could pass without approval
 
 
 def refusal_of(agent: str, tool: str, code: str, because: str) -> Refusal:

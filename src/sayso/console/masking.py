@@ -14,7 +14,7 @@ from sayso.authority.keys import PublicKey
 from sayso.authority.link import Link
 from sayso.console.reading import Tree
 from sayso.guard.guard import Guard
-from sayso.guard.mandate import Mandate
+from sayso.pipeline import CompiledGrant
 from sayso.sanitize import Redactor
 
 _LONGEST_NAME = 100
@@ -41,7 +41,7 @@ def masked_tree(guard: Guard, link_ids: Iterable[str]) -> Tree:
         links[:] = [_masked_link(link, redactor) for link in links]
     for link_id, status in tree.status.items():
         limits = status["limits"]
-        in_force = Mandate(guard, tree.chains[link_id]).limits
+        in_force = CompiledGrant(guard.recorder, tree.chains[link_id], guard.policy).limits
         limits["tools"] = {
             tool: {redactor.text(path): _in_words(path, rules, redactor) for path, rules in arguments.items()}
             for tool, arguments in in_force.tools.items()

@@ -27,10 +27,10 @@ from sayso.oversight.holds import HeldCall, HoldState
 from sayso.oversight.release import release
 from sayso.oversight.revoke import revoke
 from sayso.pipeline import (
+    MAX_USER_ID,
     CallOptions,
     CallRequest,
     Check,
-    CompiledGrant,
     Description,
     Done,
     GuardState,
@@ -59,6 +59,7 @@ class RunOptions(TypedDict, total=False):
     """What a run can be started with. `Guard.acting` explains each of these."""
 
     task: str
+    user: str | None
     trace_id: str | None
     done: Done | TaskCheck | None
     wait: Duration | None
@@ -185,6 +186,10 @@ class Guard:
             effect: "read" if it changes nothing, else "write".
             cost: What a call spends, by unit: an amount, the path of an argument, or a function of arguments.
             proof: A function of some of its arguments that returns claims. They are checked after it runs.
+            before: A function of some of its arguments, called before it runs. The proof gets its result as
+                `before`, so that it can check what changed.
+            owner: A function of some of its arguments that returns the id of the user whose object the call
+                touches. The call is refused unless that is the run's `user`.
             trusted: True if no outsider can write its results, or the fields of which that holds.
             content: The arguments that are only text to pass on, and decide nothing.
             once: True, or the arguments that identify its effect, to refuse a repeat.
@@ -202,7 +207,7 @@ class Guard:
         if not callable(function) or not (name := name or getattr(function, "__name__", None)):
             raise ConfigError('`guard.tool` takes a function; to name it, write `guard.tool(name="...")`')
         bind = Binder(function)
-        tool = self.state.describe(name, bind.parameters, **description)
+        tool = self.state.describe(name, bind.parameters, about=function.__doc__ or "", **description)
         if self.mode == "disabled":
             return function
 
@@ -237,6 +242,7 @@ class Guard:
             identity: The agent's own key.
             grant: A grant that names that key, or its text.
             task: The human's own words. The values in them are trusted.
+            user: The id of the end user whom the agent serves. Take it from your sign-in, never from a model.
             trace_id: The id of the conversation or job. Runs that share it share their taint.
             done: Claims and expected writes, which are checked when the block ends.
             wait: How long a held call waits for a human's answer before it raises `Held`.
@@ -258,26 +264,22 @@ class Guard:
         settings = _run_settings(options)
         identity = holder if isinstance(holder, Identity) else None
         key = holder.public if isinstance(holder, Identity) else holder
-        compiled = self._verified(grant, key, settings.trace_id)
-        self.state.check_limits_apply(compiled)
+        outer = current_run()
+        try:
+            compiled = self.state.compile(Grant.parse(grant))
+            if self.mode != "disabled":
+                compiled.chain.grant.check_held_by(key)
+            self.state.check_limits_apply(compiled)
+            state = RunState(self.state, compiled, identity, settings, outer.state if outer else None)
+        except Denied as error:
+            soon(partial(self.recorder.refused, "run", error, key, settings.trace_id))
+            raise
         if self.instruments:
             install_patches()
         watch_forks()
         self._keep_stamping()  # again, in case the guard was closed
-        outer = current_run()
-        state = RunState(self.state, compiled, identity, settings, outer.state if outer else None)
         state.begin()
         return Run(self, state, outer)
-
-    def _verified(self, grant: Grant | str, holder: PublicKey, trace_id: str | None) -> CompiledGrant:
-        try:
-            compiled = self.state.compile(Grant.parse(grant))
-            if self.mode != "disabled":
-                compiled.chain.grant.check_held_by(holder)
-        except Denied as error:
-            soon(partial(self.recorder.refused, "run", error, holder, trace_id))
-            raise
-        return compiled
 
     def current_run(self) -> Run | None:
         """The innermost run of this guard in this thread or task."""
@@ -416,6 +418,9 @@ def _run_settings(options: RunOptions) -> RunSettings:
     trace_id = options.get("trace_id")
     if trace_id is not None and not (isinstance(trace_id, str) and 0 < len(trace_id) <= MAX_TRACE_ID):
         raise ConfigError(f"trace_id: expected 1 to {MAX_TRACE_ID} characters")
+    user = options.get("user")
+    if user is not None and not (isinstance(user, str) and 0 < len(user) <= MAX_USER_ID):
+        raise ConfigError(f"user: expected the end user's id, as text of 1 to {MAX_USER_ID} characters")
     done = options.get("done")
     if done is not None and not isinstance(done, TaskCheck):
         done = TaskCheck(done)
@@ -423,6 +428,7 @@ def _run_settings(options: RunOptions) -> RunSettings:
     return RunSettings(
         task=expect(options.get("task") or "", str, "task"),
         trace_id=trace_id,
+        user=user,
         done=done,
         wait=0 if wait is None else seconds(wait, "wait"),
         from_human=options.get("from_human", False),

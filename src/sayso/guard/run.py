@@ -54,6 +54,11 @@ class Run:
         return self._state.trace_id
 
     @property
+    def user(self) -> str | None:
+        """The end user whom this run serves, if the application named one."""
+        return self._state.user
+
+    @property
     def guard(self) -> "Guard":
         """The guard that started this run."""
         return self._guard

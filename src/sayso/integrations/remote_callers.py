@@ -56,6 +56,13 @@ class Caller:
         while True:
             ceilings = guard.recorder.stops.ceilings if live else {}
             ended = self._ended(f"{said.method} {said.path}", ceilings) if live else None
+            expiries = None
+            if (
+                ended
+                and ended.code == "expired"
+                and (expiries := run.state.grant.new_expiries(guard.clock()))
+            ):
+                ceilings = {}  # this entry itself moves the counter of stops, and it is a refusal either way
             try:
                 entry = run.state.record(
                     "request",
@@ -63,6 +70,7 @@ class Caller:
                     decision="denied" if ended else "",
                     marks={**marks, nonce: "1"},
                     ceilings={**ceilings, nonce: ONE},
+                    facts=expiries,
                 )
                 break
             except Conflict as conflict:

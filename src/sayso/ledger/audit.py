@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 from math import ceil
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -15,7 +16,7 @@ from sayso.ledger.history import FAULTS, History, failure, read_leaf, weigh
 from sayso.ledger.note import Verifier
 from sayso.ledger.sealed import Record, SealedTree
 from sayso.ledger.sealer import block_terms
-from sayso.ledger.store import FORMAT, Progress, Row, Tables, check_whole, stored_amount
+from sayso.ledger.store import READABLE_FORMATS, Progress, Row, Tables, check_whole, stored_amount
 from sayso.ledger.timestamps import KIND, Anchors, Timestamps, check_timestamps
 from sayso.ledger.tree import WIDTH
 
@@ -116,10 +117,12 @@ class _StoreAuditor(Auditor):
         super().__init__(tables, key, roots)
         self.tables = tables
         self._facts = self._terms = 0
+        self._newest_version = 1
         self._unmatched: dict[str, int] = {}  # facts that differ from the latest entry to set them so far
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:
         block = start // WIDTH
+        self._newest_version = max(self._newest_version, *map(attrgetter("v"), leaves))
         terms = block_terms(block, leaves[: max(0, self.tree.checkpoint.size - start)])
         self._terms += _checksum((term, block) for term in terms)
         for index, leaf in enumerate(leaves, start):
@@ -133,7 +136,8 @@ class _StoreAuditor(Auditor):
     def check_state(self) -> None:
         for key, index in self._unmatched.items():
             raise Tampered(f"what an entry recorded as {key[:24]} is missing or edited", entry=index)
-        if (self.tables.meta("format"), self.tables.meta("key")) != (FORMAT, str(self.key).encode()):
+        formats = READABLE_FORMATS[self._newest_version - 1 :]
+        if self.tables.meta("format") not in formats or self.tables.meta("key") != str(self.key).encode():
             raise Tampered("the ledger's format or key was edited")
         self._check_ticks()
         self._check_counters()

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from sayso.errors import Tampered
 
+VERSION = 2  # of the leaves that are written now. All earlier ones can be read.
 MAX_LEAF = 65_535
 SALT_BYTES = 16
 ADMITTED = ("allowed", "waived")
@@ -34,6 +35,7 @@ class Leaf(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True,
     sets: dict[str, str] | None = None  # fact to the digest of its new value; "" removes it
     ticks: list[tuple[str, int, int]] | None = None  # rates that it counts toward, besides its chain's
     time: int  # Unix microseconds, by the writer's own clock
+    user: str = ""  # a keyed digest of the id of the end user whom the run serves
     v: int = 0
 
 

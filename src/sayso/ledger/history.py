@@ -17,7 +17,7 @@ from sayso.authority.revocation import Revocations
 from sayso.authority.rules import Rules
 from sayso.errors import Tampered, TrustError
 from sayso.ledger.accounts import SPENT, Accounts, Tick, postings
-from sayso.ledger.entry import ADMITTED, Leaf, decode_leaf, digest, names_body
+from sayso.ledger.entry import ADMITTED, VERSION, Leaf, decode_leaf, digest, names_body
 from sayso.ledger.links import stored_grant
 from sayso.ledger.store import Unavailable
 
@@ -45,7 +45,7 @@ _read_called = msgspec.json.Decoder(_Called).decode
 def read_leaf(encoded: bytes, salt: bytes | None, body: bytes | None) -> Leaf:
     """An entry's leaf, provided that it names this body or the body is gone."""
     leaf = decode_leaf(encoded)
-    if leaf.v != 1:
+    if not 1 <= leaf.v <= VERSION:
         raise Tampered(f"its version is {leaf.v}, which this sayso does not read")
     if not names_body(leaf, salt, body) and (salt, body) != (None, None):
         raise Tampered("its body was edited")

@@ -15,16 +15,16 @@ from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.link import Link
-from sayso.concurrency.blocking import WouldBlock, may_wait
+from sayso.concurrency.blocking import WouldBlock, may_wait, must_wait
 from sayso.errors import ConfigError, Tampered, TrustError
 from sayso.home import Home
 from sayso.ledger.accounts import Accounts, Tick, postings, spend_counter
 from sayso.ledger.durability import needs_flush, read_durability
-from sayso.ledger.entry import ADMITTED, MAX_LEAF, SALT_BYTES, Entry, Leaf, digest, encode_leaf
+from sayso.ledger.entry import ADMITTED, MAX_LEAF, SALT_BYTES, VERSION, Entry, Leaf, digest, encode_leaf
 from sayso.ledger.links import stored_grant
 from sayso.ledger.note import Checkpoint, Verifier, sign_checkpoint
 from sayso.ledger.sealer import sealer_for
-from sayso.ledger.store import FORMAT, SCHEMES, Change, Reentered, Store
+from sayso.ledger.store import FORMAT, READABLE_FORMATS, SCHEMES, Change, Reentered, Store
 from sayso.ledger.tree import EMPTY_ROOT, WIDTH
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _signer(home: Home, store: Store) -> Identity:
     version, stored = store.meta("format"), (store.meta("key") or b"").decode(errors="replace")
     if not (version and version.isdigit() and "+" in stored):
         raise Tampered(f"the ledger {store.location} has lost its format or its key")
-    if version != FORMAT:
+    if version not in READABLE_FORMATS:
         raise ConfigError(f"the ledger {store.location} has format {version!r}: upgrade sayso to read it")
     signer = derive(stored.partition("+")[0])
     if str(Verifier(signer.name, signer.public)) == stored:
@@ -113,6 +113,7 @@ class Ledger:
         self.store = store
         self._sealer = sealer_for(store, _signer(home, store))
         self.key = self._sealer.verifier
+        self._has_old_format = store.meta("format") != FORMAT
         self._has_written = False  # the sealer is shared, and a reader leaves other guards' entries to it
 
     def append(
@@ -137,8 +138,11 @@ class Ledger:
         """
         if self._sealer.damage:
             raise self._sealer.damage
+        if self._has_old_format:
+            self._upgrade()
         salt = os.urandom(SALT_BYTES)
-        leaf.v, leaf.body = 1, sha256(salt + body).hexdigest()
+        leaf.v = VERSION
+        leaf.body = sha256(salt + body).hexdigest()
         if facts:
             leaf.sets = {key: digest(value) for key, value in facts.items()}
         if ticks:
@@ -176,6 +180,16 @@ class Ledger:
             self.store.flush(index)
         return index
 
+    def _upgrade(self) -> None:
+        """Mark an old ledger as holding new entries, so that a version which cannot enforce them refuses it.
+
+        No entry is rewritten, and reading alone never does this.
+        """
+        must_wait()
+        with self.store.transaction() as execute:
+            execute("UPDATE meta SET value = ? WHERE key = 'format'", (FORMAT,))
+        self._has_old_format = False
+
     def needs_flush(self, leaf: Leaf, *, is_write: bool = False) -> bool:
         """Whether an entry that was appended with `flush=False` must be passed to `flush`."""
         return needs_flush(self.store.durability, leaf, is_write)
@@ -208,7 +222,7 @@ class Ledger:
         containing: bytes = b"",
         **equal: str | int | None,
     ) -> Iterator[Entry]:
-        """Entries whose leaves have the given `run`, `kind`, `decision`, `of` or `link`."""
+        """Entries whose leaves have the given `run`, `user`, `kind`, `decision`, `of` or `link`."""
         wanted = {field: value for field, value in equal.items() if value is not None}
         stop = len(self) if stop is None else stop
         needles = [b'"%s":%s' % (field.encode(), encode_leaf(value)) for field, value in wanted.items()]
@@ -224,7 +238,9 @@ class Ledger:
 
     def _blocks(self, wanted: Mapping[str, str | int], start: int, stop: int) -> set[int]:
         blocks = set(range(start // WIDTH, (stop + WIDTH - 1) // WIDTH))
-        indexed = {field: wanted[field] for field in ("of", "run", "decision", "kind") if field in wanted}
+        indexed = {
+            field: wanted[field] for field in ("of", "run", "user", "decision", "kind") if field in wanted
+        }
         if indexed and len(blocks) > 1:
             unsealed = range(self.key.checkpoint(self.store.checkpoint()).size // WIDTH, stop // WIDTH + 1)
             for field, value in indexed.items():

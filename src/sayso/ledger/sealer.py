@@ -27,7 +27,7 @@ from sayso.ledger.tree import WIDTH, Edge, leaf_hashes
 BATCH = 16 * WIDTH
 _PAUSE, _PAUSES = 0.05, 10  # the thread seals every half second, and looks up twenty times a second
 _TRIES = 6  # after which sealing waits for the next entry, or for `close`
-_TERMS = ("kind", "decision", "run")
+_TERMS = ("kind", "decision", "run", "user")
 _THREAD = "sayso-sealer"
 
 
@@ -36,6 +36,7 @@ class Indexed(msgspec.Struct, gc=False):
 
     kind: str
     run: str = ""
+    user: str = ""
     decision: str = ""
     of: int | None = None
 

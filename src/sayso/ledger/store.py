@@ -12,7 +12,8 @@ from sayso.errors import Denied, Tampered
 from sayso.ledger.accounts import Posting, Tick
 from sayso.ledger.durability import Durability
 
-FORMAT = b"1"
+FORMAT = b"2"
+READABLE_FORMATS = (b"1", FORMAT)
 SCHEMES = ("postgresql://", "postgres://")
 TABLES = {
     "meta": "key {key} PRIMARY KEY, value {bytes} NOT NULL",

@@ -38,7 +38,6 @@ class CallToApprove(NamedTuple):
     chain: Chain
     run: str
     needs: list[Need]
-    doubts: list[tuple[str, str]]  # the path of each untraced value, with where it came from
 
 
 class Approved(NamedTuple):
@@ -129,6 +128,7 @@ class Approvals:
         return list(dict.fromkeys(digests))
 
     def _new_hold(self, asked: CallToApprove, digest: str, reason: str, now: float) -> Hold:
+        doubts = [(doubt.path, doubt.explanation) for need in asked.needs for doubt in need.doubts]
         return Hold(
             v=1,
             id=digest[:SLOT] + os.urandom(2).hex(),
@@ -140,7 +140,7 @@ class Approvals:
             created=now,
             expires=min(now + HOLD_SECONDS, asked.chain.limits.expires or now),
             needs=quorums_of(asked.needs),
-            sealed=self._sealer.seal(HoldDetails(revealed(asked.call.arguments), reason, asked.doubts)),
+            sealed=self._sealer.seal(HoldDetails(revealed(asked.call.arguments), reason, doubts)),
         )
 
     # What approvers see

@@ -32,9 +32,11 @@ from sayso.pipeline.request import CallOptions, CallRequest, Decision, Precondit
 from sayso.pipeline.run_state import RunSettings, RunState
 from sayso.pipeline.telemetry import is_tracing
 from sayso.pipeline.tool import MAX_NAME, Description, Parameters, Tool, by_name, chargeable
+from sayso.pipeline.users import MAX_USER_ID
 
 __all__ = [
     "MAX_NAME",
+    "MAX_USER_ID",
     "AlreadyReported",
     "Budget",
     "CallOptions",

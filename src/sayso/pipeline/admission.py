@@ -7,47 +7,29 @@ Step 8 commits the plan and its terms in one transaction. If the ledger has move
 conflicts, and the plan is made again from what the conflict taught.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
-from msgspec import Struct
-
-from sayso.authority.amounts import spell
 from sayso.authority.refusals import Need, Refusal
+from sayso.authority.rules import Rules
 from sayso.claims import action_start
 from sayso.concurrency.blocking import SLOW, WouldBlock, must_wait
-from sayso.concurrency.loops import Loop
+from sayso.concurrency.loops import Loop, resolved
 from sayso.errors import Held, TrustError
 from sayso.ledger.store import Conflict
-from sayso.oversight.holds import Hold
-from sayso.pipeline import checks, once
-from sayso.pipeline.compiled_grant import CompiledGrant
+from sayso.pipeline import charging, checks, holding, once
+from sayso.pipeline.ownership import owner_refusal
+from sayso.pipeline.plan import Moment, Plan
 from sayso.pipeline.request import CallRequest, Decision
-from sayso.pipeline.run_state import RunState
+from sayso.pipeline.steering import Steering, add_taint_terms, note_admitted, trace_steering
 from sayso.pipeline.telemetry import CallSpan, is_tracing
 from sayso.recording.encoding import encode
-from sayso.recording.terms import Actor, Terms
+from sayso.recording.terms import Terms
 from sayso.taint import results
-from sayso.taint.state import WAYS_FORWARD, Tracing
 
-_ONE_CALL = {"calls": "1"}
-_MAX_DOUBTS_SHOWN = 100
 _NO_RUN = (
     "no run is active; call it inside `with guard.acting(identity, grant):`,"
     " or, in a thread or a task that the run is not awaiting, inside `with run.resumed():`"
 )
-
-
-class _Plan(Struct, gc=False):
-    """A decision that is not yet on record."""
-
-    status: Literal["allowed", "waived", "held", "denied"]
-    refusal: Refusal | None
-    terms: Terms
-    fields: Mapping[str, Any] | None = None  # more for the body, redacted
-    exact: Mapping[str, Any] | None = None  # more for the body, as it is
-    hold: Hold | None = None
-    needs: Sequence[Need] = ()
 
 
 class Admission:
@@ -56,14 +38,13 @@ class Admission:
     flush_is_due = False  # whether the caller must call `flush` before the tool runs
 
     # What this try has found out so far.
-    _now: float
-    _actor: Actor
-    _grant: CompiledGrant | None = None
+    _moment: Moment
     _limit: Refusal | None = None  # a refusal that a permissive guard waives
     _barred: Refusal | None = None  # a refusal that no mode waives
     _conflict: str | None = None  # the counter on which the last transaction failed
     _reservation: once.Reservation | None = None
-    _tracing: Tracing | None = None
+    _steering = Steering()
+    _before: Any = None  # what the tool's `before=` read
     _span: CallSpan | None = None
 
     def __init__(self, request: CallRequest) -> None:
@@ -79,7 +60,7 @@ class Admission:
         """
         request = self._request
         self._loop = loop or self._loop
-        if self._guard.checks or request.has_proof:
+        if self._guard.checks or request.has_proof or request.tool.owner:
             must_wait()
         if self._span is None and is_tracing():
             redaction = self._recorder.redaction
@@ -107,13 +88,9 @@ class Admission:
             must_wait()
         # (2) Check the arguments against every link's limits, and against what no mode waives.
         self._check_arguments()
-        # (3) Ask the user's own checks. They may take a while, so the limits are then checked afresh.
-        if self._guard.checks and not (self._limit or self._barred):
-            why = checks.objection(
-                self._guard.checks, request.call.copy(), self._guard.check_timeout, self._loop
-            )
-            self._take_stock()
-            self._limit = request.refusal("check", why) if why else self._limit_refusal()
+        # (3) Ask the program's own functions: its checks, the tool's owner, and the reading for its proof.
+        if self._guard.checks or request.tool.owner or request.tool.before:
+            self._ask_program()
         while True:
             plan = self._plan()  # steps 4 to 7
             try:
@@ -122,7 +99,7 @@ class Admission:
             except Conflict as conflict:
                 self._learn_from(conflict)
 
-    def _plan(self) -> _Plan:
+    def _plan(self) -> Plan:
         request = self._request
         if self._barred:
             return self._denied(self._barred)
@@ -135,21 +112,18 @@ class Admission:
         # (5) Reserve the call's idempotency key, if its tool has `once`.
         if request.tool.once and (refusal := self._reserve(terms)):
             return self._denied(refusal)
-        plan = _Plan("waived" if self._limit else "allowed", self._limit, terms)
-        run, grant = request.run, self._grant
-        if run and grant:
-            was_clean = run.taint.source is None
+        plan = Plan("waived" if self._limit else "allowed", self._limit, terms)
+        run, moment = request.run, self._moment
+        if run and moment.grant:
             # (6) Work out which approvals it needs, and use one up or hold the call.
-            if needs := self._needs(run, grant):
-                plan = self._with_approval(plan, run, grant, needs)
+            self._steering = trace_steering(request, run, moment.grant.rules)
+            if needs := self._needs(moment.grant.rules, terms):
+                plan = holding.with_approval(plan, request, moment, needs)
                 if plan.status in ("held", "denied"):
                     return plan
-            if was_clean and (request.tool.is_write or request.tool.trusted):
-                terms.add(ceilings=run.taint.clean)  # another process of this trace may be tainted
-            if self._tracing and self._tracing.doubtful and request.tool.is_write:
-                terms.add(marks=run.taint.planting())
+            add_taint_terms(plan, request, run, self._steering)
         # (7) Charge every budget and rate along the chain.
-        self._charge(plan)
+        charging.charge(plan, request, moment)
         return plan
 
     def preview(self) -> Decision:
@@ -160,21 +134,19 @@ class Admission:
             request.run.catch_up_on_taint(request.run.taint.clean)
         self._recorder.stops.refresh()
         self._check_arguments()
-        if self._grant and not (self._limit or self._barred):
-            self._limit = self._grant.lacking_budget(request.tool.name, request.call.cost)
+        if not (self._limit or self._barred):
+            self._limit = charging.lacking_budget(request, self._moment)
         plan = self._plan()
-        return Decision(request, plan.status, plan.refusal, -1, self._actor, self._grant)
+        return Decision(request, plan.status, plan.refusal, -1, self._moment)
 
     def preview_limits(self) -> Decision:
         """What step 2 alone finds."""
         self._check_arguments()
         refusal = self._barred or self._limit
         if refusal is None:
-            return Decision(self._request, "allowed", None, -1, self._actor, self._grant)
+            return Decision(self._request, "allowed", None, -1, self._moment)
         is_waived = not (self._barred or self._guard.enforcing)
-        return Decision(
-            self._request, "waived" if is_waived else "denied", refusal, -1, self._actor, self._grant
-        )
+        return Decision(self._request, "waived" if is_waived else "denied", refusal, -1, self._moment)
 
     def flush(self, decision: Decision) -> Decision:
         """(9) Wait until an admitted decision is on disk. If this raises, the tool must not run."""
@@ -191,11 +163,12 @@ class Admission:
     def _take_stock(self) -> None:
         """Note the time, and the grant as it now stands. Another thread may tighten the run at any moment."""
         request = self._request
-        self._now = self._recorder.clock()
         if request.run:
-            self._grant, self._actor = request.run.grant_and_actor
+            grant, actor = request.run.grant_and_actor
+            self._moment = Moment(self._recorder.clock(), actor, grant)
         else:
-            self._actor = self._recorder.actor(request.trace_id, authority=request.backing)
+            actor = self._recorder.actor(request.trace_id, authority=request.backing)
+            self._moment = Moment(self._recorder.clock(), actor, None)
 
     def _check_arguments(self) -> None:
         self._take_stock()
@@ -208,14 +181,14 @@ class Admission:
 
     def _limit_refusal(self) -> Refusal | None:
         request, tool = self._request, self._request.tool
-        if request.run is None or self._grant is None:
+        if request.run is None or self._moment.grant is None:
             if request.backing:
                 return request.objection
             return request.refusal("no_run", _NO_RUN)
         if request.run.has_ended:
             return request.refusal("no_run", "its run has ended")
-        rules = self._grant.rules
-        if refusal := rules.decide(request.call, self._now):
+        rules = self._moment.grant.rules
+        if refusal := rules.decide(request.call, self._moment.now):
             return refusal
         if (
             rules.expects_traits
@@ -241,22 +214,39 @@ class Admission:
             )
         return None
 
+    # Step 3
+
+    def _ask_program(self) -> None:
+        request, guard = self._request, self._guard
+        if self._barred or (self._limit and guard.enforcing):
+            return
+        refusal = None
+        if guard.checks and not self._limit:
+            why = checks.objection(guard.checks, request.call.copy(), guard.check_timeout, self._loop)
+            refusal = request.refusal("check", why) if why else None
+        if request.tool.owner and not (refusal or self._limit):
+            refusal = owner_refusal(request, self._loop)
+        if request.tool.before and not (refusal and guard.enforcing):
+            reading = request.tool.before(request.given, context=request.context)
+            self._before = resolved(reading, self._loop, guard.check_timeout)
+        # They may have taken a while, so the limits are checked afresh.
+        self._take_stock()
+        self._limit = refusal or self._limit_refusal()
+
     # Step 4
 
     def _stop_refusal(self, terms: Terms) -> Refusal | None:
         """The ceilings in `terms` make the transaction fail if there is a stop that we have not seen."""
         request, stops = self._request, self._recorder.stops
-        if self._grant:
-            if refusal := self._grant.revocation(request.tool.name, terms.ceilings):
+        if self._moment.grant:
+            if refusal := self._moment.grant.revocation(request.tool.name, terms.ceilings):
                 return refusal
             if stops.expired and not self._limit:
-                self._limit = self._grant.still_expired(request.tool.name)
-        if stops.rejected:
-            entry = self._guard.approvals.rejection_of(request.call, request.tool.defaults)
-            if entry is not None:
-                return request.refusal("rejected", f"a human rejected this very call in entry {entry}")
+                self._limit = self._moment.grant.still_expired(request.tool.name)
+        if stops.rejected and (refusal := holding.rejection(request, self._moment)):
+            return refusal
         if request.precondition:
-            found = request.precondition.check(request, self._now, self._conflict)
+            found = request.precondition.check(request, self._moment.now, self._conflict)
             if isinstance(found, Refusal):
                 return found
             terms.add(ceilings=found)
@@ -274,100 +264,53 @@ class Admission:
 
     # Step 6
 
-    def _needs(self, run: RunState, grant: CompiledGrant) -> list[Need]:
+    def _needs(self, rules: Rules, terms: Terms) -> list[Need]:
         """The approvals that this call takes: for its posture or its taint, and by each link's own rule."""
-        request, rules = self._request, grant.rules
+        request = self._request
         needs = []
-        is_write = request.tool.is_write
-        if is_write and rules.posture == "restricted":
+        if request.tool.is_write and rules.posture == "restricted":
             reason = "the grant is restricted, so every write needs approval"
             needs.append(Need(reason, rules.approvers, rule="posture"))
-        must_trace = is_write and rules.posture == "cautious"
-        # A read is traced too, so that a trusted tool cannot hand its doubtful arguments back as trusted.
-        if run.taint.source and (must_trace or self._guard.has_trusted_tools):
-            self._tracing = run.taint.trace(request.call, request.tool.defaults, rules)
-            if must_trace and (self._tracing.untraced or not self._tracing.traced):
-                needs.append(
-                    Need(run.taint.explain(self._tracing), rules.approvers, for_taint=True, rule="posture")
-                )
+        if self._steering.need:
+            needs.append(self._steering.need)
         if rules.asks_approval:
-            needs += rules.needs(request.call)
+            needs += holding.rule_needs(request, self._moment, terms)
         needs += request.needs
         if self._reservation and self._reservation.may_repeat:
             reason = "it may repeat an earlier call, spelled in another letter case"
             needs.append(Need(reason, rules.approvers, rule=f"tools.{request.tool.name}.once"))
         return needs
 
-    def _with_approval(self, plan: _Plan, run: RunState, grant: CompiledGrant, needs: list[Need]) -> _Plan:
-        from sayso.oversight.approvals import Approved, CallToApprove
-
-        request, terms = self._request, plan.terms
-        if not self._guard.enforcing:
-            held = request.refusal("held", needs[0].reason)._replace(rule=needs[0].rule)
-            return _Plan("waived", plan.refusal or held, terms)
-        must_wait()
-        doubts = run.taint.doubts(self._tracing, _MAX_DOUBTS_SHOWN) if self._tracing else []
-        asked = CallToApprove(request.call, request.tool.defaults, grant.chain, run.id, needs, doubts)
-        answer = self._guard.approvals.ask(asked, self._now)
-        if isinstance(answer, Refusal):
-            return self._denied(answer)
-        if isinstance(answer, Approved):
-            terms.include(answer.terms)
-            return _Plan(plan.status, plan.refusal, terms, {"approved_by": answer.by}, {"hold": answer.hold})
-
-        # Nobody should be asked about a call that would be refused anyway, such as for a spent budget.
-        # So the hold commits only if the call's own terms would hold too, though it applies none of them.
-        held_terms = Terms(terms.ceilings_before_marks())
-        held_terms.add(ceilings=grant.can_afford(request.call.cost))
-        held_terms.include(answer.terms)
-        reason = f"{grant.rules.agent} needs approval to call {request.tool.name}: {answer.reason}"
-        refusal = Refusal("held", reason, rule=needs[0].rule)
-        return _Plan("held", refusal, held_terms, None, {"hold": answer.hold.id}, answer.hold, needs)
-
-    # Step 7
-
-    def _charge(self, plan: _Plan) -> None:
-        terms, cost, grant = plan.terms, self._request.call.cost, self._grant
-        charges = _ONE_CALL
-        if cost:
-            charges = {**_ONE_CALL, **{unit: spell(amount) for unit, amount in cost.items()}}
-        terms.charges = charges
-        if grant:
-            terms.accounts = grant.accounts
-            terms.ticks = grant.cap_ticks
-            if grant.caps:
-                terms.add(marks=grant.cap_marks(charges))
-                if plan.status == "allowed":
-                    terms.add(ceilings=grant.cap_ceilings(charges))
-
     # Step 8
 
-    def _denied(self, refusal: Refusal) -> _Plan:
+    def _denied(self, refusal: Refusal) -> Plan:
         terms = Terms()
-        if refusal.code == "expired" and self._grant:
-            terms.facts = self._grant.new_expiries(self._now)
-        return _Plan("denied", refusal, terms)
+        if refusal.code == "expired" and self._moment.grant:
+            terms.facts = self._moment.grant.new_expiries(self._moment.now)
+        return Plan("denied", refusal, terms)
 
-    def _record(self, plan: _Plan) -> Decision:
+    def _record(self, plan: Plan) -> Decision:
         """Commit a plan. Raises `Conflict` if its terms do not hold, and `Denied` or `Held` if it says so."""
         request, recorder, terms = self._request, self._recorder, plan.terms
         fields, exact = self._body(plan)
         if plan.refusal and plan.status in ("held", "denied"):
             entry = recorder.commit(
-                "decision", self._actor, terms, fields, exact, decision=plan.status, now=self._now
+                "decision",
+                self._moment.actor,
+                terms,
+                fields,
+                exact,
+                decision=plan.status,
+                now=self._moment.now,
             )
             raise self._error(plan, plan.refusal, entry)
 
         is_write = request.tool.is_write or self._reservation is not None
         entry, self.flush_is_due = recorder.commit_admitted(
-            self._actor, terms, fields, exact, plan.status, self._now, is_write=is_write
+            self._moment.actor, terms, fields, exact, plan.status, self._moment.now, is_write=is_write
         )
-        doubtful = self._tracing.doubtful if self._tracing else ()
         if run := request.run:
-            if doubtful and self._guard.has_trusted_tools:
-                run.taint.plant(doubtful)
-            if terms.marks:
-                run.taint.marked(terms.marks)
+            note_admitted(plan, request, run, self._steering)
             if run.task_checks and request.tool.is_write:
                 for check in run.task_checks:
                     check.began(entry, request.tool.name)
@@ -376,16 +319,16 @@ class Admission:
             plan.status,
             plan.refusal,
             entry,
-            self._actor,
-            self._grant,
+            self._moment,
             self._reservation.key if self._reservation else "",
-            doubtful,
+            self._steering.doubtful,
             action_start() if request.has_proof else None,
             self._loop,
             self._span,
+            self._before,
         )
 
-    def _body(self, plan: _Plan) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _body(self, plan: Plan) -> tuple[dict[str, Any], dict[str, Any]]:
         """The members of the decision's body: those that are still to be redacted, and the rest."""
         request, redaction = self._request, self._recorder.redaction
         if request.recorded:
@@ -409,19 +352,12 @@ class Admission:
             exact |= {**(plan.exact or {}), **(request.exact or {})}
         return fields, exact
 
-    def _error(self, plan: _Plan, refusal: Refusal, entry: int) -> TrustError:
+    def _error(self, plan: Plan, refusal: Refusal, entry: int) -> TrustError:
         """Follow up on a refusal or a hold that is now on record, and return the error to raise."""
-        reason = self._request.redacted(refusal.reason)
-        if plan.hold is None:
-            self._recorder.stops.note_expired(plan.terms.facts or ())
-            return refusal.as_error(reason, entry)
-        if plan.hold.entry < 0:
-            self._guard.approvals.announce(plan.hold, entry, self._now)
-        advice = f"A human can run `sayso approve {plan.hold.id}`; then repeat the very same call"
-        if any(need.for_taint for need in plan.needs):
-            advice += f". {WAYS_FORWARD}"
-        rules = [need.rule for need in plan.needs if need.rule]
-        return Held(reason, id=plan.hold.id, entry=entry, advice=advice, rules=rules)
+        if plan.hold:
+            return holding.announce(plan, self._request, self._moment, entry)
+        self._recorder.stops.note_expired(plan.terms.facts or ())
+        return refusal.as_error(self._request.redacted(refusal.reason), entry)
 
     def _learn_from(self, conflict: Conflict) -> None:
         """Catch up with whatever made the transaction fail, so that the next plan allows for it."""
@@ -432,9 +368,9 @@ class Admission:
         elif request.run and counter in request.run.taint.clean:
             request.run.taint.elsewhere()
         elif self._reservation and self._reservation.is_repeat(counter):
-            self._barred = once.repeat_refusal(request, self._reservation.key, self._actor, self._loop)
-        elif self._grant:
-            self._limit = self._grant.shortfall(conflict, request.tool.name, request.call.cost) or self._limit
+            self._barred = once.repeat_refusal(request, self._reservation.key, self._moment.actor, self._loop)
+        elif refusal := charging.shortfall(conflict, request.tool.name, request.call.cost, self._moment):
+            self._limit = refusal
 
     def _end_span(self, error: TrustError) -> None:
         if self._span:

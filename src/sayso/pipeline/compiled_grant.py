@@ -152,14 +152,6 @@ class CompiledGrant:
             if budget.unit in cost
         }
 
-    def lacking_budget(self, tool: str, cost: Mapping[str, Decimal]) -> Refusal | None:
-        """The refusal for the first budget that cannot afford one call at `cost` right now."""
-        for counter, most in self.can_afford(cost).items():
-            spent = self._recorder.ledger.store.counter(counter)
-            if spent > most:
-                return self.shortfall(Conflict(counter, spent), tool, cost)
-        return None
-
     def shortfall(self, conflict: Conflict, tool: str, cost: Mapping[str, Decimal]) -> Refusal | None:
         """The refusal for a conflict, if the conflict is about one of these budgets or rates."""
         for counter, unit, total, layer in self.budgets:

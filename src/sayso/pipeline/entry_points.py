@@ -5,6 +5,8 @@ from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from sayso.concurrency import loops
 from sayso.concurrency.blocking import WouldBlock, without_waiting
 from sayso.errors import Held
@@ -14,10 +16,10 @@ from sayso.oversight.release import once_key_of
 from sayso.pipeline.admission import Admission
 from sayso.pipeline.guard_state import GuardState
 from sayso.pipeline.outcome import AlreadyReported, OpenCall, answered_counter
+from sayso.pipeline.plan import Moment
 from sayso.pipeline.request import CallRequest, Decision
 from sayso.pipeline.run_state import RunState
 from sayso.pipeline.tool import Tool
-from sayso.recording.terms import Actor
 
 if TYPE_CHECKING:
     from sayso.screen import Channel
@@ -121,13 +123,13 @@ def resume(run: RunState, tool: Tool, admitted: Entry, doubtful: Sequence[Any] =
         raise AlreadyReported
     leaf = admitted.leaf
     charged = {unit: Decimal(amount) for unit, amount in (leaf.charges or {}).items()}
+    actor = structs.replace(run.actor, run=leaf.run, user=leaf.user)
     decision = Decision(
         request=CallRequest.read(run.guard, run, tool, {}).charging(charged),
         status="waived" if leaf.decision == "waived" else "allowed",
         refusal=None,
         entry=admitted.index,
-        actor=Actor(run.recorded_trace, leaf.authority, leaf.run, leaf.link),
-        grant=run.grant,
+        moment=Moment(admitted.time, actor, run.grant),
         once_key=once_key_of(leaf),
         doubtful=doubtful,
     )

@@ -15,6 +15,7 @@ from sayso.pipeline.checks import Check
 from sayso.pipeline.compiled_grant import CompiledGrant
 from sayso.pipeline.protected import Protected
 from sayso.pipeline.tool import Description, Parameters, Tool
+from sayso.pipeline.users import EndUsers
 from sayso.recording.recorder import Recorder
 from sayso.spelling import unknown_key
 from sayso.taint.state import Taint
@@ -58,7 +59,8 @@ class GuardState:
         self.redacts_results = any(traits.redact for traits in described)  # of any tool
         # By root link and trace id, so that a later turn of a conversation knows which values were trusted.
         self.taint_of = lru_cache(_MAX_REMEMBERED_TRACES)(lambda root, trace_id: Taint())
-        self._on_hold = on_hold
+        self.users = EndUsers(recorder.redaction)
+        self.on_hold = on_hold
         self._compiled: dict[Grant, CompiledGrant] = {}
 
     @lazy
@@ -66,7 +68,7 @@ class GuardState:
         """The held calls. Loaded on first use, since most programs start without holding one."""
         from sayso.oversight.approvals import Approvals
 
-        return Approvals(self.recorder, self._on_hold)
+        return Approvals(self.recorder, self.on_hold)
 
     @lazy
     def immunity(self) -> "Immunity":
@@ -81,10 +83,12 @@ class GuardState:
         parameters: Parameters | None = None,
         *,
         register: bool = True,
+        about: str = "",
         **description: Unpack[Description],
     ) -> Tool:
         """A tool as the caller and the policy together describe it. Raises `ConfigError` if they disagree.
 
+        `about` is what its author tells the model about it.
         With `register`, the tool joins those against which each grant's limits are checked for mistakes.
         """
         for key in description.keys() - Description.__annotations__.keys():
@@ -93,7 +97,15 @@ class GuardState:
         policy = self.policy
         if policy:
             traits = traits.merge(policy.traits_of(name), f"the tool {name} and {policy.name}")
-        tool = Tool(name, traits, parameters, proof=description.get("proof"))
+        tool = Tool(
+            name,
+            traits,
+            parameters,
+            proof=description.get("proof"),
+            before=description.get("before"),
+            owner=description.get("owner"),
+            description=about,
+        )
         if policy:
             constraints = (policy.ceiling.tools or {}).get(name, ())
             tool.check_arguments(constraints, f"{policy.name}: tools.{name}.args")

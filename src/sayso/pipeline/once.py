@@ -95,9 +95,12 @@ def repeat_refusal(request: CallRequest, key: str, actor: Actor, loop: Loop | No
         return None
 
     # The proof gets this call's arguments, so it speaks for the first only if they are all the same.
-    proof = request.tool.proof
+    # Nor can it speak if it compares with a reading from before the first call, which is gone.
+    proof = None if request.tool.before else request.tool.proof
     if not is_done and proof and first.value == _whole_call(request):
-        verdict = judge(partial(proof, request.given), recorder.ledger[first.entry].time, loop)
+        verdict = judge(
+            partial(proof, request.given, context=request.context), recorder.ledger[first.entry].time, loop
+        )
         if is_done := verdict.ok:
             fields = {"reason": request.redacted(verdict.reason)}
             marks = {DONE + key: "1"}

@@ -9,17 +9,20 @@ from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from sayso.authority.amounts import EXACT, ONE, ZERO, spell
 from sayso.authority.call import Opaque
 from sayso.concurrency.blocking import must_wait
 from sayso.errors import ConfigError, Denied, TrustError, Unproven
 from sayso.ledger.store import Conflict
 from sayso.oversight.release import DONE, RESERVED
+from sayso.pipeline import charging
 from sayso.pipeline.proofs import judge
 from sayso.pipeline.request import Decision
 from sayso.pipeline.tool import chargeable
 from sayso.recording.encoding import encode
-from sayso.recording.terms import Actor, Terms
+from sayso.recording.terms import Terms
 from sayso.verdict import Verdict, combine
 
 if TYPE_CHECKING:
@@ -189,7 +192,9 @@ class OpenCall:
         request, decision = self.request, self.decision
         proofs = [request.extra_proof] if request.extra_proof else []
         if request.tool.proof:
-            proofs.append(partial(request.tool.proof, request.given))
+            proofs.append(
+                partial(request.tool.proof, request.given, context=request.context, before=decision.before)
+            )
         verdict = combine([judge(proof, decision.since, decision.loop) for proof in proofs])
         return Verdict(verdict.status, request.redacted(verdict.reason))
 
@@ -218,10 +223,7 @@ class OpenCall:
         if self._intake and self._intake.findings:
             fields = {**(fields or {}), "screened": self._intake.findings}
         exact = {"result": self._digest} if self._digest else None
-        decided_by = self.decision.actor
-        actor = Actor(
-            decided_by.trace, decided_by.authority, decided_by.run, decided_by.link
-        )  # without names
+        actor = structs.replace(self.decision.moment.actor, chain=None)  # the decision has the names
         try:
             entry = request.guard.recorder.commit(
                 "outcome", actor, terms, fields, exact, decision=status, of=self.entry
@@ -243,7 +245,7 @@ class OpenCall:
         return entry
 
     def _terms(self, status: str, cost: Cost | None, *, is_done: bool, ran: bool) -> Terms:
-        request, grant, once_key = self.request, self.decision.grant, self.decision.once_key
+        request, once_key = self.request, self.decision.once_key
         terms = Terms()
         if request.run and request.run.taint.source:
             terms.add(marks=request.run.taint.marks())
@@ -256,13 +258,9 @@ class OpenCall:
         if self._exclusive:
             answered = answered_counter(self.entry)
             terms.add(marks={answered: "1"}, ceilings={answered: ONE})
-        if cost:
-            terms.charges = self._settlement(cost)
-        if terms.charges and grant:
-            terms.accounts = grant.accounts
-            terms.add(marks=grant.cap_marks(terms.charges))
-            if self._must_fit_budget and request.guard.enforcing:
-                terms.add(ceilings={b.counter: b.total for b in grant.budgets if b.unit in terms.charges})
+        if cost and (charges := self._settlement(cost)):
+            must_fit = self._must_fit_budget and request.guard.enforcing
+            charging.settle(terms, charges, self.decision.moment, must_fit=must_fit)
         return terms
 
     def _settlement(self, cost: Cost) -> dict[str, str] | None:
@@ -276,11 +274,10 @@ class OpenCall:
         return {unit: spell(change) for unit, change in changes.items() if change} or None
 
     def _why_conflict(self, conflict: Conflict, terms: Terms) -> Exception:
-        grant = self.decision.grant
-        if conflict.key == answered_counter(self.entry) or grant is None:
+        if conflict.key == answered_counter(self.entry):
             return AlreadyReported()
         charges = {unit: Decimal(amount) for unit, amount in (terms.charges or {}).items()}
-        refusal = grant.shortfall(conflict, self.request.tool.name, charges)
+        refusal = charging.shortfall(conflict, self.request.tool.name, charges, self.decision.moment)
         return OverBudget(refusal.reason if refusal else conflict.key)
 
     def _withheld(self, error: TrustError, cost: Cost | None = None) -> TrustError:

@@ -18,13 +18,12 @@ from sayso.authority.refusals import Need, Refusal, refusal_of
 from sayso.concurrency.loops import Loop
 from sayso.errors import ConfigError
 from sayso.ledger.entry import Authority
-from sayso.pipeline.compiled_grant import CompiledGrant
 from sayso.pipeline.guard_state import GuardState
+from sayso.pipeline.plan import Moment
 from sayso.pipeline.run_state import RunState
 from sayso.pipeline.telemetry import CallSpan
 from sayso.pipeline.tool import EXECUTE_TOOL, Tool, chargeable
 from sayso.recording.encoding import encode
-from sayso.recording.terms import Actor
 
 stated_reason: ContextVar[str] = ContextVar("sayso_reason", default="")  # set by `Run.because`
 
@@ -59,6 +58,7 @@ class CallOptions(TypedDict, total=False):
     extra_proof: Callable[[], Any] | None
     outcome_marks: Callable[[str], Mapping[str, str]] | None
     loop: Loop | None
+    context: Any
 
 
 class CallRequest(Struct, frozen=True):
@@ -95,6 +95,7 @@ class CallRequest(Struct, frozen=True):
     extra_proof: Callable[[], Any] | None = None  # returns claims to check besides the tool's own proof
     outcome_marks: Callable[[str], Mapping[str, str]] | None = None  # counters to move, by outcome status
     loop: Loop | None = None  # where async checks and proofs run, if the caller is not on it now
+    context: Any = None  # the framework's own context, for `owner`, `before` and the proof
 
     @classmethod
     def read(
@@ -111,7 +112,7 @@ class CallRequest(Struct, frozen=True):
         `cost` is charged on top of the tool's own, and the outcome may settle it.
         """
         given: Mapping[str, Any] = {} if isinstance(arguments, str) else arguments
-        call = Call(tool.name, {}, tool.effect, tool.content)
+        call = Call(tool.name, {}, tool.effect, tool.content, user=run.user if run else None)
         encoded = b"{}"
         barred = None
         try:
@@ -160,13 +161,13 @@ class Decision(Struct, frozen=True):
     status: Literal["allowed", "waived", "held", "denied"]
     refusal: Refusal | None  # why it is not simply allowed
     entry: int  # where it is on record, or -1 for a preview
-    actor: Actor
-    grant: CompiledGrant | None  # as it stood then, since a run can be tightened later
+    moment: Moment
     once_key: str = ""  # what it reserved, if the tool has `once`
     doubtful: Sequence[Any] = ()  # the values that untrusted content may have chosen
     since: float | None = None  # when the tool was let go, for proofs that ask what changed after that
     loop: Loop | None = None  # where async proofs run
     span: CallSpan | None = None
+    before: Any = None  # what the tool's `before=` read, for its proof
 
 
 class _Unreadable(Exception):

@@ -25,6 +25,7 @@ from sayso.pipeline.guard_state import GuardState
 from sayso.pipeline.lifeline import Lifeline
 from sayso.pipeline.proofs import TaskCheck
 from sayso.pipeline.protected import Protected
+from sayso.pipeline.users import NOBODY, EndUser
 from sayso.recording.encoding import encode
 from sayso.recording.recorder import new_trace_id
 from sayso.recording.terms import Actor
@@ -40,6 +41,7 @@ class RunSettings(NamedTuple):
     done: TaskCheck | None = None
     wait: float = 0
     from_human: bool = False
+    user: str | None = None
 
 
 class RunState:
@@ -79,6 +81,10 @@ class RunState:
         self._lifeline: Lifeline | None = None
         self._lock = threading.Lock()
         self._inner: weakref.WeakSet[RunState] = weakref.WeakSet()
+        self.end_user: EndUser = guard.users.resolve(
+            grant.chain, settings.user, outer.end_user if outer else NOBODY
+        )
+        self.user, self.user_tag = self.end_user
         self._join_trace(grant.chain, settings.trace_id)
         self._adopt(grant)
         if outer:
@@ -115,7 +121,7 @@ class RunState:
         # One value, so that a call in another thread never sees the new grant with the old link's id.
         self.grant_and_actor = (
             grant,
-            Actor(self.recorded_trace, "grant", self.id, grant.chain.id, grant.names),
+            Actor(self.recorded_trace, "grant", self.id, grant.chain.id, grant.names, self.user_tag),
         )
 
     @property
@@ -243,7 +249,7 @@ class RunState:
     def origin(self) -> Origin:
         """What a link that is signed in this run says about it."""
         self.catch_up_on_taint(self.taint.clean)
-        return Origin(self.recorded_trace, self.taint.source is not None)
+        return Origin(self.recorded_trace, self.taint.source is not None, self.user_tag)
 
     def catch_up_on_taint(self, counters: Iterable[str]) -> bool:
         """Learn whether other processes have tainted these traces. False if asking would stall a loop."""

@@ -3,7 +3,7 @@
 Whatever is not declared takes its strictest meaning: a tool is a write whose results are untrusted.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import copy
 from decimal import Decimal
 from typing import Any, NamedTuple, TypedDict
@@ -28,6 +28,8 @@ class Description(TypedDict, total=False):
     effect: Effect
     cost: Mapping[str, str | int | float | Decimal | Callable[..., Any]]
     proof: Proof
+    before: Callable[..., Any]
+    owner: Callable[..., Any]
     trusted: bool | Iterable[str]
     content: Iterable[str]
     once: bool | Iterable[str]
@@ -65,12 +67,17 @@ class Tool:
         parameters: Parameters | None = None,
         *,
         proof: Proof | None = None,
+        before: Callable[..., Any] | None = None,
+        owner: Callable[..., Any] | None = None,
         operation: str = EXECUTE_TOOL,
+        description: str = "",
     ) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
             raise ConfigError(f"a tool's name has 1 to {MAX_NAME} characters")
         self.name = name
         self.operation = operation
+        self.traits = traits
+        self.description = description  # what its author tells the model, such as its docstring
         self.effect = traits.effect or "write"
         self.is_write = self.effect != "read"
         self.declared_effect = traits.effect
@@ -81,12 +88,25 @@ class Tool:
         self.safeguards = traits.safeguards(traits.cost or ())
         self.parameters, self.defaults = parameters or Parameters()
         self.check_arguments(traits.arguments_named(), f"tools.{name}")
-        self.proof = None if proof is None else by_name(proof, self.parameters, f"the proof of {name}")
+        if before and not proof:
+            raise ConfigError(f"tools.{name}: `before` takes a reading for a proof, so give it a `proof` too")
+        self.proof = self._adapted(proof, "the proof", ["context", "before"] if before else ["context"])
+        self.before = self._adapted(before, "`before`", ["context"])
+        self.owner = self._adapted(owner, "the owner", ["context"])
+        self.owner_arguments = frozenset(_named_parameters(owner) if owner else ())
         self.prices: dict[str, Price] = {}
         for unit, price in (traits.cost or {}).items():
             if callable(price):
                 price = by_name(price, self.parameters, f"the cost of {name}")
             self.prices[unit] = price
+
+    def _adapted(
+        self, function: Callable[..., Any] | None, role: str, extras: list[str]
+    ) -> Callable[..., Any] | None:
+        """Adapt a function of some of the tool's arguments, and of any of `extras`."""
+        if function is None:
+            return None
+        return by_name(function, self.parameters, f"{role} of {self.name}", extras)
 
     def changed(self, *, trusted: bool | None = None, redact: bool | None = None) -> "Tool":
         """A copy with other traits for its results."""
@@ -142,21 +162,37 @@ def chargeable(value: object, unit: str) -> Decimal:
     return exact
 
 
-def by_name(function: Callable[..., Any], offered: Iterable[str] | None, place: str) -> Callable[[Any], Any]:
+def _named_parameters(function: Callable[..., Any]) -> list[str]:
+    import inspect
+
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
+
+
+def by_name(
+    function: Callable[..., Any], offered: Iterable[str] | None, place: str, extras: Sequence[str] = ()
+) -> Callable[..., Any]:
     """Adapt a function that takes some of a tool's arguments, by name, to a mapping of all of them.
 
-    Raises `ConfigError`, which names `place`, if it needs an argument that is not `offered`.
+    It may also name any of `extras`. Raises `ConfigError`, which names `place`, if it needs anything else.
     """
     import inspect
 
     if not callable(function):
         raise ConfigError(f"{place}: expected a function, not {type(function).__name__}")
     parameters = inspect.signature(function).parameters.values()
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return lambda arguments: function(**arguments)
-    if offered is not None:
+    names = _named_parameters(function)
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    if not takes_all:
         for parameter in parameters:
-            if parameter.name not in offered and parameter.default is parameter.empty:
+            is_required = parameter.default is parameter.empty
+            if is_required and offered is not None and parameter.name not in (*offered, *extras):
                 raise unknown_key(place, parameter.name, offered)
-    names = [parameter.name for parameter in parameters]
-    return lambda arguments: function(**{name: arguments[name] for name in names if name in arguments})
+    # An argument of the same name wins, but only if the tool declares it: a model cannot make one up.
+    wanted_extras = [name for name in names if name in extras and name not in (offered or ())]
+
+    def call(arguments: Mapping[str, Any], **given_extras: Any) -> Any:
+        chosen = {name: value for name, value in arguments.items() if takes_all or name in names}
+        return function(**{**chosen, **{name: given_extras.get(name) for name in wanted_extras}})
+
+    return call

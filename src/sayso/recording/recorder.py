@@ -81,11 +81,12 @@ class Recorder:
         *,
         run: str = "",
         link: str = "",
+        user: str = "",
         authority: Authority | None = None,
     ) -> Actor:
         """Whom to name on an entry that no open run makes. With no `link` or `authority`, it is the home."""
         trace = self.redaction.trace(trace_id or new_trace_id())
-        return Actor(trace, authority or ("grant" if link else "home"), run, link)
+        return Actor(trace, authority or ("grant" if link else "home"), run, link, user=user)
 
     def names(self, chain: Chain) -> msgspec.Raw:
         """The names along a chain, redacted, for `Actor.chain`."""
@@ -173,6 +174,7 @@ class Recorder:
             of=of,
             run=actor.run,
             time=int(now * 1e6),
+            user=actor.user,
         )
 
     def _body(self, actor: Actor, fields: Mapping[str, Any] | None, exact: Mapping[str, Any] | None) -> bytes:

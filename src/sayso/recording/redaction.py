@@ -22,6 +22,7 @@ MAX_RECORDED = 1_000_000  # bytes of one call's arguments that are kept whole
 _MAX_KEPT_VALUE = 4096  # bytes of one argument, once the call as a whole is too long
 _MAX_QUOTED_VALUES = 1000
 
+_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")  # so that a tag never looks like a phone number
 _is_one_word = re.compile(r"[\w.@-]*", re.ASCII).fullmatch
 _is_w3c_trace_id = re.compile(r"[0-9a-f]{32}").fullmatch
 _split_members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -109,6 +110,10 @@ class Redaction:
     def trace(self, trace_id: str) -> str:
         """A trace id as it goes on record. One in the W3C's form is random, and says nothing about anyone."""
         return trace_id if _is_w3c_trace_id(trace_id) else self.text(trace_id)
+
+    def user_tag(self, user: str) -> str:
+        """The 16 letters that stand for an end user on record. Letter case matters in a user's id."""
+        return self.digest(b"user:" + encode(user))[:16].translate(_AS_LETTERS)
 
     def arguments(self, arguments: dict[str, Any], encoded: bytes) -> Raw:
         """A call's arguments as they go on record. `encoded` is the same arguments as JSON."""

@@ -17,6 +17,7 @@ class Actor(Struct, frozen=True, gc=False):
     run: str = ""
     link: str = ""  # the id of the last link of the grant
     chain: Raw | None = None  # the names along the grant, redacted
+    user: str = ""  # the tag of the end user's pseudonym
 
 
 class Terms(Struct, gc=False):

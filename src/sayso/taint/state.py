@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sayso.authority.amounts import ZERO, number
 from sayso.authority.call import Call, Opaque, identity_of, leaves, show
 from sayso.authority.hosts import is_url
+from sayso.authority.refusals import Doubt
 from sayso.authority.rules import Rules
 from sayso.taint.provenance import Sources
 
@@ -112,11 +113,14 @@ class Taint:
         """If so we cannot know which values a trusted tool is only handing back, and must trust none."""
         return any(counter(key := f"planted:{name}") > (key in self._planted) for name in self.clean)
 
-    def trace(self, call: Call, defaults: Mapping[str, Any], rules: Rules) -> Tracing:
+    def trace(self, call: Call, defaults: Mapping[str, Any], rules: Rules, owned: frozenset[str]) -> Tracing:
         bounded, sources = rules.bounded(call.tool), self.sources
         traced, untraced, doubtful = 0, [], []
         with self._lock:
             for name, argument in call.arguments.items():
+                if name in owned:
+                    traced += 1
+                    continue
                 default = defaults.get(name)
                 if name in defaults and identity_of(default) == identity_of(argument):
                     continue
@@ -145,7 +149,7 @@ class Taint:
             traced, untraced, [value for value in texts if type(value) not in (bool, type(None), list, dict)]
         )
 
-    def doubts(self, tracing: Tracing, most: int) -> list[tuple[str, str]]:
+    def doubts(self, tracing: Tracing, most: int) -> list[Doubt]:
         """The path of each untraced value, with where the value came from."""
         doubts = []
         for path, value in tracing.untraced[:most]:
@@ -154,11 +158,11 @@ class Taint:
                 if flagged := self.sources.flagged_in(value):
                     origin = f"text that the screen flagged in {flagged}"
             came = f"came from {origin}" if origin else f"has no trusted source, and {self.source} came first"
-            doubts.append((path, f"{path}={show(value)} {came}"))
+            doubts.append(Doubt(path, value, f"{path}={show(value)} {came}"))
         return doubts
 
     def explain(self, tracing: Tracing) -> str:
-        causes = [cause for _, cause in self.doubts(tracing, 3)]
+        causes = [doubt.explanation for doubt in self.doubts(tracing, 3)]
         causes += [f"and {len(tracing.untraced) - 3} more"] if tracing.untraced[3:] else []
         cause = (
             "; ".join(causes) or f"nothing in this write has a trusted source, and {self.source} came first"
