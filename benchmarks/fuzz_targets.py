@@ -21,6 +21,7 @@ from sayso.authority.call import Call
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
+from sayso.authority.needs import approval_needs
 from sayso.authority.policy import Policy
 from sayso.authority.rules import Rules
 from sayso.claims.report import verify_claims
@@ -117,7 +118,7 @@ def signed(signer, like, data):
 def decide(grant, arguments=ARGUMENTS):
     chain = Chain(Grant.parse(grant), [ALICE.public])
     rules, call = Rules(chain), Call("pay", arguments)
-    return Accounts(chain), chain.limits, rules.decide(call, NOW + 1), rules.needs(call)
+    return Accounts(chain), chain.limits, rules.decide(call, NOW + 1), approval_needs(rules, call)
 
 
 @target(str(CHILD), request.mint_key(BOT, GRANT))

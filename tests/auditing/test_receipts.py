@@ -110,7 +110,11 @@ def test_a_boards_signatures_go_with_a_receipt_and_an_export(shop, tmp_path):
     facts = board.Approval(board.Evidence(board.Board(1, (member,)), spec, signatures)).fact
     for _ in range(2):
         shop.guard.recorder.record(
-            "decision", {"tool": "ask"}, authority="board", decision="allowed", facts=facts
+            "decision",
+            {"tool": "ask"},
+            actor=shop.guard.recorder.actor(authority="board"),
+            decision="allowed",
+            facts=facts,
         )
     receipt = prove(shop.ledger, 0)
     assert verify_receipt(receipt, shop.key, [shop.alice.public]).board == [member]
@@ -121,7 +125,11 @@ def test_a_boards_signatures_go_with_a_receipt_and_an_export(shop, tmp_path):
     assert verify_export(tmp_path / "out", shop.key).board == [member]
     other = {"tool": "ask", "specification": "cd" * 32}
     index = shop.guard.recorder.record(
-        "decision", exact=other, authority="board", decision="allowed", facts=facts
+        "decision",
+        exact=other,
+        actor=shop.guard.recorder.actor(authority="board"),
+        decision="allowed",
+        facts=facts,
     )
     with pytest.raises(Tampered, match="another specification"):
         verify_receipt(prove(shop.ledger, index), shop.key)

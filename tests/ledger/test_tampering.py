@@ -91,7 +91,10 @@ def test_an_erasure_must_be_signed_for_by_a_given_root(shop):
 
 def test_a_boards_authority_needs_signatures(shop):
     index = shop.guard.recorder.record(
-        "decision", exact={"tool": "pay"}, authority="board", decision="allowed"
+        "decision",
+        exact={"tool": "pay"},
+        actor=shop.guard.recorder.actor(authority="board"),
+        decision="allowed",
     )
     assert report(shop).entry == index
 

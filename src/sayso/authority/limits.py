@@ -11,10 +11,12 @@ from msgspec import Meta, Struct, structs
 
 from sayso.authority import times
 from sayso.authority.amounts import configured_amount
+from sayso.authority.approval_rules import Approval
 from sayso.authority.call import identity_of, plain
 from sayso.authority.constraints import Constraint, Patterns, flatten, is_mapping
 from sayso.authority.hosts import host_entry
 from sayso.authority.keys import PublicKey
+from sayso.authority.shell_limits import ShellLimits
 from sayso.errors import ConfigError
 from sayso.spelling import unknown_key
 
@@ -26,20 +28,6 @@ Instant = Annotated[float, Meta(ge=0, le=9e9)]
 
 def names_tool(pattern: str, tool: str) -> bool:
     return tool.startswith(pattern[:-1]) if pattern[-1:] == "*" else tool == pattern
-
-
-class Approval(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Hold a call for `need` of the people in `by`: always, or when an argument is `above` a number."""
-
-    above: dict[str, Decimal] = {}
-    by: tuple[str, ...] = ()
-    need: Annotated[int, Meta(ge=1)] = 1
-
-    def __post_init__(self) -> None:
-        if not all(threshold.is_finite() for threshold in self.above.values()):
-            raise ValueError("a threshold must be a finite number")
-        if self.need > max(1, len(set(map(PublicKey.parse, self.by)))):
-            raise ValueError(f"{self.need} approvals are needed, but `by` names fewer keys")
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -56,8 +44,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     posture: Posture | None = None
     approval: dict[str, Approval] = {}
     approvers: tuple[str, ...] = ()
+    shell: ShellLimits | None = None
     # Traits that the signer's policy gave these tools, and without which they would be less safe.
-    traits: dict[str, tuple[Literal["once", "redact", "cost"], ...]] = {}
+    traits: dict[str, tuple[Literal["once", "redact", "cost", "shell"], ...]] = {}
 
     def __post_init__(self) -> None:
         for pattern in (*(self.tools or ()), *(self.models or ()), *self.approval):
@@ -100,6 +89,7 @@ class Request(TypedDict, total=False):
     posture: Posture | None
     approval: Iterable[str] | Mapping[str, bool | Mapping[str, Any]] | None
     approvers: Iterable[PublicKey | str] | None
+    shell: Mapping[str, Any] | None
 
 
 def _listing(value: Any, place: str) -> list[Any]:

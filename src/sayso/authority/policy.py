@@ -18,7 +18,7 @@ MAX_BYTES = 4_000_000
 _DEEP_KEY = rb"""(?m)^[ \t\[]*+(?:(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){70}"""
 _TOOL_KEYS = ("args", "approval", *Traits.__struct_fields__)
 # Tables that set up the guard and its surfaces. Their owners validate them; no grant carries them.
-SECTIONS = ("screen", "redaction", "llm", "mcp", "gateway", "artifacts", "access")
+SECTIONS = ("screen", "redaction", "llm", "mcp", "gateway", "artifacts", "access", "notify", "witness")
 
 
 class Policy:

@@ -2,22 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
 
 from sayso.authority import hosts
-from sayso.authority.amounts import number
 from sayso.authority.call import Call, Opaque, select, show
 from sayso.authority.chain import Chain
 from sayso.authority.constraints import Constraint, Patterns, Test
 from sayso.authority.keys import PublicKey
 from sayso.authority.limits import MODEL, Limits, names_tool
 from sayso.authority.narrowing import delegations_left, tightest_posture
-from sayso.authority.refusals import Need, Refusal, refusal_of
+from sayso.authority.refusals import Refusal, refusal_of
 from sayso.authority.times import spell_time
 
 CLOCK_SKEW = 300  # how far ahead of ours an issuer's clock may run, in seconds
@@ -166,21 +163,6 @@ class Rules:
                 return self.refusal("host", doing, layer, allowed, rule="hosts")
         return None
 
-    def needs(self, call: Call) -> list[Need]:
-        """The approvals that the links' own rules ask for."""
-        needs = []
-        for layer in self.layers:
-            for pattern, rule in layer.limits.approval.items():
-                is_repeat = not layer.link and rule == self.layers[0].limits.approval.get(pattern)
-                if is_repeat or not names_tool(pattern, call.tool):  # the root often signs the policy itself
-                    continue
-                over = [f" with {p} above {n}" for p, n in rule.above.items() if not _at_most(call, p, n)]
-                if over or not rule.above:
-                    keys = tuple(map(PublicKey.parse, rule.by)) or (*layer.superiors, *self.approvers)
-                    reason = f"{layer.who} asks to approve {call.tool}{''.join(over[:1])}"
-                    needs.append(Need(reason, keys, rule.need, rule=f"tools.{pattern}.approval"))
-        return needs
-
     def bounded(self, tool: str, *, below_zero: bool = False) -> list[tuple[str, ...]]:
         """The paths of the arguments that the grant confines to values that its signers foresaw."""
         return [
@@ -272,9 +254,3 @@ class Rules:
         """A refusal by one layer's limit. `because` is what its signer did, as in "allowed at most 50"."""
         reason = f"{self.agent} may not call {doing}: {layer.who} {because}"
         return Refusal(code, reason, layer.link, rule=rule, argument=argument, missing=missing)
-
-
-def _at_most(call: Call, path: str, threshold: Decimal) -> bool:
-    """False also for what is missing or no number: a threshold is not dodged by "999"."""
-    values: Sequence[object] | None = select(call.arguments, path.split("."))
-    return values is not None and all((n := number(v)) is not None and n <= threshold for v in values)

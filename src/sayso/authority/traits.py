@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, structs
 
 from sayso.authority.amounts import configured_amount
 from sayso.authority.call import Effect
@@ -13,6 +14,14 @@ from sayso.errors import ConfigError
 
 # A fixed amount, the path of the argument that holds the amount, or a function of the arguments.
 Price = Decimal | str | Callable[..., Any]
+FileAction = Literal["read", "read_tree", "write", "edit", "delete"]
+
+
+class _SystemTraits(Struct):
+    shell: str | None
+    patch: str | None
+    files: dict[str, FileAction] | None
+    workdir: str | None
 
 
 class Traits(Struct, frozen=True):
@@ -24,6 +33,16 @@ class Traits(Struct, frozen=True):
     content: frozenset[str] | None = None
     once: bool | frozenset[str] | None = None
     redact: bool | None = None
+    shell: str | None = None  # the argument that holds a shell command
+    patch: str | None = None  # the argument that holds a patch in Codex's format
+    files: dict[str, FileAction] | None = None  # what it does to the path in each of these arguments
+    workdir: str | None = None  # the argument that holds the folder in which relative paths start
+    words: frozenset[str] | None = None  # how a reply may say that it was done, such as "refunded"
+
+    @property
+    def uses_system(self) -> bool:
+        """Whether its calls are read as effects on files and hosts, which a grant's `shell` limits judge."""
+        return bool(self.shell or self.patch or self.files)
 
     def merge(self, other: "Traits", who: str) -> "Traits":
         merged = {}
@@ -36,12 +55,18 @@ class Traits(Struct, frozen=True):
 
     def safeguards(self, units: Iterable[str]) -> tuple[str, ...]:
         """The traits without which a tool would be less safe unnoticed. A cost counts if it is in `units`."""
-        has = {"once": self.once, "redact": self.redact, "cost": (self.cost or {}).keys() & units}
+        has = {
+            "once": self.once,
+            "redact": self.redact,
+            "cost": (self.cost or {}).keys() & units,
+            "shell": self.uses_system,
+        }
         return tuple(name for name, given in has.items() if given)
 
     def arguments_named(self) -> set[str]:
         paths = [price for price in (self.cost or {}).values() if isinstance(price, str)]
         paths += [*(self.content or ()), *(self.once if isinstance(self.once, frozenset) else ())]
+        paths += [name for name in (self.shell, self.patch, *(self.files or ())) if name]
         return {path.partition(".")[0] for path in paths}
 
 
@@ -76,4 +101,11 @@ def build_traits(given: Mapping[str, Any], place: str) -> Traits:
     trusted, once = (_names(given.get(key), f"{place}.{key}", or_flag=True) for key in ("trusted", "once"))
     if once == frozenset():
         raise ConfigError(f"{place}.once: name the arguments that identify one effect, or say true for all")
-    return Traits(effect, cost, trusted, content, once, redact)
+    words = _names(given.get("words"), f"{place}.words", or_flag=False)
+    try:
+        system = msgspec.convert(
+            {key: given.get(key) for key in _SystemTraits.__struct_fields__}, _SystemTraits
+        )
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{place}: {error}") from None
+    return Traits(effect, cost, trusted, content, once, redact, words=words, **structs.asdict(system))

@@ -1,5 +1,6 @@
 """Parts of steps 4 and 6: a human's earlier rejection, and using up an approval or holding the call."""
 
+from sayso.authority.needs import approval_needs
 from sayso.authority.refusals import Need, Refusal
 from sayso.concurrency.blocking import must_wait
 from sayso.errors import Held
@@ -20,7 +21,7 @@ def rejection(request: CallRequest, moment: Moment) -> Refusal | None:
 def rule_needs(request: CallRequest, moment: Moment, terms: Terms) -> list[Need]:
     """The approvals that the links' own rules ask for."""
     assert moment.grant
-    return moment.grant.rules.needs(request.call)
+    return approval_needs(moment.grant.rules, request.call)
 
 
 def with_approval(plan: Plan, request: CallRequest, moment: Moment, needs: list[Need]) -> Plan:

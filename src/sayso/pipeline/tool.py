@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from sayso.authority.amounts import EXACT, ZERO, amount
 from sayso.authority.call import Effect, plain, select, show
-from sayso.authority.traits import Price, Traits
+from sayso.authority.traits import FileAction, Price, Traits
 from sayso.claims import Claim
 from sayso.errors import ConfigError
 from sayso.spelling import unknown_key
@@ -34,6 +34,11 @@ class Description(TypedDict, total=False):
     content: Iterable[str]
     once: bool | Iterable[str]
     redact: bool
+    shell: str
+    patch: str
+    files: Mapping[str, FileAction]
+    workdir: str
+    words: Iterable[str]
 
 
 class Parameters(NamedTuple):
