@@ -1,4 +1,7 @@
-"""Entries as people read them: each joined with its run's task, its decision and its outcome."""
+"""Entries as people read them: each joined with its run's task, its decision and its outcome.
+
+Everything here only reads. An erased entry is still told, from what its leaf holds.
+"""
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -14,27 +17,34 @@ from sayso.ledger.tree import WIDTH
 Told = dict[str, Any]
 COLUMNS = (
     "entry", "time", "kind", "decision", "outcome", "human", "agent", "tool", "arguments", "cost", "code",
-    "reason", "stated", "task", "run", "trace", "chain", "grant", "rule", "authority", "of", "erased",
+    "reason", "stated", "task", "run", "trace", "chain", "grant", "rule", "authority", "of", "erased", "user",
 )  # fmt: skip
 _BLANK = dict.fromkeys(COLUMNS)
+_MAX_CACHED = 512
+
+
+def user_label(tag: str) -> str:
+    """An end user's tag as people see it: `[USER_tag]`."""
+    return f"[USER_{tag}]"
 
 
 class Story:
-    """Caches what neighbouring entries share. Make a new one for each reading."""
+    """Tells entries, and caches what neighbouring entries share. Make a new one for each reading."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self._entry = lru_cache(maxsize=512)(ledger.__getitem__)
+        self._entry = lru_cache(maxsize=_MAX_CACHED)(ledger.__getitem__)
         self._tasks: dict[str, str | None] = {}
-        self._outcomes = lru_cache(maxsize=4)(self._outcomes_near)
+        self._outcomes = lru_cache(maxsize=4)(self._outcomes_in_block)
 
-    def _outcomes_near(self, block: int) -> dict[int | None, Entry]:
+    def _outcomes_in_block(self, block: int) -> dict[int | None, Entry]:
         near = self.ledger.entries(block * WIDTH, (block + 1) * WIDTH, kind="outcome")
         return {entry.leaf.of: entry for entry in near}
 
     def _task(self, entry: Entry) -> str | None:
-        if (run := entry.leaf.run) not in self._tasks:
-            if len(self._tasks) > 512:
+        run = entry.leaf.run
+        if run not in self._tasks:
+            if len(self._tasks) > _MAX_CACHED:
                 self._tasks.clear()
             find = partial(self.ledger.entries, stop=entry.index + 1, run=run, kind="run")
             # Most runs began close by, and a search of the whole log takes longer as the log grows.
@@ -43,14 +53,17 @@ class Story:
         return self._tasks[run]
 
     def outcome(self, decision: Entry) -> Entry | None:
+        """The entry that says how an admitted call ended, if one was recorded."""
         found = self._outcomes(decision.index // WIDTH).get(decision.index)
         return found or next(self.ledger.entries(decision.index, of=decision.index, kind="outcome"), None)
 
     def tell(self, entry: Entry) -> Told:
         """Every one of `COLUMNS`, then whatever else the entry's body holds."""
-        leaf, body = entry.leaf, entry.body or {}
+        leaf = entry.leaf
+        body = entry.body or {}
         answered = self._entry(leaf.of) if leaf.of is not None and entry.body else entry
         chain = body.get("chain") or answered.get("chain") or []
+        user_tag = leaf.user or answered.leaf.user
         return {
             **_BLANK,
             "tool": answered.get("tool"),
@@ -69,23 +82,23 @@ class Story:
             "authority": leaf.authority,
             "of": leaf.of,
             "erased": entry.body is None,
+            # A sign-in names its own user in the body.
+            "user": user_label(user_tag) if user_tag else body.get("user"),
             **(self._ending(entry) if leaf.decision in ADMITTED else {}),
         }
 
     @cached_property
-    def _corrections(self) -> dict[int | None, list[Entry]]:
-        by_call: dict[int | None, list[Entry]] = {}
-        for entry in self.ledger.entries(kind="correction"):
-            by_call.setdefault(entry.leaf.of, []).append(entry)
-        return by_call
+    def _has_corrections(self) -> bool:
+        return next(self.ledger.entries(kind="correction"), None) is not None
 
     def _ending(self, decision: Entry) -> Told:
+        """How a call ended, and what it cost in the end, which may differ from what was reserved."""
         outcome = self.outcome(decision)
         cost = dict(decision.leaf.charges or {})
         later = [outcome] if outcome else []
-        if cost.keys() - {"calls"}:  # finding corrections reads the whole log, so do it only for a charge
-            later += self._corrections.get(decision.index, ())
-        for entry in later:  # what it came to, not what was reserved
+        if cost.keys() - {"calls"} and self._has_corrections:
+            later += self.ledger.entries(decision.index, of=decision.index, kind="correction")
+        for entry in later:
             for unit, change in (entry.leaf.charges or {}).items():
                 cost[unit] = spell(EXACT.add(Decimal(cost.get(unit, 0)), Decimal(change)))
         return {"outcome": outcome.leaf.decision if outcome else "unverified", "cost": cost or None}
@@ -100,22 +113,30 @@ class Story:
 
 def explain(ledger: Ledger, index: int) -> Told:
     """One entry with the links that authorised it and the entries that answer it."""
-    story, entry = Story(ledger), ledger[index]
+    story = Story(ledger)
+    entry = ledger[index]
     told = story.tell(entry)
     links = ledger.grant(entry.leaf.link).links if entry.leaf.link else ()
     told["links"] = [
-        {"id": k.id, "issuer": k.issuer.name, "holder": k.holder.name, "decided": k.id == told["rule"]}
-        for k in links
+        {
+            "id": link.id,
+            "issuer": link.issuer.name,
+            "holder": link.holder.name,
+            "decided": link.id == told["rule"],
+        }
+        for link in links
     ]
     told["answers"] = [story.tell(answer) for answer in ledger.entries(entry.index, of=entry.index)]
     return told
 
 
 def call_text(told: Told) -> str:
-    """`refund(order='A-17', amount=40)`"""
+    """A call as it would be written in Python: `refund(order='A-17', amount=40)`."""
     arguments = told["arguments"]
-    listed = ", ".join(f"{name}={value!r}" for name, value in (arguments or {}).items())
-    return str(told["tool"] or "") if arguments is None else f"{told['tool']}({listed})"
+    if arguments is None:
+        return str(told["tool"] or "")
+    listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+    return f"{told['tool']}({listed})"
 
 
 def headline(told: Told) -> str:
@@ -127,15 +148,30 @@ def headline(told: Told) -> str:
     if told["kind"] == "root":
         return f"{told['human']} is trusted to sign grants"
     if told["kind"] == "run" and not told["decision"]:
-        return f"{told['agent']} for {told['human']}" + (f": {told['task']}" if told["task"] else "")
-    revoked = f"the grant to {told['agent']}" if told["grant"] else f"every grant to {told.get('holder')}"
-    parts = [
-        f"{told['agent']}:" if told["kind"] == "decision" and told["agent"] else None,
-        call_text(told),
-        f"of entry {told['of']}" if told["of"] is not None else None,
-        revoked if told.get("target") else None,
-        f"by {told['by']}" if "by" in told else None,
-    ]
-    details = [f"{'withheld' if f['withheld'] else 'flagged'} {f['class']}" for f in told.get("screened", ())]
-    details += filter(None, map(told.get, ("reason", "error", "comment")))
-    return " - ".join(filter(None, [" ".join(filter(None, parts)), *details]))
+        task = f": {told['task']}" if told["task"] else ""
+        return f"{told['agent']} for {told['human']}{task}"
+    return " - ".join(filter(None, [_subject(told), *_details(told)]))
+
+
+def _subject(told: Told) -> str:
+    parts = []
+    if told["kind"] == "decision" and told["agent"]:
+        parts.append(f"{told['agent']}:")
+    parts.append(call_text(told))
+    if told["of"] is not None:
+        parts.append(f"of entry {told['of']}")
+    if told.get("target") and told["grant"]:
+        parts.append(f"the grant to {told['agent']}")
+    elif told.get("target"):
+        parts.append(f"every grant to {told.get('holder')}")
+    if "by" in told:
+        parts.append(f"by {told['by']}")
+    return " ".join(filter(None, parts))
+
+
+def _details(told: Told) -> Iterator[str | None]:
+    for found in told.get("screened", ()):
+        action = "withheld" if found["withheld"] else "flagged"
+        yield f"{action} {found['class']}"
+    for field in ("reason", "error", "comment"):
+        yield told.get(field)

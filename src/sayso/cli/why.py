@@ -43,6 +43,7 @@ def _lines(told: Told) -> Iterator[tuple[str, object]]:
     yield "authority", None if told["links"] else told["authority"]
     yield "run", told["run"]
     yield "trace", told["trace"]
+    yield "user", told["user"]
     for name in sorted(told.keys() - {*COLUMNS, "links", "answers"}):
         yield name, told[name] if isinstance(told[name], str) else json.dumps(told[name])
     for answer in told["answers"]:
