@@ -39,17 +39,29 @@ class Chain:
         self.grant = grant
         self.links = (structs.replace(root, issuer=human, limits=limits), *rest)
         self.id = self.links[-1].id
+        self.lineage = self.links[-1].lineage  # like `id`, but the same after a renewal or a change of key
         self.human = human
         self.holder = self.links[-1].holder
 
     @cached_property
     def limits(self) -> InForce:
+        """What the limits of all the links come to."""
         return in_force([link.limits for link in self.links], delegations_left(self.links))
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The human's name, then each holder's. Narrowing one's own grant adds no name."""
         return (self.human.name, *(k.holder.name for k in self.links if k.holder != k.issuer or not k.parent))
+
+    @cached_property
+    def first_holders(self) -> tuple[PublicKey, ...]:
+        """Each agent along the chain, by the key that it had before any renewal moved it to another.
+
+        Narrowing one's own grant adds no agent. With the root's lineage, this says who is calling.
+        """
+        return tuple(
+            link.first.holder for link in self.links if link.holder != link.issuer or not link.parent
+        )
 
     @cached_property
     def approvers(self) -> tuple[PublicKey, ...]:

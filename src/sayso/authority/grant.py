@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from msgspec import structs
 
-from sayso.authority import jws
+from sayso.authority import jws, times
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.limits import Limits, Request, build_limits
 from sayso.authority.link import Link, sign_link
@@ -83,6 +83,44 @@ class Grant:
         refuse_wider(links, limits, delegate, now)
         link = sign_link(holder, delegate, limits, links[-1], now)
         return Grant(f"{self._text}~{link.token}", (*links, link))
+
+    def renew(
+        self,
+        issuer: Identity,
+        *,
+        ttl: times.Duration | None = None,
+        to: PublicKey | str | None = None,
+        under: "Grant | str | None" = None,
+        now: float | None = None,
+    ) -> "Grant":
+        """Sign a successor of the last link, which keeps its limits, its spend and its approvals.
+
+        Only the link's issuer can renew it. `ttl` counts from now, and defaults to the link's own length.
+        `to` moves the agent to a new key. If the issuer's own grant has been renewed, pass that as `under`.
+        """
+        now = time.time() if now is None else now
+        *above, old = self.links
+        if under is not None:
+            renewed_above = Grant.parse(under).links
+            if not above or renewed_above[-1].lineage != above[-1].lineage:
+                raise ConfigError("under: expected a renewal of the grant from which this one was delegated")
+            above = list(renewed_above)
+        parent = above[-1] if above else None
+        rightful = parent.holder if parent else old.issuer
+        if expect(issuer, Identity, "the issuer").public != rightful:
+            reason = f"{issuer.name} may not renew this grant: only its issuer, {rightful.name}, may"
+            raise Denied(reason, code="not_issuer")
+
+        limits = old.limits
+        if ttl is not None:
+            limits = limits.lasting(ttl, now)
+        elif limits.expires is not None:
+            limits = limits.lasting(limits.expires - max(old.issued, limits.not_before or 0), now)
+        holder = old.holder if to is None else PublicKey.parse(to)
+        if above:
+            refuse_wider(above, limits, holder, now)
+        links = (*above, sign_link(issuer, holder, limits, parent, now, renews=old))
+        return Grant("~".join(link.token for link in links), links)
 
     @classmethod
     def parse(cls, text: "str | Grant") -> "Grant":

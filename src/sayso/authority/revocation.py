@@ -50,7 +50,10 @@ class Revocations:
         """The first revoked link of the chain and who revoked it, or None."""
         for depth, link in enumerate(chain.links, 1) if self._by_target else ():
             signers = [signer for signer, _ in self._by_target.get(link.id, ())]
-            signers += [signer for signer, at in self._by_target.get(link.holder.id, ()) if link.issued <= at]
+            # No renewal escapes: a line is stopped as a whole, and is as old as its first link.
+            signers += [signer for signer, _ in self._by_target.get(link.lineage, ())]
+            of_key = self._by_target.get(link.holder.id, ())
+            signers += [signer for signer, at in of_key if link.first.issued <= at]
             for signer in signers:
                 if may_revoke(signer, chain.links[:depth]):
                     return link, signer

@@ -31,11 +31,13 @@ class Accounts:
 
     def __init__(self, chain: Chain) -> None:
         self.budgets = [
-            (spend_counter(link.id, unit), unit, total)
+            (spend_counter(link.lineage, unit), unit, total)
             for link in chain
             for unit, total in link.limits.budget.items()
         ]
-        self.ticks = [rate_tick(f"rate:{link.id}", link.limits.rate) for link in chain if link.limits.rate]
+        self.ticks = [
+            rate_tick(f"rate:{link.lineage}", link.limits.rate) for link in chain if link.limits.rate
+        ]
 
 
 def postings(leaf: Leaf, accounts: Accounts | None) -> list[Posting]:

@@ -254,7 +254,7 @@ class Ledger:
         return found and found.value
 
     def spent(self, link: Link, unit: str) -> Decimal:
-        return self.store.counter(spend_counter(link.id, unit))
+        return self.store.counter(spend_counter(link.lineage, unit))
 
     def grant(self, link_id: str) -> Grant:
         """The chain that ends in a recorded link, named by its id or the start of it."""

@@ -124,7 +124,7 @@ def _record(
     # The policy that capped the call may not be this guard's, so go by the counters that the call moved.
     moved = {counter for entry in history for counter in entry.leaf.marks or ()}
     for unit, change in changes.items():
-        if (cap := f"capped:{chain[0].id}:{unit}") in moved:
+        if (cap := f"capped:{chain[0].lineage}:{unit}") in moved:
             marks[cap] = change
     terms = Terms(
         ceilings={_counter(call.index): Decimal(number)},

@@ -47,7 +47,8 @@ class CompiledGrant:
         ceiling = _ceiling_for(chain, policy)
         self.rules = Rules(chain, ceiling)
         self.accounts = Accounts(chain)
-        self._cap_window = f"capped:{chain[0].id}"
+        self._cap_window = f"capped:{chain[0].lineage}"
+        self._lineages = {link.id: link.lineage for link in chain}
         self.budgets = list(self._all_budgets())
         self.caps = {budget.unit: budget for budget in self.budgets if not budget.layer.link}
         self.cap_ticks = [rate_tick(self._cap_window, ceiling.rate)] if ceiling and ceiling.rate else []
@@ -58,7 +59,11 @@ class CompiledGrant:
     def _all_budgets(self) -> Iterator[Budget]:
         for layer in self.rules.layers:
             for unit, total in layer.limits.budget.items():
-                counter = spend_counter(layer.link, unit) if layer.link else f"{self._cap_window}:{unit}"
+                counter = (
+                    spend_counter(self._lineages[layer.link], unit)
+                    if layer.link
+                    else f"{self._cap_window}:{unit}"
+                )
                 yield Budget(counter, unit, total, layer)
 
     @cached_property
@@ -161,7 +166,7 @@ class CompiledGrant:
                 because = f"allowed {spell(total)} {unit}, and {spell(left)} are left"
                 return self.rules.refusal("budget", doing, layer, because, rule=f"budget.{unit}")
         for layer in self.rules.layers:
-            if conflict.key == (f"rate:{layer.link}" if layer.link else self._cap_window):
+            if conflict.key == (f"rate:{self._lineages[layer.link]}" if layer.link else self._cap_window):
                 doing = f"{tool} before {spell_time(float(conflict.value) / 1e6 + 1)}"
                 return self.rules.refusal("rate", doing, layer, f"allowed {layer.limits.rate}", rule="rate")
         return None
