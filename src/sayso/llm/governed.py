@@ -16,9 +16,9 @@ from sayso.guard.default import default_guard
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run, current_run
 from sayso.llm.pinning import pinned_copy
-from sayso.outbound import assigned, install_patches
+from sayso.outbound import install_patches
 from sayso.pipeline import CallRequest, Tool, is_tracing
-from sayso.specifications.anchor import Anchor, anchored, disapproval
+from sayso.specifications.anchor import Anchor, anchored, disapproval, inside
 from sayso.specifications.boards import board_of, digest_of, signatures_in
 from sayso.spelling import unknown_key
 
@@ -132,7 +132,7 @@ class _Governed:
                 guard, request, spec, signatures, allow_unsigned=self._allow_unsigned
             )
             if anchor:
-                request = request.changed(scope=partial(assigned, anchored, anchor))
+                request = request.changed(scope=partial(inside, anchor))
         return request, partial(self._function, *args, **kwargs)
 
     def _replacing(self, args: Any, kwargs: dict[str, Any], config: Any) -> tuple[Any, dict[str, Any]]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sayso.authority.call import plain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, expect
@@ -119,8 +118,7 @@ class Agent:
             if inspect.isgeneratorfunction(offer.function) or inspect.isasyncgenfunction(offer.function):
                 raise ConfigError(f"{name} is a generator, and a shared tool gives one reply")
             bind = Binder(offer.function)
-            shape: dict[str, Any] = {"parameters": bind.names, "defaults": plain(bind.defaults)}
-            tools[name] = offer.tool or self.guard.state.describe(name, register=False, **shape), bind
+            tools[name] = offer.tool or self.guard.state.describe(name, bind.parameters, register=False), bind
         return tools
 
     @cached_property
