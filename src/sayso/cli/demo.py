@@ -26,6 +26,8 @@ def _steps(story: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
         seen,
     )
     yield 'A buggy tool answers "Saved!".', lie["status"], lie["reason"]
+    reply = story["false_reply"]
+    yield f'{writer} reports: "{reply["text"]}"', reply["status"], reply["reason"]
     status = "redacted" if redaction["redacted"] else "leaked"
     yield "The record keeps a pseudonym in place of an address.", status, redaction["recorded"]
 

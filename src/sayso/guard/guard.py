@@ -48,6 +48,7 @@ from sayso.spelling import unknown_key
 if TYPE_CHECKING:
     from sayso.audit.erasure import Erasure
     from sayso.audit.timestamping import Stamper
+    from sayso.replies import Extractor
     from sayso.screen import Classifier
     from sayso.taint.antibodies import Immunity
 
@@ -83,6 +84,7 @@ class Guard:
         on_hold: Called with each newly held call.
         classifier: Your own model for the injection screen.
         detectors: Your own detectors of personal data.
+        extract_claims: Your own function to find the actions that a reply claims. See `Run.check_reply`.
         clock: The source of the time, for tests.
         instrument: Whether a run patches HTTP libraries and threads, so that model calls are governed.
 
@@ -109,6 +111,7 @@ class Guard:
         on_hold: Callable[[HeldCall], object] | None = None,
         classifier: "Classifier | None" = None,
         detectors: Iterable[Detector] = (),
+        extract_claims: "Extractor | None" = None,
         clock: Callable[[], float] = time.time,
         instrument: bool = True,
     ) -> None:
@@ -139,6 +142,7 @@ class Guard:
             check_timeout=seconds(check_timeout, "check_timeout"),
             on_hold=on_hold,
             classifier=classifier,
+            extract_claims=extract_claims,
         )
         self._tsa = os.environ.get("SAYSO_TSA") if tsa is None else tsa
         self._tsa_every = seconds(tsa_every, "tsa_every")
@@ -194,6 +198,11 @@ class Guard:
             content: The arguments that are only text to pass on, and decide nothing.
             once: True, or the arguments that identify its effect, to refuse a repeat.
             redact: Whether the agent gets pseudonyms in place of personal data in its results.
+            shell: The argument that holds a shell command, whose effects the grant's `shell` limits judge.
+            patch: The same, for an argument that holds a patch in Codex's format.
+            files: The same, for arguments that hold paths: "read", "read_tree", "write", "edit" or "delete".
+            workdir: The argument that holds the folder where those start. By default it is the project.
+            words: How a reply may say that it was done, such as "reimbursed".
 
         Raises:
             ConfigError: The description is wrong, or disagrees with the policy.

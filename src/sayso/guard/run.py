@@ -18,12 +18,13 @@ from sayso.authority.narrowing import InForce
 from sayso.concurrency.loops import current_loop, off_loop
 from sayso.errors import expect
 from sayso.outbound import assigned
-from sayso.pipeline import Mode, RunState, stated_reason
+from sayso.pipeline import Mode, RunState, check_reply, stated_reason
 from sayso.verdict import Verdict
 
 if TYPE_CHECKING:
     # This is the one circle of imports: a guard makes runs, and a run names its guard.
     from sayso.guard.guard import Guard
+    from sayso.replies import Extractor
 
 active: "ContextVar[Run | None]" = ContextVar("sayso_run", default=None)
 # A task inherits `active` whether or not it works for that run. This says whether it does, at this moment.
@@ -172,6 +173,25 @@ class Run:
             source: How a later hold names where a value came from.
         """
         self._state.saw(str(content), source)
+
+    def check_reply(self, text: str, *, extract: "Extractor | None" = None) -> dict[str, Any]:
+        """Check the actions that a reply claims to have completed against this conversation's calls.
+
+        The verdict goes on record, unless the reply claims nothing.
+
+        Args:
+            text: What the agent is about to tell its user.
+            extract: Your own function to find the claims, such as for another language than English.
+
+        Returns:
+            A report, as from `verify_claims`. Its `status` is "refuted" if the record contradicts a claim.
+            Its `claims` are empty if the reply claims nothing.
+
+        Example:
+            if run.check_reply("I've refunded you $40.")["status"] == "refuted":
+                ...
+        """
+        return check_reply(self._state, text, extract)
 
     @staticmethod
     @contextmanager

@@ -28,6 +28,7 @@ from sayso.pipeline.network import admit_host
 from sayso.pipeline.outcome import AlreadyReported, OpenCall, OverBudget, Withdrawn
 from sayso.pipeline.proofs import Done, TaskCheck, as_write
 from sayso.pipeline.protected import Protected
+from sayso.pipeline.replies import check_reply, record_reply
 from sayso.pipeline.request import CallOptions, CallRequest, Decision, Precondition, stated_reason
 from sayso.pipeline.run_state import RunSettings, RunState
 from sayso.pipeline.telemetry import is_tracing
@@ -67,12 +68,14 @@ __all__ = [
     "call",
     "call_async",
     "chargeable",
+    "check_reply",
     "complete",
     "complete_async",
     "decide",
     "decide_async",
     "is_tracing",
     "preview",
+    "record_reply",
     "resume",
     "screen_content",
     "stated_reason",

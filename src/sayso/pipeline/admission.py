@@ -21,6 +21,7 @@ from sayso.pipeline.ownership import owner_refusal
 from sayso.pipeline.plan import Moment, Plan
 from sayso.pipeline.request import CallRequest, Decision
 from sayso.pipeline.steering import Steering, add_taint_terms, note_admitted, trace_steering
+from sayso.pipeline.system_effects import SystemVerdict, judge_effects
 from sayso.pipeline.telemetry import CallSpan, is_tracing
 from sayso.recording.encoding import encode
 from sayso.recording.terms import Terms
@@ -43,6 +44,7 @@ class Admission:
     _barred: Refusal | None = None  # a refusal that no mode waives
     _conflict: str | None = None  # the counter on which the last transaction failed
     _reservation: once.Reservation | None = None
+    _system = SystemVerdict()
     _steering = Steering()
     _before: Any = None  # what the tool's `before=` read
     _span: CallSpan | None = None
@@ -200,7 +202,9 @@ class Admission:
             return request.refusal(
                 "gap", "it would use a placeholder of redacted text; change only what you could read"
             )
-        return request.objection
+        if tool.traits.uses_system:
+            self._system = judge_effects(request, request.run, rules)
+        return self._system.refusal or request.objection
 
     def _unwaivable_refusal(self) -> Refusal | None:
         request = self._request
@@ -275,6 +279,7 @@ class Admission:
             needs.append(self._steering.need)
         if rules.asks_approval:
             needs += holding.rule_needs(request, self._moment, terms)
+        needs += self._system.needs
         needs += request.needs
         if self._reservation and self._reservation.may_repeat:
             reason = "it may repeat an earlier call, spelled in another letter case"
@@ -303,6 +308,8 @@ class Admission:
                 decision=plan.status,
                 now=self._moment.now,
             )
+            if request.run:
+                request.run.conversation.note(entry, request.tool, request.encoded, plan.status)
             raise self._error(plan, plan.refusal, entry)
 
         is_write = request.tool.is_write or self._reservation is not None
@@ -311,6 +318,8 @@ class Admission:
         )
         if run := request.run:
             note_admitted(plan, request, run, self._steering)
+            if request.tool.is_write:
+                run.conversation.note(entry, request.tool, request.encoded, "unknown")
             if run.task_checks and request.tool.is_write:
                 for check in run.task_checks:
                     check.began(entry, request.tool.name)

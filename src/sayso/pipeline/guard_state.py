@@ -13,6 +13,7 @@ from sayso.concurrency.blocking import lazy
 from sayso.oversight.holds import HeldCall
 from sayso.pipeline.checks import Check
 from sayso.pipeline.compiled_grant import CompiledGrant
+from sayso.pipeline.conversation import Conversation
 from sayso.pipeline.protected import Protected
 from sayso.pipeline.tool import Description, Parameters, Tool
 from sayso.pipeline.users import EndUsers
@@ -22,6 +23,7 @@ from sayso.taint.state import Taint
 
 if TYPE_CHECKING:
     from sayso.oversight.approvals import Approvals
+    from sayso.replies import Extractor
     from sayso.screen import Classifier
     from sayso.taint.antibodies import Immunity
 
@@ -43,6 +45,7 @@ class GuardState:
         check_timeout: float,
         on_hold: Callable[[HeldCall], object] | None,
         classifier: "Classifier | None",
+        extract_claims: "Extractor | None" = None,
     ) -> None:
         self.recorder = recorder
         self.mode = mode
@@ -51,6 +54,7 @@ class GuardState:
         self.checks = checks
         self.check_timeout = check_timeout
         self.classifier = classifier
+        self.extract_claims = extract_claims
         self.screening = section(policy, "screen", ScreenSettings)
         self.protected = Protected([recorder.home.path, policy.path if policy else None])
         self.tools: dict[str, Tool] = {}
@@ -59,6 +63,7 @@ class GuardState:
         self.redacts_results = any(traits.redact for traits in described)  # of any tool
         # By root link and trace id, so that a later turn of a conversation knows which values were trusted.
         self.taint_of = lru_cache(_MAX_REMEMBERED_TRACES)(lambda root, trace_id: Taint())
+        self.conversation_of = lru_cache(_MAX_REMEMBERED_TRACES)(Conversation)
         self.users = EndUsers(recorder.redaction)
         self.on_hold = on_hold
         self._compiled: dict[Grant, CompiledGrant] = {}

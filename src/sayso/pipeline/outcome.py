@@ -18,8 +18,10 @@ from sayso.errors import ConfigError, Denied, TrustError, Unproven
 from sayso.ledger.store import Conflict
 from sayso.oversight.release import DONE, RESERVED
 from sayso.pipeline import charging
+from sayso.pipeline.conversation import status_of
 from sayso.pipeline.proofs import judge
 from sayso.pipeline.request import Decision
+from sayso.pipeline.run_state import RunState
 from sayso.pipeline.tool import chargeable
 from sayso.recording.encoding import encode
 from sayso.recording.terms import Terms
@@ -64,6 +66,7 @@ class OpenCall:
     _intake: "Intake | None" = None
     _taken: tuple[Any] | None = None  # the latest result, once it is screened, kept for a second try
     _digest = ""
+    _encoded = b""  # the result as JSON, unless it came in several pieces
     _must_fit_budget = False
     _counts_as_a_call = True
 
@@ -182,6 +185,7 @@ class OpenCall:
                 result = intake.take(result)
                 encoded = intake.encoded
             self._taken = (result,)
+            self._encoded = b"" if self._digest else encoded
             self._digest = self.request.guard.recorder.redaction.digest(self._digest.encode() + encoded)
         return self._taken[0]
 
@@ -232,6 +236,8 @@ class OpenCall:
             raise self._why_conflict(conflict, terms) from None
         self.ended = True
 
+        if run and not self._exclusive:
+            self._note_for_replies(run, status, is_done=is_done)
         if run and terms.marks:
             run.taint.marked(terms.marks)
         if run and run.task_checks and request.tool.is_write:
@@ -243,6 +249,15 @@ class OpenCall:
         if self.decision.span:
             self._end_span(status)
         return entry
+
+    def _note_for_replies(self, run: RunState, status: str, *, is_done: bool) -> None:
+        """A resumed call is left out, since only the ledger has its arguments."""
+        request = self.request
+        if request.has_proof and is_done:
+            status = "confirmed"  # even if it raised
+        elif request.has_proof and status == "unverified":
+            status = "refuted"  # its proof did not pass either way
+        run.conversation.note(self.entry, request.tool, request.encoded, status_of(status), self._encoded)
 
     def _terms(self, status: str, cost: Cost | None, *, is_done: bool, ran: bool) -> Terms:
         request, once_key = self.request, self.decision.once_key

@@ -18,13 +18,13 @@ class Protected:
     def __init__(self, places: Iterable[Place | None]) -> None:
         # In lower case, since some file systems ignore it. Not `folder_prefix`, which would load ctypes
         # in every process, even one that never sees a path.
-        self._places = [place for place in places if place]
-        self._prefixes = tuple(f"{os.path.realpath(place).rstrip('/')}/".lower() for place in self._places)
+        self.places = [os.fspath(place) for place in places if place]
+        self._prefixes = tuple(f"{os.path.realpath(place).rstrip('/')}/".lower() for place in self.places)
         self._folders_above = {folder for prefix in self._prefixes for folder in _folders_of(prefix)}
 
     def including(self, place: Place | None) -> "Protected":
         """These places and one more."""
-        return Protected([*self._places, place]) if place else self
+        return Protected([*self.places, place]) if place else self
 
     def reached_by(self, call: Call, defaults: Mapping[str, Any] = MappingProxyType({})) -> str | None:
         """The argument that reaches a protected place. Any text outside `content` might be a path."""

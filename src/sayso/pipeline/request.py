@@ -48,6 +48,7 @@ class CallOptions(TypedDict, total=False):
     barred: Refusal | None
     precondition: Precondition | None
     relayed: bool
+    workdir: str | None
     needs: Sequence[Need]
     note: Mapping[str, Any] | None
     exact: Mapping[str, Any] | None
@@ -82,6 +83,7 @@ class CallRequest(Struct, frozen=True):
     precondition: Precondition | None = None
     needs: Sequence[Need] = ()  # approvals that the surface asks for
     relayed: bool = False  # another guard has admitted this very call, and applied the tool's traits
+    workdir: str | None = None  # where a shell or file tool starts: None is the project, and "" is unknown
 
     # More for the record
     note: Mapping[str, Any] | None = None  # members of the decision's body, redacted

@@ -21,10 +21,12 @@ from sayso.concurrency.loops import Loop, now_if_free, soon
 from sayso.errors import ConfigError, Denied, Unproven
 from sayso.ledger.store import Unavailable
 from sayso.pipeline.compiled_grant import CompiledGrant
+from sayso.pipeline.conversation import Conversation
 from sayso.pipeline.guard_state import GuardState
 from sayso.pipeline.lifeline import Lifeline
 from sayso.pipeline.proofs import TaskCheck
 from sayso.pipeline.protected import Protected
+from sayso.pipeline.tool import Tool
 from sayso.pipeline.users import NOBODY, EndUser
 from sayso.recording.encoding import encode
 from sayso.recording.recorder import new_trace_id
@@ -77,6 +79,7 @@ class RunState:
         self._own_check = settings.done
         self._unrecorded_task: str | None = settings.task
         self._from_human = settings.from_human
+        self._recalled_calls = 0
         self._is_closed = False
         self._lifeline: Lifeline | None = None
         self._lock = threading.Lock()
@@ -86,6 +89,7 @@ class RunState:
         )
         self.user, self.user_tag = self.end_user
         self._join_trace(grant.chain, settings.trace_id)
+        self._join_conversation(grant.chain)
         self._adopt(grant)
         if outer:
             outer.add_inner(self)
@@ -115,6 +119,16 @@ class RunState:
         if self.taint.source is None and any(origin.tainted for origin in origins):
             self.taint.elsewhere("a result in the run that delegated this grant")
         self._task_is_clean = self.taint.source is None
+
+    def _join_conversation(self, chain: Chain) -> None:
+        outer = self.outer
+        if outer and outer.guard is self.guard and outer.trace_id == self.trace_id:
+            self.conversation: Conversation = outer.conversation
+            self.is_in_named_trace: bool = outer.is_in_named_trace
+            return
+        key = self.digest_in_trace(f"{chain.human.id}:{self.user_tag}".encode())
+        self.conversation = self.guard.conversation_of(key) if self._trace_is_shared else Conversation(key)
+        self.is_in_named_trace = self._trace_is_shared
 
     def _adopt(self, grant: CompiledGrant) -> None:
         self.is_recorded = False
@@ -178,7 +192,11 @@ class RunState:
         exact = {"posture": self.grant.rules.posture, "mode": self.guard.mode}
         fields = {"task": task, "task_trusted": None if is_trusted else False}
         nesting = {"within": self.outer.id} if self.outer else {}
-        recorder.record("run", fields, exact=exact | nesting, actor=self.actor, marks=marks)
+        turn, facts = self.conversation.announcement(self.id) if self.is_in_named_trace else ({}, None)
+        recorder.record(
+            "run", fields, exact=exact | nesting, actor=self.actor, marks=marks | turn, facts=facts
+        )
+        self.conversation.add_run(self.id, is_announced=self.is_in_named_trace)
         taint.marked(marks)
         if is_trusted:
             taint.trust_text(task)
@@ -194,6 +212,15 @@ class RunState:
         """Record something that happened in this run. `options` are those of `Recorder.record`."""
         self.ensure_recorded()
         return self.guard.recorder.record(kind, fields, actor=self.actor, **options)
+
+    def recall_call(self, tool: Tool, arguments: Mapping[str, Any]) -> None:
+        """Note a call in a history that the run was given, so that a reply about it is not called false.
+
+        In a named trace the ledger knows the earlier calls. Otherwise nobody can tell how this one ended.
+        """
+        if not self.is_in_named_trace:
+            self._recalled_calls += 1
+            self.conversation.note(-self._recalled_calls, tool, encode(arguments), "unknown")
 
     # Narrowing
 
