@@ -564,11 +564,11 @@ def peer_message(n):
 def listing(description="", name="translate"):
     from sayso.authority import jws
     from sayso.peers.cards import Card, Skill
-    from sayso.peers.directory import Entry
+    from sayso.peers.directory import Listing
 
     agent, now = Identity.generate("agent"), float(int(time.time()))  # whole seconds: a fixed length
     card = Card(1, "agent", (Skill(name, description),), agent.public.id, "https://agent.example")
-    return jws.sign(agent, "listing", Entry(1, card, now, now + 500))
+    return jws.sign(agent, "listing", Listing(1, card, now, now + 500))
 
 
 @edge(50_000, "50000 entries", slow=True)

@@ -282,7 +282,7 @@ def test_directory_entries_are_signed_new_and_expire(world, translator):
 
     def entry(signer=agent.identity, life=60):
         card = structs.replace(agent.card, url="http://agent.test")
-        return jws.sign(signer, "listing", directory.Entry(1, card, world.now(), world.now() + life))
+        return jws.sign(signer, "listing", directory.Listing(1, card, world.now(), world.now() + life))
 
     first.publish(token := entry())
     assert second.search("translate") == [token]
@@ -384,7 +384,9 @@ def test_copies_in_the_directory_do_not_hide_an_allowed_peer(world, serve, remot
     for signer in (agent.identity, *(Identity.generate("copy") for _ in range(20))):
         card = structs.replace(agent.card, url=agent.shared.url, key=signer.public.id)
         card = card if signer is agent.identity else structs.replace(card, skills=copied)
-        listings.publish(jws.sign(signer, "listing", directory.Entry(1, card, world.now(), world.now() + 60)))
+        listings.publish(
+            jws.sign(signer, "listing", directory.Listing(1, card, world.now(), world.now() + 60))
+        )
     (world.home / "trusted.txt").write_text(agent.identity.public.fingerprint)
     finding._shared.remove(agent.card.fingerprint())  # as if it were in another process
     peer = need("translate to Spanish", trust="strict", directory=url, guard=world.guard)

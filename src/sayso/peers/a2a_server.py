@@ -1,4 +1,8 @@
-"""A shared agent as an A2A server: a signed card, signed requests from peers, and plain ones from others."""
+"""Serving a shared agent over A2A: a signed card, signed requests from peers, and plain ones from others.
+
+A caller is known by its signature and its socket, never by what it says of itself. A signed request works
+once. No reply quotes our files or the text of a tool's exception.
+"""
 
 import inspect
 import logging
@@ -25,7 +29,7 @@ from sayso.errors import ConfigError, Denied, TrustError, Unproven, needs_extra
 from sayso.integrations.asgi import read_body, send_error
 from sayso.ledger.store import Conflict
 from sayso.peers.lists import TRUSTED, Seen
-from sayso.peers.provider import EXTENSION, MAX_MESSAGE, Ask, Provider, Reply
+from sayso.peers.provider import EXTENSION, MAX_MESSAGE, Ask, Provider, SignedReply
 from sayso.peers.threads import in_thread
 
 with needs_extra("a2a"):
@@ -54,7 +58,9 @@ _connection: ContextVar[Seen] = ContextVar("sayso_peer_connection")
 
 
 def signed_card(provider: Provider, url: str) -> types.AgentCard:
-    card, identity = msgspec.structs.replace(provider.card, url=url), provider.agent.identity
+    """Return the provider's A2A card, signed with its key."""
+    card = msgspec.structs.replace(provider.card, url=url)
+    identity = provider.agent.identity
     modes = ["text/plain", "application/json"]
     described = {
         "name": card.name,
@@ -72,13 +78,14 @@ def signed_card(provider: Provider, url: str) -> types.AgentCard:
             for s in card.skills
         ],
     }
-    key = PyJWK({"kty": "OKP", "crv": "Ed25519", "x": card.key, "d": wire.b64url(identity._secret[:32])})
+    seed = identity._secret[:32]
+    key = PyJWK({"kty": "OKP", "crv": "Ed25519", "x": card.key, "d": wire.b64url(seed)})
     header: Any = {"kid": card.key, "alg": "EdDSA", "typ": "JOSE"}
     return create_agent_card_signer(key, header)(ParseDict(described, types.AgentCard()))
 
 
-def _told(error: Exception) -> str:
-    """A fault in our own set-up names our files and quotes their lines, so it goes to the log instead."""
+def _reason_for_caller(error: Exception) -> str:
+    """Return what a caller is told. A fault in our own set-up may quote our files, so it is only logged."""
     if isinstance(error, ConfigError) and error.code == "config":
         logging.getLogger("sayso").warning("a peer was refused: %s", wire.printable(error))
         return "the request or the agent's set-up is faulty"
@@ -86,11 +93,14 @@ def _told(error: Exception) -> str:
 
 
 class _Handler:
-    """Each call is answered at once by a message, so there are no tasks to look up, stream or cancel."""
+    """Handles the SDK's requests. Each is answered at once, so there are no tasks to look up or cancel."""
 
     def __init__(self, provider: Provider, url: str) -> None:
-        self.provider, self.guard, self.origin = provider, provider.guard, origin_of(url)
-        self._minute, self._lock = 0, threading.Lock()
+        self.provider = provider
+        self.guard = provider.guard
+        self.origin = origin_of(url)
+        self._minute = 0
+        self._lock = threading.Lock()
         self._requests: Counter[tuple[str, str]] = Counter()
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -109,7 +119,7 @@ class _Handler:
         except (TrustError, ValueError) as error:
             state = "TASK_STATE_FAILED" if isinstance(error, Unproven) else "TASK_STATE_REJECTED"
             task_id = str(uuid.uuid4())
-            why = parts.new_text_message(_told(error), context_id=context_id, task_id=task_id)
+            why = parts.new_text_message(_reason_for_caller(error), context_id=context_id, task_id=task_id)
             status = types.TaskStatus(state=state, message=why)
             return types.Task(id=task_id, context_id=context_id, status=status)
         if type(result) is str:
@@ -117,14 +127,15 @@ class _Handler:
         return parts.new_data_message(result, context_id=context_id)
 
     def _count(self, caller: Seen) -> None:
-        """Every request adds to the ledger. One over the limit does not."""
+        """Apply the rate limit. It protects the ledger, so a request that is over it is not recorded."""
         if caller.is_on(self.guard.home.path, TRUSTED):
             return
         kind = "accepted" if caller in self.provider.callers else "unvetted"
         limits = {(kind, caller.address): PER_MINUTE[kind], (kind, "all"): 10 * PER_MINUTE[kind]}
         with self._lock:
             if (minute := int(self.guard.clock() // 60)) != self._minute:
-                self._minute, self._requests = minute, Counter()
+                self._minute = minute
+                self._requests = Counter()
             if any(self._requests[key] >= limit for key, limit in limits.items()):
                 raise Denied("too many requests from outside its allow list", code="rate_limited")
             self._requests.update(limits.keys())
@@ -144,24 +155,29 @@ class _Handler:
         return self._answer(caller, Ask("call", fitting[0].name, fitting[0].arguments(content)))
 
     def _signed(self, message: types.Message, seen: Seen) -> str:
+        """Check a peer's signed request, answer it, and return our signed reply."""
         token = ""
         try:
             headers = msgspec.convert(MessageToDict(message.metadata)[EXTENSION], _Headers)
-            passport, token = headers.get(GRANT_HEADER, ""), headers.get(SIGNATURE_HEADER, "")
-            body, key = parts.get_message_text(message).encode(), _holder(passport)
+            passport = headers.get(GRANT_HEADER, "")
+            token = headers.get(SIGNATURE_HEADER, "")
+            body = parts.get_message_text(message).encode()
+            key = _holder(passport)
             said = read_request(token, passport, key)
             said.check_fits(Message("A2A", self.provider.card.key, body), [self.origin], self.guard.clock())
-            self._count(caller := seen._replace(key=key))
-            nonce, who = (
-                f"nonce:{self.guard.recorder.redaction.digest_of(key.id, said.jti)}",
-                {"caller": key.fingerprint},
-            )
+            caller = seen._replace(key=key)
+            self._count(caller)
+            # The ceiling lets this counter reach one, so a second use of the request conflicts.
+            nonce = f"nonce:{self.guard.recorder.redaction.digest_of(key.id, said.jti)}"
+            who = {"caller": key.fingerprint}
             self.guard.recorder.record("request", exact=who, marks={nonce: "1"}, ceilings={nonce: ONE})
             result = self._answer(caller, msgspec.convert(wire.loads(body, "the request"), Ask))
-            reply = Reply(1, jws.token_id(token), result)
+            reply = SignedReply(1, jws.token_id(token), result)
         except (TrustError, ValueError, Conflict) as error:
             code = "replayed" if isinstance(error, Conflict) else getattr(error, "code", "malformed")
-            reply = Reply(1, jws.token_id(token), None, code, _told(error), isinstance(error, Unproven))
+            reply = SignedReply(
+                1, jws.token_id(token), None, code, _reason_for_caller(error), isinstance(error, Unproven)
+            )
         return jws.sign(self.provider.agent.identity, "reply", reply)
 
     def _answer(self, caller: Seen, ask: Ask) -> Any:
@@ -178,7 +194,7 @@ class _Handler:
 
 @lru_cache(maxsize=1024)
 def _adapter(function: Callable[..., Any], name: str) -> TypeAdapter[Any] | None:
-    """JSON has no dates, and A2A no integers, so arguments take the types that the tool names."""
+    """Return what converts an argument to its annotated type. JSON has no dates, and A2A no integers."""
     try:
         taken = inspect.signature(function, eval_str=True).parameters.get(name)
     except NameError:  # an annotation that only a type checker can resolve
@@ -192,16 +208,19 @@ def _adapter(function: Callable[..., Any], name: str) -> TypeAdapter[Any] | None
 
 
 def application(provider: Provider, url: str) -> Router:
+    """Return the ASGI application that serves a provider at `url`."""
     handler: Any = _Handler(provider, url)
-    dispatcher, (scheme, _, host) = JsonRpcDispatcher(handler), handler.origin.partition("://")
-    is_tls = scheme == "https"  # which we do not serve ourselves, so there is a proxy
+    dispatcher = JsonRpcDispatcher(handler)
+    (scheme, _, host) = handler.origin.partition("://")
+    is_tls = scheme == "https"  # we never serve TLS ourselves, so a proxy is in front
 
     async def call(request: Request) -> Any:
         try:
             # A web page can point a name of its own at a private address.
             if request.headers.get("host", "").lower() != host:
                 raise Denied("this agent does not go by that Host; name it with url=", code="wrong_host")
-            request._body = await read_body(request.scope, request.receive, MAX_MESSAGE)
+            body = await read_body(request.scope, request.receive, MAX_MESSAGE)
+            request._body = body
         except Denied as error:
             refusal = error
             return lambda scope, receive, send: send_error(refusal, send)
@@ -214,6 +233,7 @@ def application(provider: Provider, url: str) -> Router:
 
 @contextmanager
 def serving(provider: Provider, listen: str, url: str) -> Iterator[str]:
+    """Serve a provider in a thread, on `listen` ("HOST:PORT"), for a `with` block. Yields its URL."""
     host, _, port = listen.rpartition(":")
     if not url and host in ("0.0.0.0", "[::]"):
         raise ConfigError(f"listen: {host} is not an address that others can dial, so give url= too")

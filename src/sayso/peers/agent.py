@@ -1,10 +1,15 @@
-"""An agent: a name, tools, whom it trusts, and perhaps a model."""
+"""An agent: a name, its tools, whom it trusts, and perhaps a model.
+
+All of an agent's tools belong to one guard. Making an agent opens no home: its guard, key and card are found
+when they are first needed.
+"""
 
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -15,13 +20,20 @@ from sayso.guard.decorator import Binder
 from sayso.guard.default import default_guard
 from sayso.guard.guard import Guard
 from sayso.guard.run import current_run
-from sayso.peers.cards import Card, Skill, read_tests
+from sayso.peers.cards import Card, Skill, Test, read_tests
 from sayso.peers.trust import read_trust
 from sayso.pipeline import Tool
 
+if TYPE_CHECKING:
+    import pydantic_ai
+
 
 class Offer(NamedTuple):
-    """A tool as it was `given`, and the `function` under its `@guard.tool`, if it has one."""
+    """One of an agent's tools.
+
+    `given` is the function as it was passed in. If that has `@guard.tool`, then `function` is the one beneath
+    the decorator, and `guard` and `tool` are set.
+    """
 
     given: Callable[..., Any]
     function: Callable[..., Any]
@@ -30,6 +42,7 @@ class Offer(NamedTuple):
 
     @classmethod
     def of(cls, given: Callable[..., Any]) -> tuple[str, "Offer"]:
+        """Return the name and the offer of a function."""
         guard, tool, function = getattr(given, "sayso_tool", (None, None, given))
         name = tool.name if tool else getattr(getattr(given, "func", given), "__name__", None)
         if not (name and callable(given)):
@@ -43,10 +56,29 @@ class Offer(NamedTuple):
 
 
 class Agent:
-    """`examples` are tests of its own tools, and `challenge` those that it sets its callers.
+    """A named set of tools that can be shared with peers, vet them, or be driven by a model.
 
-    It is known by `identity`, or else by a key that the home derives from its name. A call that carries no
-    grant runs on the agent's own `grant`, or else on the home's authority.
+    Args:
+        name: What peers call it.
+        tools: Plain functions, or functions with `@guard.tool`. Their names and docstrings say what it
+            offers.
+        trust: Who may call it: a level, a policy in English, its file, or a trust agent.
+        examples: `(input, expected)` pairs by which callers can test it. With several tools, a mapping from a
+            tool's name to its pairs.
+        challenge: `(input, expected)` pairs that its callers must answer.
+        model: A Pydantic AI model, or its name. By default `SAYSO_MODEL`.
+        system_prompt: The model's instructions.
+        guard: The guard of its calls. By default that of its tools, then the default guard.
+        identity: Its key. By default, one that the home derives from its name.
+        grant: What a call runs on if it brings no grant of its own. By default, the home's authority.
+        ungoverned: Let its model be used outside any run, on the record.
+
+    Raises:
+        ConfigError: A tool, an example or the trust is wrong, or the tools belong to different guards.
+        UngovernedEgressRefused: Governance is required, and it has a model but no guard.
+
+    Example:
+        translator = Agent("translator", tools=[translate], trust="tested", examples=[("Hello", "Hola")])
     """
 
     def __init__(
@@ -65,64 +97,89 @@ class Agent:
         ungoverned: bool = False,
     ) -> None:
         named = list(map(Offer.of, expect(tools, Iterable, "tools")))
-        self.name, self.offers, self.system_prompt = expect(name, str, "name"), dict(named), system_prompt
+        self.name = expect(name, str, "name")
+        self.offers = dict(named)
+        self.system_prompt = system_prompt
         if len(self.offers) < len(named):
             raise ConfigError(f"two tools of {name} have the same name")
-        self.model, self.names_model = model or os.environ.get("SAYSO_MODEL") or None, bool(model)
+        self.model = model or os.environ.get("SAYSO_MODEL") or None
+        self.names_model = bool(model)
         if system_prompt and not self.model:
             raise ConfigError(f"{name} has a system_prompt but no model: give model=, or set SAYSO_MODEL")
         guards = {guard, *(offer.guard for offer in self.offers.values())} - {None}
         if len(guards) > 1:
             raise ConfigError(f"the tools of {name} belong to different guards")
-        self.own_guard, self.ungoverned = next(iter(guards), None), ungoverned
-        self._identity, self.grant = identity, Grant.parse(grant) if grant else None
+        self.own_guard = next(iter(guards), None)
+        self.ungoverned = ungoverned
+        self._identity = identity
+        self.grant = Grant.parse(grant) if grant else None
+        self.examples = self._read_examples(examples)
+        self.challenge = read_tests(challenge, "challenge")
+        self.trust = trust
+        self._check_governance()
+
+    def _read_examples(self, examples: Any) -> dict[str, list[Test]]:
         if examples and not isinstance(examples, dict):
             if len(self.offers) != 1:
                 raise ConfigError(
                     'examples: say which tool they are for, as in {"translate": [("Hi", "Hola")]}'
                 )
             examples = dict.fromkeys(self.offers, examples)
-        self.examples = {tool: read_tests(tests, "examples") for tool, tests in (examples or {}).items()}
-        for unknown in self.examples.keys() - self.offers.keys():
-            raise ConfigError(f"examples: {name} has no tool {unknown!r}")
-        self.challenge = read_tests(challenge, "challenge")
-        self.trust = trust
-        scripted = self.model == "test" or type(self.model).__name__ in ("TestModel", "FunctionModel")
-        if self.model and not (scripted or ungoverned or self.own_guard or current_run()):
-            from sayso.llm.governance import UngovernedEgressRefused, is_governance_required
+        by_tool = {tool: read_tests(tests, "examples") for tool, tests in (examples or {}).items()}
+        if unknown := by_tool.keys() - self.offers.keys():
+            raise ConfigError(f"examples: {self.name} has no tool {unknown.pop()!r}")
+        return by_tool
 
-            if is_governance_required():
-                raise UngovernedEgressRefused(f"{name} has a model: give guard=, or ungoverned=True")
+    def _check_governance(self) -> None:
+        """Where governance is required, refuse a real model that nothing would govern."""
+        is_scripted = self.model == "test" or type(self.model).__name__ in ("TestModel", "FunctionModel")
+        if not self.model or is_scripted or self.ungoverned or self.own_guard or current_run():
+            return
+        from sayso.llm.governance import UngovernedEgressRefused, is_governance_required
+
+        if is_governance_required():
+            raise UngovernedEgressRefused(f"{self.name} has a model: give guard=, or ungoverned=True")
+
+    @property
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        """Its tools by name, as they were given."""
+        return {name: offer.given for name, offer in self.offers.items()}
 
     @property
     def trust(self) -> Any:
+        """Who may call it, as that was given. Assigning a new value makes every caller be vetted again."""
         return self._trust
 
     @trust.setter
     def trust(self, given: Any) -> None:
-        self.rule, self._trust = read_trust(given, self.model), given
+        self.rule = read_trust(given, self.model)
+        self._trust = given
 
     @cached_property
     def guard(self) -> Guard:
+        """The guard that decides and records its calls."""
         return self.own_guard or default_guard()
 
     @cached_property
     def identity(self) -> Identity:
+        """The key by which peers know it."""
         return self._identity or Identity(self.guard.home.secret(f"agent:{self.name}"), self.name)
 
     @cached_property
     def tools(self) -> dict[str, tuple[Tool, Binder]]:
-        """Each tool as the pipeline knows it."""
+        """Each tool as the pipeline knows it, with the binder that names its arguments."""
         tools = {}
         for name, offer in self.offers.items():
             if inspect.isgeneratorfunction(offer.function) or inspect.isasyncgenfunction(offer.function):
                 raise ConfigError(f"{name} is a generator, and a shared tool gives one reply")
             bind = Binder(offer.function)
-            tools[name] = offer.tool or self.guard.state.describe(name, bind.parameters, register=False), bind
+            tool = offer.tool or self.guard.state.describe(name, bind.parameters, register=False)
+            tools[name] = (tool, bind)
         return tools
 
     @cached_property
     def card(self) -> Card:
+        """What it tells peers about itself."""
         skills = tuple(map(self._skill, self.offers))
         try:
             card = Card(1, self.name, skills, self.identity.public.id)
@@ -131,24 +188,51 @@ class Agent:
             raise ConfigError(f"{self.name} needs tools, plain names and JSON examples: {error}") from None
 
     def _skill(self, name: str) -> Skill:
-        offer, tool, examples = self.offers[name], self.tools[name][0], self.examples.get(name, [])
+        offer = self.offers[name]
+        tool = self.tools[name][0]
+        examples = self.examples.get(name, [])
         if examples and tool.declared_effect == "write":
             raise ConfigError(f"{name} is declared a write, so it cannot have examples")
-        writes = not examples and (tool.effect if offer.tool else tool.declared_effect) == "write"
+        # A plain function may be tried as a test unless it is declared a write. A guarded one must be a read.
+        effect = tool.effect if offer.tool else tool.declared_effect
+        writes = not examples and effect == "write"
         takes = inspect.signature(offer.function).parameters.values()
         parameters = tuple(p.name for p in takes if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
         about = inspect.getdoc(getattr(offer.function, "func", offer.function)) or ""
         return Skill(name, about[:2000], parameters, writes, tuple(examples))
 
     def run(self, task: str) -> str:
-        """Have the model do a task with the tools, under the current run."""
-        from sayso.peers.thinking import thinker
+        """Have the model do a task with the agent's tools, under the current run.
 
-        with thinker(self) as loop:
+        Args:
+            task: What to do, in words.
+
+        Returns:
+            The model's final answer.
+
+        Raises:
+            ConfigError: The agent has no model, or the `pydantic-ai` extra is not installed.
+        """
+        with self._model_loop() as loop:
             return loop.run_sync(task).output
 
     async def run_async(self, task: str) -> str:
-        from sayso.peers.thinking import thinker
-
-        with thinker(self) as loop:
+        """As `run`, for async code."""
+        with self._model_loop() as loop:
             return (await loop.run(task)).output
+
+    def _model_loop(self) -> "AbstractContextManager[pydantic_ai.Agent[None, str]]":
+        from sayso.peers.model_loop import model_loop
+
+        if not self.model:
+            raise ConfigError(f"{self.name} has no model: give model=, or set SAYSO_MODEL")
+        return model_loop(
+            self.name,
+            self.model,
+            self.system_prompt,
+            self.functions,
+            guard=self.own_guard or default_guard(),
+            identity=self.identity if self.grant else None,
+            grant=self.grant,
+            may_be_ungoverned=self.ungoverned,
+        )

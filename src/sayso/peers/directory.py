@@ -1,4 +1,8 @@
-"""The directory: signed entries that expire. It only makes introductions, and vouches for nobody."""
+"""The directory of agents: its server, and the client that searches it and announces to it.
+
+A listing is signed by the agent's own key, and expires. The directory only makes introductions. Clients check
+each signature again, and still vet whomever they find.
+"""
 
 import logging
 import os
@@ -27,19 +31,25 @@ with needs_extra("a2a"):
     from starlette.responses import JSONResponse
     from starlette.routing import Route
 
-PATH, LIFE = "/v1/peers", 600
-MAX_ENTRY, MAX_ENTRIES, MAX_AMONG = 128_000, 50_000, 200
+PATH = "/v1/peers"
+LIFE = 600
+MAX_ENTRY = 128_000
+MAX_ENTRIES = 50_000
+MAX_AMONG = 200
 
 
-class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+class Listing(Struct, frozen=True, forbid_unknown_fields=True):
+    """An agent's card, with the times at which it was signed (`iat`) and at which it expires (`exp`)."""
+
     v: Literal[1]
     card: Card
     iat: float
     exp: float
 
 
-def read_entry(token: str) -> Entry:
-    entry = jws.payload(token, "listing", Entry)
+def read_listing(token: str) -> Listing:
+    """Read a signed listing. Raises `Denied` unless the key on its card signed it."""
+    entry = jws.payload(token, "listing", Listing)
     origin_of(entry.card.url)
     if not ((key := entry.card.public_key()) and jws.signed_by(token, key)):
         raise Denied("the entry is not signed by the key that it names", code="bad_signature")
@@ -47,18 +57,21 @@ def read_entry(token: str) -> Entry:
 
 
 class Directory:
-    """Entries are facts in the ledger, so that every worker has them all."""
+    """The server's side. Listings are kept as facts in the ledger, so every worker sees them all."""
 
     def __init__(self, guard: Guard) -> None:
-        self.guard, self._lock, self._swept = guard, threading.Lock(), 0.0
+        self.guard = guard
+        self._lock = threading.Lock()
+        self._swept = 0.0
         self._index: Index[tuple[float, str]] = Index()  # when each expires, and its token
         self._watch: Watch | None = None
 
     def _catch_up(self, now: float) -> None:
+        """Index the listings that any worker has stored since the last time, and drop expired ones."""
         with self._lock:
             self._watch = self._watch or Watch(self.guard.ledger.store, "listing")
             for token in [fact.value.decode() for fact in self._watch.changes() if fact.value]:
-                entry = jws.payload(token, "listing", Entry)
+                entry = jws.payload(token, "listing", Listing)
                 self._index.add(entry.card, (entry.exp, token))
                 if entry.exp <= now:
                     self._index.remove(entry.card.fingerprint())
@@ -68,10 +81,12 @@ class Directory:
                     self._index.remove(key)
 
     def publish(self, token: str) -> int:
-        entry, now = read_entry(token), self.guard.clock()
+        """Store a fresh signed listing, and return the number of its ledger entry."""
+        entry = read_listing(token)
+        now = self.guard.clock()
         self._catch_up(now)
         older = self.guard.ledger.fact(key := f"listing:{entry.card.key}")
-        newest = jws.payload(older.decode(), "listing", Entry).iat if older else 0
+        newest = jws.payload(older.decode(), "listing", Listing).iat if older else 0
         if abs(now - entry.iat) > FRESH or entry.exp > entry.iat + LIFE or entry.iat <= newest:
             raise Denied(f"an entry has to be new, and lasts at most {LIFE} s", code="stale")
         if len(self._index.entries) >= MAX_ENTRIES and entry.card.fingerprint() not in self._index.entries:
@@ -79,16 +94,19 @@ class Directory:
         return self.guard.recorder.record("listing", {"peer": entry.card.name}, facts={key: token.encode()})
 
     def search(self, what: str, among: Sequence[str] = ()) -> list[str]:
+        """Return the signed listings that fit a need and have not expired, best first."""
         self._catch_up(now := self.guard.clock())
         return [token for expiry, token in self._index.search(what, among) if expiry > now]
 
 
 def routes(guard: Guard) -> list[Route]:
+    """Return the HTTP routes of a directory that is kept in this guard's ledger."""
     directory = Directory(guard)
 
     async def peers(request: Request) -> JSONResponse:
         if request.method != "POST":
-            what, among = request.query_params.get("need", ""), request.query_params.getlist("among")
+            what = request.query_params.get("need", "")
+            among = request.query_params.getlist("among")
             return JSONResponse(await off_loop(lambda: directory.search(what, among)))
         token = (await read_body(request.scope, request.receive, MAX_ENTRY)).decode(errors="replace")
         return JSONResponse({"entry": await off_loop(lambda: directory.publish(token))})
@@ -97,7 +115,8 @@ def routes(guard: Guard) -> list[Route]:
 
 
 def _request(directory: str, timeout: float, query: str = "", entry: str = "") -> bytes:
-    url, token = f"{directory.rstrip('/')}{PATH}?{query}", os.environ.get("SAYSO_DIRECTORY_TOKEN")
+    url = f"{directory.rstrip('/')}{PATH}?{query}"
+    token = os.environ.get("SAYSO_DIRECTORY_TOKEN")
     headers = {"authorization": f"Bearer {token}"} if token else {}
     try:
         return exchange(fetch("POST" if entry else "GET", url, headers, entry.encode()), timeout)
@@ -110,6 +129,7 @@ def _request(directory: str, timeout: float, query: str = "", entry: str = "") -
 def search(
     guard: Guard, directory: str, what: str, timeout: float, among: Sequence[str] = ()
 ) -> Iterator[Card]:
+    """Ask the directory at a URL for the cards that fit a need. Forged and expired listings are skipped."""
     query = urlencode({"need": what, "among": among[:MAX_AMONG]}, doseq=True)
     try:
         tokens = msgspec.json.decode(_request(directory, timeout, query), type=list[str])
@@ -117,18 +137,20 @@ def search(
         raise ConfigError(f"{directory} is not a directory of agents") from None
     for token in tokens[:MAX_CANDIDATES]:
         with suppress(TrustError):
-            if (entry := read_entry(token)).exp > guard.clock():
+            if (entry := read_listing(token)).exp > guard.clock():
                 yield entry.card
 
 
 @contextmanager
 def announcing(agent: Agent, url: str, directory: str) -> Iterator[None]:
+    """Keep an agent listed in a directory for a `with` block, and withdraw it afterwards."""
     brief = (structs.replace(s, examples=(), description=s.description[:200]) for s in agent.card.skills)
-    card, stop = structs.replace(agent.card, url=url, skills=tuple(brief)), threading.Event()
+    card = structs.replace(agent.card, url=url, skills=tuple(brief))
+    stop = threading.Event()
 
     def announce(life: float) -> None:
         now = agent.guard.clock()
-        entry = jws.sign(agent.identity, "listing", Entry(1, card, now, now + life))
+        entry = jws.sign(agent.identity, "listing", Listing(1, card, now, now + life))
         _request(directory, 10, entry=entry)
 
     def renew() -> None:
@@ -144,5 +166,5 @@ def announcing(agent: Agent, url: str, directory: str) -> Iterator[None]:
         yield
     finally:
         stop.set()
-        with suppress(TrustError):  # it will expire by itself
+        with suppress(TrustError):  # if this fails, the listing still expires
             announce(0)

@@ -1,4 +1,8 @@
-"""Trust policies in plain English, compiled to checks. What could be read two ways is an error."""
+"""Trust policies in plain English, compiled to checks.
+
+A policy is a list of sections. Each has a lead-in, such as "I trust agents that:", and conditions, which
+`phrases` reads. Text that could be read in two ways is an error, and no line is silently ignored.
+"""
 
 import os
 import re
@@ -12,7 +16,8 @@ from sayso.peers.vetting import Candidate
 from sayso.verdict import Verdict
 
 Needs = Callable[[Iterable[bool]], bool]  # `all` or `any`
-MAX_POLICY, MAX_SENTENCE = 50_000, 1000
+MAX_POLICY = 50_000
+MAX_SENTENCE = 1000
 _LEAD_IN = (
     r"(?i)(?P<we>i |we )?(?:(?:will|also|(?P<only>only)|immediately|always) )*"
     r"(?:(?P<trusts>trust|accept|allow)|reject|refuse|block|deny|(?:never|do not|don't) (?:trust|accept)) "
@@ -24,15 +29,19 @@ _RULE_WORD = r"(?i)(?:i|we|trust|accept|allow|reject|refuse|block|deny|never|no|
 
 
 class Condition(NamedTuple):
+    """One bullet. It holds if `all` or `any` of its checks do, as `needs` says."""
+
     number: int  # of its line
     text: str
     needs: Needs
     checks: list[Check]
 
     def holds(self, peer: Candidate) -> bool:
+        """Whether the peer meets it."""
         return self.needs(check.holds(peer) for check in self.checks)
 
     def words(self, peer: Candidate) -> str:
+        """Return its text, as the reason of a verdict quotes it."""
         return self.text + (" (no tests were given)" if PASSES in self.checks and not peer.tests else "")
 
 
@@ -46,7 +55,7 @@ class Section(NamedTuple):
     conditions: list[Condition]
 
     def weigh(self, peer: Candidate) -> tuple[bool, str]:
-        """Whether it holds, and the words that settled that."""
+        """Return whether it holds for a peer, and the words that settled that."""
         settling = self.needs is any  # one that holds settles ANY, and one that fails settles ALL
         for condition in self.conditions:
             if condition.holds(peer) == settling:
@@ -55,7 +64,7 @@ class Section(NamedTuple):
 
 
 def _split(text: str, separator: str) -> tuple[list[str], list[re.Match[str]]]:
-    """Split outside quotation marks."""
+    """Split a text outside its quotation marks. Returns the parts, and the separators between them."""
     masked = re.sub(QUOTED, lambda quoted: "_" * len(quoted[0]), text)
     cuts = list(re.finditer(separator, masked, re.IGNORECASE))
     edges = [0, *(edge for cut in cuts for edge in cut.span()), len(text)]
@@ -63,14 +72,15 @@ def _split(text: str, separator: str) -> tuple[list[str], list[re.Match[str]]]:
 
 
 def _statements(text: str) -> Iterator[tuple[int, int, str, str]]:
-    """Each sentence without its Markdown: line number, indent, the marker of a heading or bullet, words."""
+    """Yield each sentence as its line number, indent, heading or bullet marker, and plain words."""
     text = "\n".join(text.expandtabs(4).translate(str.maketrans("“”‘’", "\"\"''", "\ufeff")).splitlines())
     text = re.sub(r"(?s)<!--.*?-->", lambda comment: "\n" * comment[0].count("\n"), text)
     text = re.sub(r"(?m)^([A-Z].*\w)\n(?:===+|---+) *$", r"# \1\n", text)
     lines: list[tuple[int, int, str, str]] = []
     joinable = False
     for number, line in enumerate(text.split("\n"), 1):
-        indent, line = len(line) - len(line.lstrip()), " ".join(line.split())
+        indent = len(line) - len(line.lstrip())
+        line = " ".join(line.split())
         marker = re.match(r"#+ ?|[-*+•–] |\d+[.)] |", line)[0]  # type: ignore[index]
         words = re.sub(rf"({QUOTED})|[*`]|\b_+|_+\b", r"\1", line.removeprefix(marker))
         if joinable and not marker and words[:1].islower() and not re.fullmatch(_LEAD_IN, words):
@@ -92,28 +102,34 @@ def _may_carry_over(part: str, following: str) -> bool:
 
 
 class EnglishPolicy:
+    """A compiled policy. Raises `ConfigError`, naming `where` and the line, for text that it cannot read."""
+
     def __init__(self, text: str, where: str, model: Any = None) -> None:
         if len(text) > MAX_POLICY:
             raise ConfigError(f"{where}: a policy has at most {MAX_POLICY} characters")
         self.sections: list[Section] = []
-        self._model, self._exclusive = model or os.environ.get("SAYSO_MODEL"), False
-        self._indents = range(0)  # those at which a bullet belongs to the last section
+        self._model = model or os.environ.get("SAYSO_MODEL")
+        self._exclusive = False
+        self._indents = range(0)  # the indents at which a bullet belongs to the last section
         for number, indent, marker, words in _statements(text):
             try:
                 self._read(number, indent, marker, words)
             except ConfigError as error:
                 raise ConfigError(f"{where}:{number}: {error}") from None
-        for empty in (section for section in self.sections if not section.conditions):
-            raise ConfigError(f"{where}:{empty.number}: no condition follows this lead-in")
+        for section in self.sections:
+            if not section.conditions:
+                raise ConfigError(f"{where}:{section.number}: no condition follows this lead-in")
         if not any(section.trusts for section in self.sections):
             raise ConfigError(f'{where}: it trusts nobody; add conditions under "I trust agents that:"')
         checks = (check for section in self.sections for each in section.conditions for check in each.checks)
         self.tests = [check.test for check in checks if check.test]
 
     def _read(self, number: int, indent: int, marker: str, text: str) -> None:
+        """Read one sentence, as a condition, a lead-in, a heading or prose."""
         if len(text) > MAX_SENTENCE:
             raise ConfigError(f"a sentence has at most {MAX_SENTENCE} characters")
-        heading, lead_in = "#" in marker, re.fullmatch(_LEAD_IN, text)
+        heading = "#" in marker
+        lead_in = re.fullmatch(_LEAD_IN, text)
         if marker and not heading and self._indents and indent >= self._indents.start:
             if lead_in or indent not in self._indents:
                 raise ConfigError(
@@ -140,6 +156,7 @@ class EnglishPolicy:
             )
 
     def _open(self, number: int, lead_in: re.Match[str]) -> None:
+        """Begin a section. Unless it says otherwise, trusting needs all its conditions, and rejecting any."""
         trusts = bool(lead_in["trusts"])
         needs_all = lead_in["needs"].lower() == "all" if lead_in["needs"] else trusts
         self.sections.append(Section(number, lead_in[0], trusts, all if needs_all else any, []))
@@ -150,7 +167,9 @@ class EnglishPolicy:
             self._add(number, lead_in["rest"])
 
     def _add(self, number: int, text: str) -> None:
-        section, (parts, cuts) = self.sections[-1], _split(text, r",? (and|(?:and/)?or) |, ")
+        """Add a condition to the last section."""
+        section = self.sections[-1]
+        (parts, cuts) = _split(text, r",? (and|(?:and/)?or) |, ")
         checks = list(filter(None, map(read_phrase, parts)))
         joins = {any if cut[1].lower().endswith("or") else all for cut in cuts if cut[1]}
         bare_commas = cuts and not joins and section.needs is any
@@ -167,13 +186,14 @@ class EnglishPolicy:
 
     def _judged(self, question: str) -> Check:
         def holds(peer: Candidate) -> bool:
-            from sayso.peers.thinking import decide
+            from sayso.peers.model_judge import decide
 
             return decide(self._model, question, peer, {})
 
         return Check("judged by a model, from measured facts", holds)
 
     def explained(self) -> Iterator[tuple[int, str, str]]:
+        """Yield the number, the text and the meaning of each line that decides something."""
         for number, text, trusts, needs, conditions in self.sections:
             yield number, text, f"{'trust' if trusts else 'reject'} if {needs.__name__} of these hold"
             for each in conditions:
@@ -181,7 +201,7 @@ class EnglishPolicy:
                 yield each.number, f"- {each.text}", joint.join(check.meaning for check in each.checks)
 
     def judge(self, peer: Candidate) -> Verdict:
-        """Rejection wins. After that, one section that trusts is enough."""
+        """Give the verdict on a peer. Rejection wins. After that, one section that trusts is enough."""
         unmet = []
         for section in sorted(self.sections, key=lambda section: section.trusts):
             holds, because = section.weigh(peer)
@@ -189,5 +209,6 @@ class EnglishPolicy:
                 return Verdict("confirmed", f"the policy trusts it: {because}")
             if holds:
                 return Verdict("refuted", f"the policy rejects it: {because}")
-            unmet += [because] if section.trusts else []
+            if section.trusts:
+                unmet.append(because)
         return Verdict("refuted", f"it does not meet the policy: {'; '.join(unmet)}")

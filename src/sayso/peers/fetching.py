@@ -1,4 +1,8 @@
-"""Requests to peers and directories, within limits of time and size."""
+"""HTTP requests to peers and directories.
+
+Every request has a limit of time and size, follows no redirect and uses no proxy. No error quotes the other
+side's words.
+"""
 
 import atexit
 import os
@@ -27,7 +31,9 @@ class UnexpectedStatus(Unproven):
         self.http_status = http_status
 
 
-class _Answer(aiohttp.ClientResponse):
+class _AddressNotingResponse(aiohttp.ClientResponse):
+    """A response that puts the address of its socket in `answered_from`."""
+
     async def start(self, connection: Any) -> aiohttp.ClientResponse:
         answered_from.set(connection.transport.get_extra_info("peername")[0])
         return await super().start(connection)
@@ -35,9 +41,13 @@ class _Answer(aiohttp.ClientResponse):
 
 @cache
 def _session(process: int) -> aiohttp.ClientSession:
-    """It takes no proxy, whose address would pass for the peer's, and it unpacks nothing."""
+    """Return this process's session.
+
+    It uses no proxy, whose address would pass for the peer's. It decompresses nothing, so the limit on size
+    holds.
+    """
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(), response_class=_Answer,
+        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(), response_class=_AddressNotingResponse,
         cookie_jar=aiohttp.DummyCookieJar(), headers={"accept-encoding": "identity"}, auto_decompress=False,
     )  # fmt: skip
     atexit.register(lambda: os.getpid() == process and run_async(session.close(), 5))
@@ -45,8 +55,9 @@ def _session(process: int) -> aiohttp.ClientSession:
 
 
 async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes = b"") -> bytes:
-    """Await it only under `exchange`."""
-    session, received = _session(os.getpid()), bytearray()
+    """Make one request, and return the body of its answer. Await it only in work that `exchange` runs."""
+    session = _session(os.getpid())
+    received = bytearray()
     async with session.request(
         method, url, headers=headers, data=body or None, allow_redirects=False
     ) as answer:
@@ -60,6 +71,10 @@ async def fetch(method: str, url: str, headers: Mapping[str, str], body: bytes =
 
 
 def exchange(work: Coroutine[Any, Any, T], timeout: float) -> T:
+    """Run async requests from synchronous code.
+
+    Raises `Denied` if the other side cannot be reached, and `Unproven` if it gives no usable answer.
+    """
     try:
         with own_requests():
             return run_async(work, timeout)
@@ -67,6 +82,6 @@ def exchange(work: Coroutine[Any, Any, T], timeout: float) -> T:
         raise
     except aiohttp.ClientConnectorError:
         raise Denied("it cannot be reached", code="unreachable") from None
-    except Exception as error:  # only its kind is told, since its text may quote the peer
+    except Exception as error:  # its text may quote the peer, so only its type is reported
         kind = type(error.__cause__ or error).__name__
         raise Unproven(f"it gave no usable answer ({kind})", code="no_answer") from None

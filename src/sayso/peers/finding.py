@@ -1,4 +1,8 @@
-"""`share` and `need`."""
+"""`share` offers an agent, and `need` finds one.
+
+`need` returns a peer only after each side has vetted the other. It looks in this process first, and asks a
+directory only if no agent here is accepted.
+"""
 
 import os
 import threading
@@ -13,7 +17,7 @@ from sayso.guard.default import default_guard
 from sayso.guard.guard import Guard
 from sayso.peers.agent import Agent
 from sayso.peers.cards import Index, read_tests, stems
-from sayso.peers.peer import Connection, Peer
+from sayso.peers.peer import Peer, PeerConnection
 from sayso.peers.provider import Provider, usable
 from sayso.peers.standing import acquaintances
 from sayso.peers.threads import in_thread
@@ -29,7 +33,10 @@ _DESCRIBES = {"effect", "cost", "content", "once", "proof", "redact"}
 
 
 class Shared(ExitStack):
-    """An agent on offer, until `close()` or the end of a `with` block."""
+    """An agent on offer, until `close()` or the end of a `with` block.
+
+    `url` is where it is served, if it is.
+    """
 
     url = ""
 
@@ -40,7 +47,25 @@ class Shared(ExitStack):
 
 
 def share(agent: Agent, *, listen: str = "", url: str = "", directory: str = "") -> Shared:
-    """Offer an agent in this process; with `listen="HOST:PORT"`, over A2A too, as `url` if given."""
+    """Offer an agent's tools to peers.
+
+    Args:
+        agent: The agent. Its `trust` decides who may call it.
+        listen: "HOST:PORT" to serve it over A2A too. Without this, only this process can find it.
+        url: The address that others dial, if that differs from `listen`, as it does behind a proxy.
+        directory: The URL of a directory to list it in. By default `SAYSO_DIRECTORY`.
+
+    Returns:
+        The offer. It lasts until `close()`, or the end of its `with` block.
+
+    Raises:
+        ConfigError: The agent has no tools, its guard is disabled, or the address cannot be used.
+        Denied: The directory cannot be reached, or refuses the listing.
+
+    Example:
+        with share(Agent("translator", tools=[translate]), listen="127.0.0.1:8000") as shared:
+            shared.wait()
+    """
     if not (isinstance(agent, Agent) and isinstance(listen, str)) or ((url or directory) and not listen):
         raise ConfigError('share takes an Agent, and listen="HOST:PORT" if it is given a url or a directory')
     provider = Provider(agent)
@@ -66,7 +91,10 @@ def _withdraw(provider: Provider) -> None:
 
 
 def _best_then_known(search: Callable[[list[str]], Iterable[T]], guard: Guard) -> Iterator[T]:
-    """Anyone can copy a need's words, but that must not hide the agents that we have reason to trust."""
+    """Yield the best matches, and then the best of the agents that we know.
+
+    Anyone can copy a need's words, and such copies must not hide the agents that we have reason to trust.
+    """
     best = list(search([]))
     yield from best
     if best and (known := acquaintances(guard)):
@@ -76,9 +104,10 @@ def _best_then_known(search: Callable[[list[str]], Iterable[T]], guard: Guard) -
 def _candidates(
     what: str, url: str, directory: str, guard: Guard, timeout: float
 ) -> Iterator[tuple[str, "Provider | Callable[[], Remote]"]]:
-    """Who might do: a provider, or how to dial one. The directory is asked only if none here will."""
-    for provider in () if url else _best_then_known(partial(_shared.search, what), guard):
-        yield provider.card.name, provider
+    """Yield a label for each agent that might do, with its provider or a function that dials it."""
+    if not url:
+        for provider in _best_then_known(partial(_shared.search, what), guard):
+            yield provider.card.name, provider
     if url or directory:
         from sayso.peers.a2a_client import Remote, check_dialable
         from sayso.peers.directory import search
@@ -104,26 +133,52 @@ def need(
     guard: Guard | None = None,
     **description: Any,
 ) -> Peer:
-    """The best match that both sides accept. `what` is a need in words, or an agent's URL.
+    """Find the best-fitting agent that we accept and that accepts us.
 
-    `answer` replies to a provider's challenge. `description` is what `guard.tool` takes, such as `proof`,
-    for the tool that matches.
+    Args:
+        what: The need in words, or an agent's URL.
+        tests: `(input, expected)` pairs that it must pass. By default, its own examples.
+        trust: Whom to accept: a level, a policy in English, its file, or a trust agent.
+        url: Look only at the agent at this address.
+        directory: The URL of a directory to ask. By default `SAYSO_DIRECTORY`.
+        timeout: How long each test and each call may take.
+        answer: A function that answers the questions of a provider's `challenge`.
+        model: Judges the lines of a policy that sayso cannot read. By default `SAYSO_MODEL`.
+        guard: The guard of the calls. By default the current run's, then the home's.
+        **description: `effect`, `cost`, `content`, `once`, `proof` or `redact`, as `guard.tool` takes them,
+            for the tool that fits. A proof can also take the reply, as `result`.
+
+    Returns:
+        The peer, whose attributes are its tools.
+
+    Raises:
+        Denied: No agent was accepted. The error gives the reason for each candidate.
+        ConfigError: An option is wrong.
+
+    Example:
+        translator = need("translate to Spanish", tests=[("Hello", "Hola")])
+        translator.translate(text="Thank you")
     """
     if isinstance(what, str) and what.lower().startswith(("http://", "https://")):
-        what, url = "", what
+        url = what
+        what = ""
     if not isinstance(what, str) or not (url or stems(what)):
         raise ConfigError('need takes a URL, or words such as "translate to Spanish"')
-    for unknown in description.keys() - _DESCRIBES:
-        raise ConfigError(f"need has no option {unknown!r}")
-    guard, rule = usable(guard or default_guard()), read_trust(trust, model)
-    patience, tests, reasons = seconds(timeout, "timeout"), read_tests(tests, "tests"), []
+    if unknown := description.keys() - _DESCRIBES:
+        raise ConfigError(f"need has no option {unknown.pop()!r}")
+    guard = usable(guard or default_guard())
+    rule = read_trust(trust, model)
+    patience = seconds(timeout, "timeout")
+    tests = read_tests(tests, "tests")
+    reasons = []
     directory = directory or os.environ.get("SAYSO_DIRECTORY", "")
     for label, candidate in _candidates(what, url, directory, guard, patience):
         try:
             link = candidate if isinstance(candidate, Provider) else candidate()
-            if not (skill := link.card.best(what) if what else link.card.skills[0]):
+            skill = link.card.best(what) if what else link.card.skills[0]
+            if not skill:
                 raise Denied("none of its tools fits")
-            connection = Connection(link, skill, guard, rule, patience, answer, tests, description)
+            connection = PeerConnection(link, skill, guard, rule, patience, answer, tests, description)
             connection.vetted(skill)
             connection.enter()
             return Peer(connection)
@@ -134,4 +189,5 @@ def need(
 
 
 async def need_async(what: str, **options: Any) -> Peer:
+    """As `need`, for async code. It takes the same options."""
     return await in_thread(partial(need, what, **options))

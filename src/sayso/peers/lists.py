@@ -1,4 +1,8 @@
-"""`trusted.txt` and `blocked.txt`: keys, hosts and addresses, read again whenever they change."""
+"""The allow list and the block list: `trusted.txt` and `blocked.txt` in the home.
+
+They hold keys, hosts and addresses, and are read again whenever they change. A line that cannot be read is an
+error, so a typing mistake never unblocks anyone.
+"""
 
 import json
 import os
@@ -13,7 +17,8 @@ from sayso.authority.hosts import covers, host_pattern
 from sayso.authority.keys import PublicKey
 from sayso.errors import ConfigError
 
-TRUSTED, BLOCKED = "trusted.txt", "blocked.txt"
+TRUSTED = "trusted.txt"
+BLOCKED = "blocked.txt"
 Network = IPv4Network | IPv6Network
 _LOCAL = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "::1", "fc00::/7", "fe80::/10")
 
@@ -29,16 +34,21 @@ class Seen(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
+        """The fingerprint of its key, or an empty string."""
         return self.key.fingerprint if self.key else ""
 
     def is_local(self) -> bool:
+        """Whether it is in this process, or connected directly from a loopback or private address."""
         return not self.address or (is_local(self.address) and not self.proxied)
 
     def is_on(self, home: Path, name: str) -> bool:
+        """Whether its key, host or address is on the home's list with this file name."""
         keys, hosts, networks = listed(home, name)
         if (keys and self.fingerprint in keys) or (self.host and covers(hosts, self.host, self.port)):
             return True
-        address = _address(self.address) if networks and not (self.proxied and name == TRUSTED) else None
+        if not networks or (self.proxied and name == TRUSTED):
+            return False
+        address = _address(self.address)
         return address is not None and any(address in network for network in networks)
 
 
@@ -51,12 +61,13 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
 
 
 def is_local(text: str) -> bool:
+    """Whether a text is a loopback or private IP address."""
     address = _address(text)
     return address is not None and any(address in ip_network(network) for network in _LOCAL)
 
 
 def read_entry(line: str) -> str | Network | None:
-    """A fingerprint, a host pattern or a network; None for a line with only a comment."""
+    """Read a line as a fingerprint, a host pattern or a network. Returns None if it is blank or a comment."""
     if not (text := line.partition("#")[0].strip()):
         return None
     if "ed25519:" in text or text.startswith("ssh-ed25519 "):
@@ -75,10 +86,12 @@ def read_entry(line: str) -> str | Network | None:
 
 
 def decoded(data: bytes) -> str:
+    """Decode a file that was saved as UTF-8, UTF-16 or UTF-32."""
     return data.decode(json.detect_encoding(data), "replace")
 
 
 def text_of(path: Path) -> str:
+    """Return a file's text, or an empty string if there is no such file."""
     try:
         return decoded(path.read_bytes()) if path.exists() else ""
     except OSError as error:
@@ -86,6 +99,8 @@ def text_of(path: Path) -> str:
 
 
 class Entries(NamedTuple):
+    """The contents of one list."""
+
     keys: frozenset[str] = frozenset()
     hosts: tuple[str, ...] = ()
     networks: tuple[Network, ...] = ()
@@ -106,6 +121,7 @@ def _parse(path: str, _version: object) -> Entries:
 
 
 def listed(home: Path, name: str) -> Entries:
+    """Return what the home's list with this file name holds now."""
     path = f"{home}/{name}"
     try:
         stat = os.stat(path)
@@ -113,4 +129,5 @@ def listed(home: Path, name: str) -> Entries:
         return Entries()
     # Two edits within one tick of the file system's clock look alike, so a fresh file is read every time.
     now = time.time()
-    return _parse(path, now if 0 <= now - stat.st_ctime < 0.05 else (stat.st_ino, stat.st_ctime_ns))
+    is_fresh = 0 <= now - stat.st_ctime < 0.05
+    return _parse(path, now if is_fresh else (stat.st_ino, stat.st_ctime_ns))

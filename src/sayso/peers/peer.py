@@ -1,4 +1,8 @@
-"""The side that calls: a provider that both sides have accepted, and its tools."""
+"""The side that calls: a provider that both sides have accepted, and its tools.
+
+Every call goes through the caller's own pipeline, and its reply is never trusted. A provider is vetted for
+each tool before that tool's first call, and again when the vetting no longer stands.
+"""
 
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +15,6 @@ from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.authority.limits import Request
-from sayso.authority.refusals import Refusal
 from sayso.authority.times import seconds
 from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Guard
@@ -21,24 +24,22 @@ from sayso.peers.lists import Seen
 from sayso.peers.provider import Ask, Greeting, Provider, ledger_token
 from sayso.peers.threads import awaited, callers_loop, in_thread, within
 from sayso.peers.trust import default_trust
-from sayso.peers.vetting import Candidate, Trust, shown
+from sayso.peers.vetting import Candidate, Trust, host_refusal, shown
 from sayso.pipeline import CallRequest, Tool, by_name
 
 if TYPE_CHECKING:
     from sayso.peers.a2a_client import Remote
 
 T = TypeVar("T")
-MAX_TTL_ABROAD = 300  # seconds, since another ledger never hears of our revocations
-
-
-def host_refusal(url: str) -> Refusal | None:
-    run = current_run()
-    return run.state.grant.rules.url_refusal(url, f"a peer at {url}") if run and url else None
+MAX_TTL_ABROAD = 300  # seconds; it is short because our revocations never reach another ledger
 
 
 @dataclass
-class Connection:
-    """A provider, and what `need` was given. `tests` and `description` are for the `matched` tool."""
+class PeerConnection:
+    """A provider, with the options that `need` was given.
+
+    `tests` and `description` apply only to `matched`, the tool that fitted the need.
+    """
 
     link: "Provider | Remote"
     matched: Skill
@@ -52,31 +53,35 @@ class Connection:
     suppliers: dict[str, "Supplier"] = field(default_factory=dict)  # by tool
 
     def caller(self) -> Identity:
+        """Return the key that we call with: the current run's, or else the home's."""
         run = self.guard.current_run()
         return (run and run.state.identity) or self.guard.home.identity
 
     def ask(self, op: Any, **details: Any) -> Any:
+        """Send one request to the provider, and return its result."""
         return self.link.ask(self.caller(), Ask(op, tools=self.link.digest, **details), self.timeout)
 
     def enter(self) -> None:
-        """Be vetted in turn."""
+        """Have the provider vet us: knock, then answer its questions. Raises `Denied` if it refuses."""
         greeting: Greeting = self.ask("knock")
-        answer, run = self.answer, self.guard.current_run()
+        answer = self.answer
+        run = self.guard.current_run()
 
         def respond() -> list[Any]:
-            with suppress(Exception):  # a question that we cannot answer is just failed
-                return [awaited(answer(question)) for question in greeting.questions] if answer else []
+            if answer:
+                with suppress(Exception):  # a question that we cannot answer is just failed
+                    return [awaited(answer(question)) for question in greeting.questions]
             return []
 
-        grant = shown(
-            run.chain.grant if run and run.state.identity else None, greeting.roots, self.link.seen.key
-        )
+        held = run.chain.grant if run and run.state.identity else None
+        grant = shown(held, greeting.roots, self.link.seen.key)
         try:
             self.ask("enter", answers=within(self.timeout, respond), grant=grant)
         except Denied as error:
             raise Denied(f"it refused this caller: {error.reason}", code="refused_by_peer") from None
 
     def once_entered(self, work: Callable[[], T]) -> T:
+        """Do `work`. If the provider says that it has not vetted us, enter and try once more."""
         try:
             return work()
         except Denied as error:
@@ -86,16 +91,18 @@ class Connection:
         return work()
 
     def described(self, skill: Skill) -> dict[str, Any]:
+        """Return what the caller of `need` said about this tool."""
         return dict(self.description) if skill == self.matched else {}
 
     def is_write(self, skill: Skill) -> bool:
-        """Whether either side declares it one."""
+        """Whether either side declares the tool a write."""
         ours = self.guard.state.describe(skill.name, register=False, **self.described(skill))
         return skill.writes or ours.declared_effect == "write"
 
     def vetted(self, skill: Skill) -> "Supplier":
-        """Vet it for a tool, unless an earlier vetting still stands."""
-        peer, seen = self.suppliers.get(skill.name), self.link.seen
+        """Vet the provider for a tool, unless an earlier vetting still stands."""
+        peer = self.suppliers.get(skill.name)
+        seen = self.link.seen
         trust = self.rule or default_trust(toward_own_process=not seen.address)
         if not (peer and peer.seen == seen and peer.is_accepted(trust)):
             peer = Supplier(self, skill)
@@ -107,11 +114,14 @@ class Connection:
 class Supplier(Candidate):
     """A provider, as it is vetted for one of its tools."""
 
-    def __init__(self, connection: Connection, skill: Skill) -> None:
+    def __init__(self, connection: PeerConnection, skill: Skill) -> None:
         tests = connection.tests if skill == connection.matched else []
-        tests = tests or ([] if connection.is_write(skill) else list(skill.examples))
+        if not tests and not connection.is_write(skill):
+            tests = list(skill.examples)
         super().__init__(connection.guard, connection.link.seen, skill.name, tests, connection.timeout)
-        self._connection, self._skill, self.tools = connection, skill, connection.link.digest
+        self._connection = connection
+        self._skill = skill
+        self.tools = connection.link.digest
 
     def _timed(self, op: str, **details: Any) -> tuple[Any, float]:
         began = time.perf_counter()
@@ -124,8 +134,9 @@ class Supplier(Candidate):
         return greeting.grant, took
 
     def _try_out(self, test_input: Any, verb: str) -> tuple[Any, float]:
-        """A policy's verb may name another of its tools."""
-        connection, skill = self._connection, self._skill
+        """Send a test. A policy's verb, as in `translate "Hi" to "Hola"`, may name another of its tools."""
+        connection = self._connection
+        skill = self._skill
         if verb and not Card(1, "_", (skill,)).best(verb):
             skill = connection.link.card.best(verb) or skill
         if connection.is_write(skill):
@@ -136,16 +147,29 @@ class Supplier(Candidate):
 
 @dataclass(frozen=True)
 class PeerTool:
-    _connection: Connection
+    """One of a peer's tools. Call it like a function.
+
+    Raises:
+        Denied: Either side refused the call, so the tool did not run.
+        Unproven: The call timed out, the tool failed in another process, or a proof did not confirm it.
+
+    Example:
+        translator.translate(text="Hello")
+    """
+
+    _connection: PeerConnection
     _skill: Skill
     _tool: Tool
     _proof: Callable[[Any], Any] | None  # the caller's own
-    _provider: Provider | None  # where both sides have one guard, so that a call is decided and charged once
+    _provider: Provider | None  # set if both sides have one guard, so that a call is decided and charged once
     _granting: Request | None = None
 
     @classmethod
-    def of(cls, connection: Connection, skill: Skill) -> "PeerTool":
-        guard, link, described = connection.guard, connection.link, connection.described(skill)
+    def of(cls, connection: PeerConnection, skill: Skill) -> "PeerTool":
+        """Describe a provider's tool for the caller's own pipeline."""
+        guard = connection.guard
+        link = connection.link
+        described = connection.described(skill)
         if proof := described.pop("proof", None):
             proof = by_name(proof, {*skill.parameters, "result"}, f"the proof of {skill.name}")
         provider = link if isinstance(link, Provider) and link.runs_under(guard) else None
@@ -158,18 +182,30 @@ class PeerTool:
         return cls(connection, skill, tool.changed(trusted=False), proof, provider)
 
     def granting(self, **limits: Unpack[Request]) -> "PeerTool":
-        """The same tool, whose calls each carry the current run's grant, narrowed to `limits`."""
+        """Return the same tool, with the current run's grant narrowed and sent along in each call.
+
+        Args:
+            **limits: What `run.delegate` takes. By default the grant is for this tool only, and lasts 60
+                seconds.
+
+        Example:
+            bank.refund.granting(budget={"usd": 45})(amount=40)
+        """
         return replace(self, _granting=limits)
 
     async def call_async(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the tool from async code, without stalling the event loop."""
         return await in_thread(partial(self, *args, **kwargs))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        connection, skill, card = self._connection, self._skill, self._connection.link.card
+        connection = self._connection
+        skill = self._skill
+        card = self._connection.link.card
         arguments = dict(zip(skill.parameters, args, strict=False), **kwargs)
         if len(arguments) < len(args) + len(kwargs):
             raise ConfigError(f"{skill.name} takes {', '.join(skill.parameters) or 'nothing'}, each once")
-        supplier, run = connection.vetted(skill), connection.guard.current_run()
+        supplier = connection.vetted(skill)
+        run = connection.guard.current_run()
         if run is None and current_run():
             raise ConfigError(f"{card.name} was found under another guard than this run's")
         grant = None if self._granting is None else self._narrowed(run, self._granting)
@@ -177,48 +213,53 @@ class PeerTool:
             request, work = self._under_one_guard(self._provider, run, grant, arguments)
         else:
             request, work = self._sent(run, grant, arguments)
-        theirs, sent = request.outcome_marks, {"sent": grant.id} if grant else {}
+        provider_marks = request.outcome_marks
 
         def marks(status: str) -> dict[str, str]:
             ours = supplier.marks(status, own_proof=bool(self._proof))
-            return {**ours, **theirs(status)} if theirs else ours
+            return {**ours, **provider_marks(status)} if provider_marks else ours
 
-        exact = {"peer": supplier.seen.fingerprint or card.url, **sent}
+        exact = {"peer": supplier.seen.fingerprint or card.url}
+        if grant:
+            exact["sent"] = grant.id
         request = request.changed(backing="home", loop=callers_loop.get(), outcome_marks=marks, exact=exact)
-        return (
-            pipeline.call(*_proving(request, work, self._proof))
-            if self._proof
-            else pipeline.call(request, work)
-        )
+        if self._proof:
+            request, work = _proving(request, work, self._proof)
+        return pipeline.call(request, work)
 
     def _under_one_guard(
         self, provider: Provider, run: Run | None, grant: Grant | None, arguments: dict[str, Any]
     ) -> tuple[CallRequest, Callable[[], Any]]:
-        """One request stands for both sides, on the sent grant if there is one."""
-        connection, name, agent = self._connection, self._skill.name, provider.agent
+        """Make one request that stands for both sides. It runs on the sent grant, if there is one."""
+        connection = self._connection
+        name = self._skill.name
+        agent = provider.agent
         caller = connection.once_entered(partial(provider.accepted, Seen(connection.caller().public)))
         theirs = provider.guard.start(agent.identity, grant) if grant else None
-        request = provider.guard.request(theirs or run, self._tool, agent.tools[name][1]((), arguments))
+        _, bind = agent.tools[name]
+        request = provider.guard.request(theirs or run, self._tool, bind((), arguments))
         request = request.changed(objection=provider.objection(request), outcome_marks=caller.marks)
         return request, partial(within, connection.timeout, partial(provider.work, name, arguments, theirs))
 
     def _sent(
         self, run: Run | None, grant: Grant | None, arguments: dict[str, Any]
     ) -> tuple[CallRequest, Callable[[], Any]]:
-        """Our request only. The provider makes one of its own."""
+        """Make the request for our side only. The provider makes one of its own."""
         connection = self._connection
         request = connection.guard.request(
             run, self._tool, arguments, objection=host_refusal(connection.link.card.url)
         )
-        if grant:  # the provider charges the price to it; on another ledger, we pay all of it in advance
+        if grant and connection.shares_ledger:
+            request = request.charging({})  # the provider charges the price to the sent grant
+        elif grant:
+            # We will not see what another ledger spends, so we pay the whole budget now.
             budget = grant.links[-1].limits.budget
-            request = request.charging(
-                {} if connection.shares_ledger else {**budget, "calls": budget["calls"] + 1}
-            )
+            request = request.charging({**budget, "calls": budget["calls"] + 1})
         details = {"tool": self._skill.name, "arguments": arguments, "grant": str(grant or "")}
         return request, partial(connection.once_entered, partial(connection.ask, "call", **details))
 
     def _narrowed(self, run: Run | None, asked: Request) -> Grant:
+        """Delegate the grant that is sent with a call."""
         if not (run and (key := self._connection.link.seen.key)):
             raise ConfigError("a grant is sent from inside `guard.acting(...)`, to a peer that has a key")
         limits: Request = {"tools": [self._skill.name], "ttl": 60, **asked}
@@ -245,11 +286,26 @@ def _proving(
 
 
 class Peer:
-    """Its tools are its attributes, and its items too. `peer[...]` reaches one called `card` or `key`."""
+    """An agent that `need` found, and that both sides accepted.
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection, self.card, self.key = connection, connection.link.card, connection.link.seen.key
-        self._skills, self.name = {skill.name: skill for skill in self.card.skills}, self.card.name
+    Its tools are its attributes. `peer["name"]` reaches any of them, even one called `name`, `card` or `key`.
+
+    Attributes:
+        name: The name that it gives itself. This proves nothing.
+        key: The public key that it proved. None for a plain A2A agent.
+        card: What it says that it offers.
+
+    Example:
+        translator = need("translate to Spanish")
+        translator.translate(text="Hello")
+    """
+
+    def __init__(self, connection: PeerConnection) -> None:
+        self._connection = connection
+        self.card = connection.link.card
+        self.key = connection.link.seen.key
+        self._skills = {skill.name: skill for skill in self.card.skills}
+        self.name = self.card.name
 
     def __getitem__(self, name: str) -> PeerTool:
         return PeerTool.of(self._connection, self._skills[name])
@@ -262,3 +318,8 @@ class Peer:
 
     def __repr__(self) -> str:
         return f"<Peer {self.name}: {', '.join(self._skills)}>"
+
+
+def connection_of(peer: Peer) -> PeerConnection:
+    """Return the connection behind a peer."""
+    return peer._connection

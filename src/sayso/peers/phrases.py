@@ -1,4 +1,7 @@
-"""The conditions of an English trust policy: each phrase, and the check that it stands for."""
+"""The conditions of an English trust policy: each phrase, and the check that it stands for.
+
+A pattern must match the whole phrase, so words that sayso does not understand are never dropped.
+"""
 
 import re
 from collections.abc import Callable
@@ -29,10 +32,12 @@ _NAME = rf"({QUOTED}|(?!(?:me|us|(?:any|some|every|no)(?:one|body))$)\S+(?: (?-i
 
 
 class Check(NamedTuple):
+    """What one phrase asks of a peer. `meaning` says that in plain words, for `sayso peers explain`."""
+
     meaning: str
     holds: Callable[[Candidate], bool]
     test: Test | None = None
-    unshown: bool | None = None  # what it comes to if the peer just keeps its grant to itself
+    unshown: bool | None = None  # for a check of a grant: its result if the peer shows none
 
 
 def _number(text: str) -> float:
@@ -92,11 +97,13 @@ _PHRASES: dict[str, Callable[..., Check]] = {
 
 
 def is_denied(text: str) -> bool:
+    """Whether a phrase opens with a negation, such as "are not"."""
     opening = re.match(_OPENING, text, re.IGNORECASE)
     return bool(opening and opening[1])
 
 
 def read_phrase(text: str) -> Check | None:
+    """Return the check that a phrase stands for, or None if it is not understood."""
     for pattern, make in _PHRASES.items():
         if match := re.fullmatch(f"{_OPENING}(?:{pattern})", text, re.IGNORECASE):
             check = make(*match.groups()[1:])

@@ -1,4 +1,7 @@
-"""The side that is called: it vets its callers, and runs its tools for those it accepts."""
+"""The side that is called: it vets its callers, and runs its tools for those that it accepts.
+
+No tool runs for a caller whose vetting does not stand, and every call goes through the provider's pipeline.
+"""
 
 import time
 from contextlib import nullcontext
@@ -24,11 +27,17 @@ from sayso.peers.vetting import Candidate, Trust, refused, shown
 from sayso.pipeline import CallRequest
 
 EXTENSION = "urn:sayso:peers:1"
-MAX_MESSAGE, MAX_CALLERS, CHALLENGE_SECONDS = 8 << 20, 10_000, 30
+MAX_MESSAGE = 8 << 20
+MAX_CALLERS = 10_000
+CHALLENGE_SECONDS = 30
 
 
 class Ask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A caller knocks, enters with its answers to the greeting's questions, and then tests or calls."""
+    """A caller's request.
+
+    A caller first knocks, and gets a `Greeting`. It then enters with its answers to the greeting's questions.
+    After that it may test or call.
+    """
 
     op: Literal["knock", "enter", "test", "call"]
     tool: str = ""
@@ -40,13 +49,19 @@ class Ask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Greeting(Struct, frozen=True):
+    """The answer to a knock: questions to answer, the humans whose grants count, and the provider's own
+    grant.
+
+    `ledger` lets a caller tell whether it shares the provider's ledger.
+    """
+
     questions: list[Any] = []
     roots: list[str] = []
     grant: str = ""
     ledger: str = ""
 
 
-class Reply(Struct, frozen=True, omit_defaults=True):
+class SignedReply(Struct, frozen=True, omit_defaults=True):
     """What a provider signs in answer to the request whose id is `to`. With a `code`, it is an error."""
 
     v: Literal[1]
@@ -58,23 +73,29 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
 
 def ledger_token(guard: Guard, provider: str) -> str:
-    """Only a provider that shares this ledger, and so the home's secret, can work this out."""
+    """Return a token that only those who share this ledger, and so the home's secret, can work out."""
     return blake2b(provider.encode(), key=guard.home.secret(f"peers:{guard.ledger.key}")).hexdigest()
 
 
 def usable(guard: Guard) -> Guard:
+    """Return the guard. Raises `ConfigError` if it is disabled, since vetting needs a record."""
     if guard.mode == "disabled":
         raise ConfigError("a disabled guard keeps no record, so it cannot vet peers")
     return guard
 
 
-class Caller(Candidate):
-    """It is tested by the answers that it entered with, and timed from its knock."""
+class Customer(Candidate):
+    """A caller, as a provider vets it.
+
+    Its tests are the answers that it entered with, and its time runs from its knock.
+    """
 
     def __init__(self, provider: "Provider", seen: Seen, entering: Ask, took: float) -> None:
         agent = provider.agent
         super().__init__(agent.guard, seen, f"calls to {agent.name}", agent.challenge, CHALLENGE_SECONDS)
-        self._questions, self._entering, self._took = provider.questions, entering, took
+        self._questions = provider.questions
+        self._entering = entering
+        self._took = took
 
     def _greet(self, trust: Trust) -> tuple[str, float]:
         return self._entering.grant, self._took
@@ -83,52 +104,70 @@ class Caller(Candidate):
         return self._entering.answers[self._questions.index(test_input)], self._took
 
     def marks(self, status: str, *, own_proof: bool = False) -> dict[str, str]:
-        return {} if status == "refuted" else super().marks(status)  # a failed proof is not its lapse
+        """Return what a call's outcome adds to its standing. Our tool's failed proof is not its fault."""
+        return {} if status == "refuted" else super().marks(status)
 
 
 class Provider:
+    """A shared agent, with the callers that it has accepted."""
+
     closed = False
 
     def __init__(self, agent: Agent) -> None:
-        self.agent, self.guard, self.card = agent, usable(agent.guard), agent.card
-        self.seen, self.digest = Seen(agent.identity.public), self.card.digest()
+        self.agent = agent
+        self.guard = usable(agent.guard)
+        self.card = agent.card
+        self.seen = Seen(agent.identity.public)
+        self.digest = self.card.digest()
         self._knocks: dict[Seen, float] = {}
-        self.callers: dict[Seen, Caller] = {}
+        self.callers: dict[Seen, Customer] = {}
 
     @property
     def trust(self) -> Trust:
+        """The agent's own trust, or else the default."""
         return self.agent.rule or default_trust()
 
     @property
     def questions(self) -> list[Any]:
+        """The inputs of the tests that it sets its callers."""
         return [test.input for test in (*self.agent.challenge, *self.trust.tests)]
 
     def runs_under(self, guard: Guard) -> bool:
+        """Whether it has this guard and no grant of its own, so that one decision does for both sides."""
         return self.guard is guard and not self.agent.grant
 
     def ask(self, caller: Identity, ask: Ask, timeout: float) -> Any:
-        """Within one process, holding the private key is the proof of it."""
+        """Answer a caller in this process.
+
+        Nothing is signed, since holding the private key is proof enough.
+        """
         return within(timeout, partial(self.answer, Seen(caller.public), ask))
 
     def answer(self, seen: Seen, ask: Ask) -> Any:
+        """Answer a request from a caller whose key, if it has one, is already proved."""
         if ask.tools not in ("", self.digest):
             raise Denied("its tools have changed since it was found: call `need` again", code="tools_changed")
         if ask.op == "knock":
             return self._greeting(seen, ask)
-        return self.enter(seen, ask) if ask.op == "enter" else self._call(self.accepted(seen), ask)
+        if ask.op == "enter":
+            self.enter(seen, ask)
+            return None
+        return self._call(self.accepted(seen), ask)
 
     def _greeting(self, seen: Seen, ask: Ask) -> Greeting:
         if seen.is_on(self.guard.home.path, BLOCKED):
             return Greeting()  # it learns nothing, and is refused on entering
         _remember(self._knocks, seen, time.monotonic())
-        roots, grant = self.trust.roots(self.guard, self.agent.identity.public), self.agent.grant
+        roots = self.trust.roots(self.guard, self.agent.identity.public)
+        grant = self.agent.grant
         return Greeting(
             self.questions, roots, shown(grant, ask.roots, seen.key), ledger_token(self.guard, self.card.key)
         )
 
     def enter(self, seen: Seen, ask: Ask) -> None:
+        """Vet a caller, and remember it if it is accepted. Raises `Denied` if it is not."""
         took = time.monotonic() - self._knocks.get(seen, -CHALLENGE_SECONDS) if seen.key else 0
-        caller = Caller(self, seen, ask, took)
+        caller = Customer(self, seen, ask, took)
         try:
             caller.vet(self.trust)
         except Denied as error:
@@ -138,7 +177,8 @@ class Provider:
             raise
         _remember(self.callers, seen, caller)
 
-    def accepted(self, seen: Seen) -> Caller:
+    def accepted(self, seen: Seen) -> Customer:
+        """Return a caller whose vetting still stands. Raises `Denied` for any other."""
         if self.closed:
             raise Denied("it is no longer shared", code="unreachable")
         caller = self.callers.get(seen)
@@ -146,8 +186,9 @@ class Provider:
             raise Denied("the caller has to be vetted first", code="unvetted")
         return caller
 
-    def _call(self, caller: Caller, ask: Ask) -> Any:
-        agent, guard = self.agent, self.guard
+    def _call(self, caller: Customer, ask: Ask) -> Any:
+        agent = self.agent
+        guard = self.guard
         skill = next((skill for skill in self.card.skills if skill.name == ask.tool), None)
         if not skill or (ask.op == "test" and skill.writes):
             problem = "is a write, which is never used as a test" if skill else "is none of its tools"
@@ -156,7 +197,8 @@ class Provider:
         if ask.grant and grant and grant.links[-1].issuer != caller.key:
             raise refused(guard, "another key sent this grant", "not_holder", caller.key)
         run = guard.start(agent.identity, grant) if grant else None
-        if run and not ask.grant:  # whoever narrowed a grant for this call has vouched for its arguments
+        # A caller's arguments are untrusted, unless it vouched for them by narrowing a grant for this call.
+        if run and not ask.grant:
             run.saw(ask.arguments, "a peer's request")
         tool, bind = agent.tools[ask.tool]
         request = guard.request(
@@ -169,9 +211,9 @@ class Provider:
             relayed=bool(ask.grant),
             outcome_marks=caller.marks if ask.op == "call" else None,
         )
-        admitted = pipeline.admit(request.changed(objection=self.objection(request)))
+        open_call = pipeline.admit(request.changed(objection=self.objection(request)))
         try:
-            return pipeline.complete(admitted, partial(self.work, ask.tool, ask.arguments, run))
+            return pipeline.complete(open_call, partial(self.work, ask.tool, ask.arguments, run))
         except Exception as error:
             if not caller.seen.address:
                 raise
@@ -179,12 +221,13 @@ class Provider:
             raise Unproven(f"{ask.tool} raised {type(error).__name__}", code="peer_failed") from None
 
     def objection(self, request: CallRequest) -> Refusal | None:
-        """A policy's limits bind grants only, so the home's authority would get around them."""
+        """Refuse a call with no grant if the policy sets limits, since those limits bind only grants."""
         if request.run or not self.guard.policy or self.guard.policy.ceiling == Limits():
             return None
         return request.refusal("no_run", "the guard's policy sets limits, so it takes a grant")
 
     def work(self, tool: str, arguments: dict[str, Any], run: Run | None) -> Any:
+        """Run a tool inside `run`, and then end the run."""
         try:
             with run.resumed() if run else nullcontext():
                 return awaited(self.agent.offers[tool].function(**arguments))

@@ -1,4 +1,8 @@
-"""What our own ledger knows of a key: its calls that went well, by capability, since its last lapse."""
+"""A peer's standing: what our own ledger knows of its calls that went well, by key and by capability.
+
+A lapse, such as a false success, ends all of a key's standing. Counters only ever grow, so a lapse resets
+nothing. It begins a new era with counters of its own, and a call that races with it cannot undo it.
+"""
 
 from hashlib import sha256
 from typing import Any, Literal
@@ -15,7 +19,9 @@ PERIOD = 15 * 86_400  # a call counts in its own period and the next
 COLUMNS = ("name", "fingerprint", "capability", "completed", "confirmed", "standing")
 
 
-class Known(Struct):
+class KnownPeer(Struct):
+    """What the ledger stores about a key that it has vetted."""
+
     v: Literal[1]
     key: str
     tools: str = ""  # their digest, once the key has been seen as a provider
@@ -23,48 +29,69 @@ class Known(Struct):
 
 
 class Standing:
-    """Counters only grow, so that no race can undo a lapse: it begins a new era, with counters of its own."""
+    """The standing of one key for one capability."""
 
     def __init__(self, guard: Guard, key: PublicKey, capability: str = "") -> None:
-        self.guard, self.key, self.capability = guard, key, capability
-        self._fact, self._lapses = f"peer:{key.id}", f"standing:{key.id}"
+        self.guard = guard
+        self.key = key
+        self.capability = capability
+        self._fact = f"peer:{key.id}"
+        self._lapses = f"standing:{key.id}"
         self._prefix = f"{self._lapses}:{sha256(capability.encode()).hexdigest()[:16]}"
 
     def era(self) -> int:
+        """Return the number of the current era, which is the number of the key's lapses."""
         return int(self.guard.ledger.store.counter(self._lapses))
 
     def _counter(self, what: str, era: int, periods_ago: int = 0) -> str:
         return f"{self._prefix}:{era}:{int(self.guard.clock() // PERIOD) - periods_ago}:{what}"
 
     def count(self, what: Literal["completed", "confirmed"]) -> int:
+        """Return how many recent calls of this era were completed, or were confirmed by our own proof."""
         era = self.era()
         return sum(int(self.guard.ledger.store.counter(self._counter(what, era, ago))) for ago in (0, 1))
 
     def marks(self, era: int, status: str, *, own_proof: bool = False) -> dict[str, str]:
-        """What the outcome of a real call, begun in `era`, does to standing."""
+        """Return the counters that a real call's outcome raises. `era` is the one in which the call began."""
         if status == "refuted":
             return {self._lapses: "1"}
-        earned = ["completed"] if status in ("ok", "confirmed") else []
-        earned += ["confirmed"] if status == "confirmed" and own_proof else []
-        return {self._counter(what, era): "1" for what in earned}
+        marks = {}
+        if status in ("ok", "confirmed"):
+            marks[self._counter("completed", era)] = "1"
+        if status == "confirmed" and own_proof:
+            marks[self._counter("confirmed", era)] = "1"
+        return marks
 
     def meet(self, tools: str) -> None:
+        """Note that the key is being vetted.
+
+        If `tools`, its card's digest, has changed, its standing ends.
+        """
         stored = self.guard.ledger.fact(self._fact)
-        known = msgspec.json.decode(stored, type=Known) if stored else Known(1, str(self.key))
+        known = msgspec.json.decode(stored, type=KnownPeer) if stored else KnownPeer(1, str(self.key))
         changed = bool(tools and known.tools and tools != known.tools)
-        known.tools, known.capabilities = tools or known.tools, sorted({*known.capabilities, self.capability})
+        known.tools = tools or known.tools
+        known.capabilities = sorted({*known.capabilities, self.capability})
         if (value := msgspec.json.encode(known)) != stored:
             reason = "its tools have changed" if changed else f"first vetted for {self.capability}"
             self._record(reason, changed, {self._fact: value})
 
     def end(self, reason: str, *, forget: bool = False) -> None:
+        """End all of the key's standing, on the record. `forget` also drops it from the known peers."""
         self._record(reason, True, {self._fact: None} if forget else {})
 
     def _record(self, reason: str, ends: bool, facts: dict[str, bytes | None]) -> None:
-        fields, exact = {"peer": self.key.name, "reason": reason}, {"key": self.key.fingerprint}
+        fields = {"peer": self.key.name, "reason": reason}
+        exact = {"key": self.key.fingerprint}
         self.guard.recorder.record(
             "standing", fields, exact=exact, facts=facts, marks={self._lapses: "1"} if ends else {}
         )
+
+
+def _earned(completed: int, confirmed: int) -> str:
+    if confirmed >= ENOUGH:
+        return "verified"
+    return "familiar" if completed >= ENOUGH else "none"
 
 
 def describe_peers(guard: Guard) -> list[dict[str, Any]]:
@@ -72,20 +99,26 @@ def describe_peers(guard: Guard) -> list[dict[str, Any]]:
     blocked, allowed = (listed(guard.home.path, name).keys for name in (BLOCKED, TRUSTED))
     rows = []
     for stored in filter(None, [fact.value for fact in guard.ledger.store.facts("peer:")]):
-        known = msgspec.json.decode(stored, type=Known)
+        known = msgspec.json.decode(stored, type=KnownPeer)
         key = PublicKey.parse(known.key)
-        on_list = "blocked" if key.fingerprint in blocked else "allowed" if key.fingerprint in allowed else ""
+
         for capability in known.capabilities:
             standing = Standing(guard, key, capability)
-            completed, confirmed = standing.count("completed"), standing.count("confirmed")
-            earned = "verified" if confirmed >= ENOUGH else "familiar" if completed >= ENOUGH else "none"
-            values = (key.name, key.fingerprint, capability, completed, confirmed, on_list or earned)
+            completed = standing.count("completed")
+            confirmed = standing.count("confirmed")
+            if key.fingerprint in blocked:
+                level = "blocked"
+            elif key.fingerprint in allowed:
+                level = "allowed"
+            else:
+                level = _earned(completed, confirmed)
+            values = (key.name, key.fingerprint, capability, completed, confirmed, level)
             rows.append(dict(zip(COLUMNS, values, strict=True), key=known.key))
     return rows
 
 
 def acquaintances(guard: Guard) -> list[str]:
-    """The fingerprints on the allow list, and then of those who have completed calls, most first."""
+    """Return the fingerprints on the allow list, and then those with completed calls, most calls first."""
     rows = sorted(describe_peers(guard), key=lambda row: -row["completed"])
     served = [row["fingerprint"] for row in rows if row["completed"] and row["standing"] != "blocked"]
     return list(dict.fromkeys([*sorted(listed(guard.home.path, TRUSTED).keys), *served]))

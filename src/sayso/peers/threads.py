@@ -1,4 +1,7 @@
-"""Running a peer's work under a time limit, and keeping its async parts on the caller's event loop."""
+"""Running a peer's work under a time limit.
+
+The work runs in a thread, but its async parts run on the caller's event loop, to which its clients belong.
+"""
 
 import os
 import threading
@@ -44,7 +47,7 @@ async def in_thread(work: Callable[[], T]) -> T:
 
 
 def awaited(answer: Any) -> Any:
-    """What a user's function gave. If it is async, it runs on the caller's loop, where its clients are."""
+    """Return what a user's function gave. If that is awaitable, await it on the caller's loop first."""
     return resolved(answer, callers_loop.get())
 
 
@@ -58,7 +61,7 @@ def _lasting_loop() -> "AbstractEventLoop":
 
 
 def run_async(work: Coroutine[Any, Any, T], timeout: float) -> T:
-    """From synchronous code. It is always the same loop, since pooled connections belong to theirs."""
+    """Run a coroutine from synchronous code. It always uses one loop, since pooled connections need that."""
     import asyncio
 
     return _wait(asyncio.run_coroutine_threadsafe(work, _lasting_loop()), timeout)

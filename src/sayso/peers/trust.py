@@ -1,4 +1,7 @@
-"""`trust=` in each of its forms (a level, a trust agent, a policy), and its default."""
+"""Reading `trust=` in each of its forms (a level, a trust agent, a policy), and choosing its default.
+
+Every form becomes one `Trust`. A form that would check nothing is an error, never a silent "open".
+"""
 
 import inspect
 import os
@@ -7,23 +10,17 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from sayso.errors import ConfigError
-from sayso.guard.default import default_guard
-from sayso.peers.cards import Test
 from sayso.peers.english import EnglishPolicy
-from sayso.peers.lists import TRUSTED, is_local, listed, text_of
+from sayso.peers.lists import TRUSTED, text_of
 from sayso.peers.standing import ENOUGH
-from sayso.peers.threads import awaited
-from sayso.peers.vetting import Candidate, Trust, vetting
+from sayso.peers.trust_tools import ABOUT_PEER, measure
+from sayso.peers.vetting import Candidate, Trust
 from sayso.pipeline import by_name
 from sayso.verdict import Verdict
 
-if TYPE_CHECKING:
-    from sayso.peers.agent import Agent
-
-ABOUT_PEER = ("agent", "agent_id", "agent_ip")  # never a model's to choose
 _ENVIRONMENTS = {"development": "open", "test": "tested", "production": "strict"}
 _default: Trust | None = None
 
@@ -40,9 +37,8 @@ def _tested(peer: Candidate) -> Verdict:
     if failed := peer.failed_test():
         return Verdict("refuted", f"it failed the test with the input {failed.input!r:.200}")
     passed = f"passed all tests ({len(peer.tests)})" if peer.tests else "had nothing to test"
-    return Verdict(
-        "confirmed", f"it {'proved its' if peer.key else 'has no'} key, answered in time and {passed}"
-    )
+    proved = "proved its key" if peer.key else "has no key"
+    return Verdict("confirmed", f"it {proved}, answered in time and {passed}")
 
 
 def _strict(peer: Candidate) -> Verdict:
@@ -59,70 +55,54 @@ _LEVELS = {
     "strict": Trust("strict", _strict),
 }
 
-# Trust agents, and the tools that they are built from. Arguments are bound by name.
+# Trust agents
 
 
-def check_whitelist(agent_id: str) -> bool:
-    """Whether the peer is on the allow list."""
-    peer = vetting.get(None)
-    if peer and peer.seen.fingerprint == agent_id:
-        return peer.is_on(TRUSTED)
-    return agent_id in listed((peer.guard if peer else default_guard()).home.path, TRUSTED).keys
+class TrustAgent(Protocol):
+    """The parts of an `Agent` that let it act as a trust."""
+
+    name: str
+    model: Any
+    system_prompt: str
+    names_model: bool
+
+    @property
+    def functions(self) -> Mapping[str, Callable[..., Any]]:
+        """Its tools by name, as they were given."""
 
 
-def test_capability(agent: Candidate, test_input: Any, expected: Any) -> bool:
-    """Whether the peer gives the expected reply to an input."""
-    given = (test for test in agent.tests if (test.input, test.expected) == (test_input, expected))
-    return agent.passes(next(given, Test(test_input, expected)))
-
-
-vars(test_capability)["__test__"] = False  # or pytest would collect it from users' modules
-
-
-def measure_response_time(agent: Candidate, timeout_ms: float) -> bool:
-    """Whether the peer's slowest answer came within so many milliseconds."""
-    return agent.seconds() * 1000 <= timeout_ms
-
-
-def check_local_network(agent_ip: str) -> bool:
-    """Whether the peer is in this process, or at a loopback or private address."""
-    return agent_ip == "in-process" or is_local(agent_ip)
-
-
-def check_reputation(agent_id: str) -> bool:
-    """Whether the peer that is being vetted has completed ten of our own calls unrefuted."""
-    peer = vetting.get(None)
-    return peer is not None and peer.seen.fingerprint == agent_id and peer.count("completed") >= ENOUGH
-
-
-def measure(tool: Callable[..., Any], peer: Candidate, **chosen: Any) -> Any:
-    address = "proxied" if peer.seen.proxied else peer.seen.address or "in-process"
-    known = {"agent": peer, "agent_id": peer.seen.fingerprint, "agent_ip": address}
-    answer = awaited(by_name(tool, None, "")(chosen | known))
-    return answer.ok if isinstance(answer, Verdict) else answer
+def _cases(tool: Callable[..., Any], peer: Candidate) -> list[dict[str, Any]]:
+    """Return the arguments of each call to make: one for each test if the tool takes a test, or else one."""
+    required = {p.name for p in inspect.signature(tool).parameters.values() if p.default is p.empty}
+    shared = {"timeout_ms": peer.timeout * 1000} if "timeout_ms" in required else {}
+    if required & {"test_input", "expected"}:
+        return [{**shared, "test_input": test.input, "expected": test.expected} for test in peer.tests]
+    return [shared]
 
 
 def _all_pass(tools: Mapping[str, Callable[..., Any]], peer: Candidate) -> Verdict:
     for name, tool in tools.items():
-        unset = {p.name for p in inspect.signature(tool).parameters.values() if p.default is p.empty}
-        cases: list[dict[str, Any]] = [{"timeout_ms": peer.timeout * 1000} if "timeout_ms" in unset else {}]
-        if unset & {"test_input", "expected"}:
-            cases = [{**cases[0], "test_input": test.input, "expected": test.expected} for test in peer.tests]
-        if not cases or not all(measure(tool, peer, **case) is True for case in cases):
-            return Verdict("refuted", f"{name} did not pass" if cases else f"{name} has nothing to test")
+        cases = _cases(tool, peer)
+        if not cases:
+            return Verdict("refuted", f"{name} has nothing to test")
+        if not all(measure(tool, peer, **case) is True for case in cases):
+            return Verdict("refuted", f"{name} did not pass")
     return Verdict("confirmed", f"it passed {', '.join(tools)}")
 
 
-def _judge_of(agent: "Agent") -> Callable[[Candidate], Verdict]:
-    tools = {name: offer.given for name, offer in agent.offers.items()}
+def _judge_of(agent: TrustAgent) -> Callable[[Candidate], Verdict]:
+    """Return the function by which a trust agent decides: its model if it was given one, or its tools."""
+    tools = agent.functions
 
     def ask_model(peer: Candidate) -> Verdict:
         trusts = decide(agent.model, agent.system_prompt or "Should this peer be trusted?", peer, tools)
-        return Verdict("confirmed" if trusts else "refuted", f"{agent.name} said {'yes' if trusts else 'no'}")
+        if trusts:
+            return Verdict("confirmed", f"{agent.name} said yes")
+        return Verdict("refuted", f"{agent.name} said no")
 
     # SAYSO_MODEL alone must not turn a list of checks into a model's opinion.
     if agent.system_prompt or agent.names_model:
-        from sayso.peers.thinking import decide
+        from sayso.peers.model_judge import decide
 
         return ask_model
     if not tools:
@@ -136,7 +116,10 @@ def _judge_of(agent: "Agent") -> Callable[[Candidate], Verdict]:
 
 
 def read_trust(given: Any, model: Any = None) -> Trust | None:
-    """A level, a policy or its file, or a trust agent. `model` judges a policy's lines that no rule reads."""
+    """Read a level, a policy, a policy's file or a trust agent.
+
+    Returns None if nothing is given. `model` judges the lines of a policy that sayso cannot read by itself.
+    """
     if given is None:
         return None
     if hasattr(given, "offers"):
@@ -158,12 +141,27 @@ def read_trust(given: Any, model: Any = None) -> Trust | None:
 
 
 def set_default_trust(trust: Any) -> None:
-    """The trust of every `need` and `Agent` that is given none. None leaves it to SAYSO_ENV again."""
+    """Set the trust of every `need` and `Agent` that is given none.
+
+    Args:
+        trust: A level ("open", "tested" or "strict"), a policy in English, its file, or a trust agent. None
+            leaves the choice to `SAYSO_ENV` again.
+
+    Raises:
+        ConfigError: The level is unknown, or the policy cannot be read.
+
+    Example:
+        set_default_trust("strict")
+    """
     global _default
     _default = read_trust(trust)
 
 
 def default_trust(*, toward_own_process: bool = False) -> Trust:
+    """Return the trust from `set_default_trust`, or else from `SAYSO_ENV`, or else "tested".
+
+    In a notebook or a REPL, the last of these is "open" toward providers in the same process.
+    """
     if _default:
         return _default
     if environment := os.environ.get("SAYSO_ENV", "").strip().lower():
