@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from sayso.authority.keys import PublicKey
 from sayso.guard.guard import Guard
-from sayso.peers.lists import BLOCKED, TRUSTED, listed
+from sayso.peers.lists import BLOCKED, TRUSTED, Seen, listed
 
 ENOUGH = 10
 PERIOD = 15 * 86_400  # a call counts in its own period and the next
@@ -26,6 +26,7 @@ class KnownPeer(Struct):
     key: str
     tools: str = ""  # their digest, once the key has been seen as a provider
     capabilities: list[str] = []
+    place: tuple[str, str, str] = ("", "", "")  # the address, host and port at which it last proved its key
 
 
 class Standing:
@@ -62,7 +63,7 @@ class Standing:
             marks[self._counter("confirmed", era)] = "1"
         return marks
 
-    def meet(self, tools: str) -> None:
+    def meet(self, tools: str, seen: Seen | None = None) -> None:
         """Note that the key is being vetted.
 
         If `tools`, its card's digest, has changed, its standing ends.
@@ -70,10 +71,18 @@ class Standing:
         stored = self.guard.ledger.fact(self._fact)
         known = msgspec.json.decode(stored, type=KnownPeer) if stored else KnownPeer(1, str(self.key))
         changed = bool(tools and known.tools and tools != known.tools)
+        is_new = self.capability not in known.capabilities
+        if seen:
+            known.place = (seen.address, seen.host, seen.port)
         known.tools = tools or known.tools
         known.capabilities = sorted({*known.capabilities, self.capability})
         if (value := msgspec.json.encode(known)) != stored:
-            reason = "its tools have changed" if changed else f"first vetted for {self.capability}"
+            if changed:
+                reason = "its tools have changed"
+            elif is_new:
+                reason = f"first vetted for {self.capability}"
+            else:
+                reason = "vetted again, with new details"
             self._record(reason, changed, {self._fact: value})
 
     def end(self, reason: str, *, forget: bool = False) -> None:
@@ -96,17 +105,18 @@ def _earned(completed: int, confirmed: int) -> str:
 
 def describe_peers(guard: Guard) -> list[dict[str, Any]]:
     """A row for each key and capability that this ledger has vetted."""
-    blocked, allowed = (listed(guard.home.path, name).keys for name in (BLOCKED, TRUSTED))
+    allowed = listed(guard.home.path, TRUSTED).keys
     rows = []
     for stored in filter(None, [fact.value for fact in guard.ledger.store.facts("peer:")]):
         known = msgspec.json.decode(stored, type=KnownPeer)
         key = PublicKey.parse(known.key)
+        is_blocked = Seen(key, *known.place).is_on(guard.home.path, BLOCKED)
 
         for capability in known.capabilities:
             standing = Standing(guard, key, capability)
             completed = standing.count("completed")
             confirmed = standing.count("confirmed")
-            if key.fingerprint in blocked:
+            if is_blocked:
                 level = "blocked"
             elif key.fingerprint in allowed:
                 level = "allowed"

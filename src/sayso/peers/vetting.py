@@ -205,7 +205,7 @@ class Candidate(ABC):
             with suppress(ConfigError):  # it shows none, or something that is no grant
                 self._grant = Grant.parse(grant)
             if self.standing:
-                self.standing.meet(self.tools)
+                self.standing.meet(self.tools, self.seen)
             return self._grounds(trust), trust.judge(self)
         except ConfigError:
             raise
