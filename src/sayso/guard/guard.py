@@ -388,7 +388,7 @@ class Guard:
         Args:
             by: A trusted root.
             reason: For the record.
-            **which: Any of `entries`, `run`, `before` and `subject`. An entry must meet all that are given.
+            **which: Any of `entries`, `run`, `user`, `before` and `subject`. An entry must meet them all.
 
         Raises:
             Denied: `by` is not a trusted root.

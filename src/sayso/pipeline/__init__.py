@@ -13,7 +13,15 @@ The numbered steps are in `admission` (1 to 9), `drivers` (10) and `outcome` (11
 
 from sayso.pipeline.checks import Check
 from sayso.pipeline.compiled_grant import Budget, CompiledGrant
-from sayso.pipeline.drivers import async_stream_function, call, call_async, complete, complete_async, stream
+from sayso.pipeline.drivers import (
+    async_stream_function,
+    call,
+    call_async,
+    complete,
+    complete_async,
+    running_call,
+    stream,
+)
 from sayso.pipeline.entry_points import (
     admit,
     admit_async,
@@ -77,6 +85,7 @@ __all__ = [
     "preview",
     "record_reply",
     "resume",
+    "running_call",
     "screen_content",
     "stated_reason",
     "stream",

@@ -277,6 +277,8 @@ class Admission:
             needs.append(Need(reason, rules.approvers, rule="posture"))
         if self._steering.need:
             needs.append(self._steering.need)
+        if request.within_write:
+            needs.clear()
         if rules.asks_approval:
             needs += holding.rule_needs(request, self._moment, terms)
         needs += self._system.needs

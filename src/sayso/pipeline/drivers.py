@@ -5,6 +5,7 @@ However the tool ends, by a result, an error or a closed stream, exactly one out
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
@@ -18,6 +19,8 @@ from sayso.pipeline.request import CallRequest, Decision
 
 _CLOSED_EARLY = "its stream was closed before the end"
 _NOWHERE = nullcontext()
+# The innermost call whose tool is running here. Generators do not set it.
+running_call: ContextVar[OpenCall | None] = ContextVar("sayso_running_call", default=None)
 # From a function's `args` and `kwargs` to its request, and the function with them bound.
 Prepare = Callable[[tuple[Any, ...], dict[str, Any]], tuple[CallRequest | OpenCall, Callable[[], Any]]]
 
@@ -41,12 +44,15 @@ def call(request: CallRequest, run_tool: Callable[[], Any]) -> Any:
 
 def complete(open_call: OpenCall, run_tool: Callable[[], Any]) -> Any:
     """Run an admitted tool and record its outcome."""
+    token = running_call.set(open_call)
     try:
         with _inside(open_call.decision):
             result = run_tool()
     except BaseException as error:
         open_call.fail(error)
         raise
+    finally:
+        running_call.reset(token)
     if type(result) in SCALARS:
         return open_call.finish(result)
     # A plain function, such as another decorator, can hand back work that has yet to happen.
@@ -77,12 +83,17 @@ async def call_async(request: CallRequest, run_tool: Callable[[], Awaitable[Any]
 
 async def complete_async(open_call: OpenCall, run_tool: Callable[[], Awaitable[Any]]) -> Any:
     """Like `complete`, for an async tool."""
+    outer = running_call.get()
+    running_call.set(open_call)
     try:
         with _inside(open_call.decision):
             result = await run_tool()
     except BaseException as error:
         await patiently(partial(open_call.fail, error))
         raise
+    finally:
+        if running_call.get() is open_call:  # an abandoned coroutine is closed in some other context
+            running_call.set(outer)
     return await patiently(partial(open_call.finish, result))
 
 

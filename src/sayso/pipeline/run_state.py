@@ -327,17 +327,24 @@ class RunState:
         try:
             if check is None or self.guard.mode == "disabled":
                 return
-            found = check.verdict(loop)
-            verdict = Verdict(
-                found.status, self.guard.recorder.redaction.about(found.reason, check.arguments)
-            )
-            self.verdict = verdict
+            verdict = self._judge_task(check, loop)
         finally:
             self._is_closed = True
             if self._lifeline:
                 self._lifeline.cut()
             self._leave_traces()
         self._record_verdict(verdict, raises=not failed)
+
+    def check_task(self, check: TaskCheck, loop: Loop | None = None) -> None:
+        """Check a task now, without ending the run. Records the verdict, and raises as `end` does."""
+        self._record_verdict(self._judge_task(check, loop), raises=True)
+
+    def _judge_task(self, check: TaskCheck, loop: Loop | None) -> Verdict:
+        found = check.verdict(loop)
+        self.verdict = Verdict(
+            found.status, self.guard.recorder.redaction.about(found.reason, check.arguments)
+        )
+        return self.verdict
 
     def _record_verdict(self, verdict: Verdict, *, raises: bool) -> None:
         reason = f"the task is {verdict.status}: {verdict.reason}"
