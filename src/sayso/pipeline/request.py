@@ -48,11 +48,8 @@ class CallOptions(TypedDict, total=False):
     barred: Refusal | None
     precondition: Precondition | None
     relayed: bool
-<<<<<<< ours
     workdir: str | None
-=======
     within_write: bool
->>>>>>> theirs
     needs: Sequence[Need]
     note: Mapping[str, Any] | None
     exact: Mapping[str, Any] | None
@@ -87,11 +84,8 @@ class CallRequest(Struct, frozen=True):
     precondition: Precondition | None = None
     needs: Sequence[Need] = ()  # approvals that the surface asks for
     relayed: bool = False  # another guard has admitted this very call, and applied the tool's traits
-<<<<<<< ours
     workdir: str | None = None  # where a shell or file tool starts: None is the project, and "" is unknown
-=======
     within_write: bool = False  # a step of an admitted write, so posture and taint do not hold it again
->>>>>>> theirs
 
     # More for the record
     note: Mapping[str, Any] | None = None  # members of the decision's body, redacted
