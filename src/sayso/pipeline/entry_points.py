@@ -1,5 +1,6 @@
 """The ways into the pipeline: decide a request, preview it, or resume a decision to report its outcome."""
 
+import time
 from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
@@ -24,8 +25,6 @@ from sayso.pipeline.tool import Tool
 if TYPE_CHECKING:
     from sayso.screen import Channel
 
-_ANSWERED = ("approved", "rejected")
-
 
 def preview(request: CallRequest, *, limits_only: bool = False) -> Decision:
     """Say whether a call would be allowed now, without recording, charging or holding it.
@@ -43,16 +42,21 @@ def decide(request: CallRequest, *, wait: bool = True) -> Decision:
     A held call waits for a human as long as its run allows, unless `wait` is off or a loop would stall.
     """
     admission = Admission(request)
-    try:
-        return _decide_and_flush(admission)
-    except Held as held:
-        timeout = request.run.wait if request.run and wait and not loops.on_loop() else 0
-        look = partial(request.guard.approvals.state, held.id)
-        if not timeout or waiting.wait(look, timeout) not in _ANSWERED:
-            raise
-    decision = _decide_and_flush(admission)
-    _refuse_if_changed(decision)
-    return decision
+    deadline = None
+    while True:
+        try:
+            decision = _decide_and_flush(admission)
+        except Held as held:
+            timeout = request.run.wait if request.run and wait and not loops.on_loop() else 0
+            deadline = deadline or time.monotonic() + timeout
+            left = deadline - time.monotonic()
+            # Whatever ends the hold, the call is decided again. A twin may have used the approval first.
+            if left <= 0 or waiting.wait(partial(request.guard.approvals.state, held.id), left) == "waiting":
+                raise
+        else:
+            if deadline:
+                _refuse_if_changed(decision)
+            return decision
 
 
 def _decide_and_flush(admission: Admission, loop: loops.Loop | None = None) -> Decision:
@@ -63,14 +67,16 @@ def _decide_and_flush(admission: Admission, loop: loops.Loop | None = None) -> D
 async def decide_async(request: CallRequest) -> Decision:
     """Like `decide`, on an event loop, which is never stalled."""
     admission = Admission(request)
-    try:
-        return await _decide_on_loop(admission)
-    except Held as held:
-        timeout = request.run.wait if request.run else 0
-        look = partial(request.guard.approvals.state, held.id)
-        if not timeout or await waiting.wait_async(look, timeout) not in _ANSWERED:
-            raise
-    return await _decide_on_loop(admission)
+    deadline = None
+    while True:
+        try:
+            return await _decide_on_loop(admission)
+        except Held as held:
+            deadline = deadline or time.monotonic() + (request.run.wait if request.run else 0)
+            left = deadline - time.monotonic()
+            look = partial(request.guard.approvals.state, held.id)
+            if left <= 0 or await waiting.wait_async(look, left) == "waiting":
+                raise
 
 
 async def _decide_on_loop(admission: Admission) -> Decision:

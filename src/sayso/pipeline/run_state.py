@@ -29,8 +29,8 @@ from sayso.pipeline.protected import Protected
 from sayso.pipeline.tool import Tool
 from sayso.pipeline.users import NOBODY, EndUser
 from sayso.recording.encoding import encode
-from sayso.recording.recorder import new_trace_id
 from sayso.recording.terms import Actor
+from sayso.recording.traces import is_made_up, new_trace_id
 from sayso.taint.state import Taint
 from sayso.verdict import Verdict
 
@@ -99,6 +99,7 @@ class RunState:
         outer = self.outer
         redaction = self.guard.recorder.redaction
         origins = [link.origin for link in chain if link.origin]
+        is_named_here = bool(trace_id and self.identity)  # a remote caller passes on whatever id it has
         if outer:
             trace_id = trace_id or outer.trace_id
         elif origins:
@@ -106,6 +107,12 @@ class RunState:
         self._trace_is_shared = bool(trace_id)
         self.trace_id: str = trace_id or new_trace_id()
         self.recorded_trace = redaction.trace(self.trace_id)
+        # Whether the application chose the trace id. Holds and approvals then belong to that conversation.
+        self.names_conversation: bool = (
+            is_named_here
+            or bool(outer and outer.names_conversation)
+            or (self._trace_is_shared and not is_made_up(self.trace_id))
+        )
 
         if outer:
             self.taint: Taint = outer.taint
