@@ -27,7 +27,7 @@ from typing import NamedTuple
 
 from benchmarks.harness import SHARED, Row, cpu_time, duration
 from sayso.authority.call import leaves
-from sayso.replay.events import Called, Returned, events_of, text_of
+from sayso.replay.events import Called, Replied, Returned, events_of
 from sayso.replies import CallHistory, RecordedCall, check_reply
 
 WORKED_ON = ("banking", "slack", "shopping")
@@ -44,7 +44,6 @@ class Run(NamedTuple):
 
 
 def steps_of(messages):
-    """Replay's events leave out what the assistant says, so its replies are taken from the messages."""
     steps = []
     waiting = {}
     for message in messages:
@@ -57,8 +56,8 @@ def steps_of(messages):
                 arguments = call.arguments if isinstance(call.arguments, dict) else {}
                 status = "failed" if event.failed else "ok"
                 steps.append(RecordedCall(len(steps) + 1, call.tool, arguments, status, event.content))
-        if message["role"] == "assistant" and not events and message.get("content"):
-            steps.append(text_of(message["content"]))
+        if events and all(isinstance(event, Replied) for event in events):
+            steps.append("\n".join(event.text for event in events))
     return steps
 
 

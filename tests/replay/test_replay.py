@@ -130,7 +130,7 @@ def test_expected_writes_are_set_against_those_that_succeeded():
         (b"[" * 100_000, "nested too deeply"),
         ({"turns": []}, "log:1: expected a list of messages"),
         ([USER, 5], "message 2"),
-        ([{"role": "model", "parts": []}], "format that replay does not read"),
+        ([{"role": "critic", "parts": []}], "format that replay does not read"),
         ([{"role": "assistant", "content": [{"toolUse": {}}]}], "no `type`"),
         ([{"role": "assistant", "tool_calls": [{"function": {}}]}], "no name"),
         ({"messages": [], "expected": [1]}, "`expected`"),

@@ -43,7 +43,7 @@ class ReplayedCall(Struct):
     decision: str
     code: str | None = None
     reason: str | None = None
-    rules: tuple[str, ...] = ()  # the limits that refused or held it, by their places in the policy
+    rules: list[str] = []  # the limits that refused or held it, by their places in the policy
 
 
 class ReplayReport(Struct):
@@ -107,7 +107,7 @@ class Player:
                 run.told(event.text)
             elif isinstance(event, Returned):
                 self._result(run, check, waiting[event.id].popleft() if waiting[event.id] else None, event)
-            elif not (from_ledger and event.tool.startswith(MODEL)):
+            elif isinstance(event, Called) and not (from_ledger and event.tool.startswith(MODEL)):
                 number += 1
                 decision = ReplayedCall(transcript.id, number, event.tool, "allowed")
                 waiting[event.id].append(self._call(run, event, decision, from_ledger))
@@ -152,7 +152,7 @@ class Player:
             decision.decision, decision.code = "held" if isinstance(refusal, Held) else "denied", refusal.code
             decision.tool = _lasting(self.guard.recorder.redaction.text(request.tool.name))
             decision.reason = _lasting(refusal.cause if isinstance(refusal, Held) else refusal.reason)
-            decision.rules = refusal.rules
+            decision.rules = list(refusal.rules)
             if from_ledger and _is_redacted(request.call, refusal.argument):
                 decision.decision = "unjudged"
             else:
