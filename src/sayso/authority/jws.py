@@ -20,6 +20,7 @@ def _header(kind: str) -> str:
 
 
 def sign(signer: Identity, kind: str, payload: object) -> str:
+    """A token in which `signer` says `payload`, as a statement of this kind."""
     signed = f"{_header(kind)}.{wire.b64url(_encode(payload))}"
     return f"{signed}.{wire.b64url(signer.sign(signed.encode()))}"
 
@@ -40,6 +41,7 @@ def payload(token: str, kind: str, shape: type[T]) -> T:
 
 
 def signed_by(token: str, key: PublicKey) -> bool:
+    """Whether `key` made the token's signature."""
     signed, _, signature = token.rpartition(".")
     try:
         return key.verifies(wire.unb64url(signature), signed.encode())

@@ -1,7 +1,12 @@
-"""Ed25519 identities. A name is a label; identity is the key."""
+"""Ed25519 keys, in files or in ssh-agent.
+
+A name is only a label: two keys are the same when their bytes are. A private key's file is readable by its
+owner alone, and is never overwritten.
+"""
 
 import base64
 import hashlib
+import json
 import os
 import stat
 from collections.abc import Callable
@@ -19,6 +24,7 @@ if TYPE_CHECKING:
     from nacl.secret import SecretBox
 
 _SSH_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"
+AGENT_PREFIX = "ssh-agent:"  # how a reference to a key in ssh-agent starts
 _MAX_NAME = 100
 _MAX_FILE = 65_536
 
@@ -26,6 +32,7 @@ Passphrase = str | Callable[[], str] | None
 
 
 def check_name(name: str) -> str:
+    """Return `name` if it can label a key. Raises `ConfigError` otherwise."""
     if not (isinstance(name, str) and name.isprintable() and len(name) <= _MAX_NAME):
         raise ConfigError(f"a name is at most {_MAX_NAME} printable characters, not {name!r:.120}")
     return name
@@ -68,6 +75,7 @@ class PublicKey:
         return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
     def verifies(self, signature: bytes, message: bytes) -> bool:
+        """Whether `signature` is this key's signature of `message`."""
         # libsodium refuses small-order keys, which matters because delegates choose their own.
         try:
             return (
@@ -90,9 +98,9 @@ class PublicKey:
 
 
 class _KeyFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    format: Literal["sayso-key/1"]
+    format: Literal["sayso-key/1", "sayso-agent-key/1"]  # the second only names a key in ssh-agent
     public: str
-    seed: bytes  # in a secret box when there is a salt
+    seed: bytes = b""  # in a secret box when there is a salt
     salt: bytes = b""
 
 
@@ -124,6 +132,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def read_private(path: Path) -> bytes:
+    """Read a secret's file. Raises `ConfigError` if anyone but its owner has access to it."""
     with open(path, "rb") as file:
         mode = os.fstat(file.fileno()).st_mode
         if stat.S_ISREG(mode) and mode & 0o077:
@@ -143,20 +152,28 @@ class Identity:
 
     @classmethod
     def generate(cls, name: str) -> "Identity":
+        """Make a new key, in memory only."""
         return cls(os.urandom(32), name)
 
     @property
     def name(self) -> str:
+        """The key's label."""
         return self.public.name
 
     def sign(self, message: bytes) -> bytes:
+        """The 64-byte signature of `message`."""
         return bindings.crypto_sign(message, self._secret)[:64]
 
-    def save(self, path: str | os.PathLike[str], passphrase: str | None = None) -> None:
+    def _stored(self, passphrase: str | None) -> _KeyFile:
         stored = _KeyFile("sayso-key/1", str(self.public), self._secret[:32])
         if passphrase:
             stored.salt = os.urandom(16)
             stored.seed = bytes(_box(passphrase, stored.salt).encrypt(stored.seed))
+        return stored
+
+    def save(self, path: str | os.PathLike[str], passphrase: str | None = None) -> None:
+        """Write the key to a new file, encrypted if there is a passphrase."""
+        stored = self._stored(passphrase)
         target = Path(path).expanduser()
         try:
             write_private(target, msgspec.json.encode(stored) + b"\n")
@@ -170,19 +187,27 @@ class Identity:
     def load(
         cls, path: str | os.PathLike[str], passphrase: Passphrase = None, *, name: str = ""
     ) -> "Identity":
-        """Read a sayso or OpenSSH key file. `passphrase` may be a function, called only if it is needed."""
+        """Read a sayso or OpenSSH key file. `passphrase` may be a function, called only if it is needed.
+
+        Given an OpenSSH `.pub` file, or `ssh-agent:` and a key's comment or fingerprint, it returns an
+        identity that signs through ssh-agent. `ssh-agent:` alone means the agent's only Ed25519 key.
+        """
+        if str(path).startswith(AGENT_PREFIX):
+            return _AgentIdentity(_find_in_agent(str(path).removeprefix(AGENT_PREFIX)), name)
         source = Path(path).expanduser()
         try:
+            if source.suffix == ".pub" and (public := _openssh_public(source)):
+                return _AgentIdentity(public, name)
             data = read_private(source)
             if b"PRIVATE KEY-----" in data:
                 return cls(_openssh_seed(data, passphrase, source), name or source.stem, source.resolve())
             stored = msgspec.convert(wire.loads(data, str(source)), _KeyFile)
-            seed = (
-                _box(_ask(passphrase, source), stored.salt).decrypt(stored.seed)
-                if stored.salt
-                else stored.seed
-            )
             public = PublicKey.parse(stored.public)
+            if stored.format == "sayso-agent-key/1":
+                return _AgentIdentity(public, name)
+            seed = stored.seed
+            if stored.salt:
+                seed = _box(_ask(passphrase, source), stored.salt).decrypt(seed)
             identity = cls(seed, name or public.name, source.resolve())
         except OSError as error:
             raise ConfigError(f"{source}: {error.strerror}") from None
@@ -196,6 +221,52 @@ class Identity:
 
     def __repr__(self) -> str:
         return f"<Identity {self.public}>"
+
+
+class _AgentIdentity(Identity):
+    """A key whose private half stays in ssh-agent. Saving it writes only the public half."""
+
+    __slots__ = ()
+
+    def __init__(self, public: PublicKey, name: str) -> None:
+        self.public = PublicKey(public.raw, name or public.name)
+        self.path = None
+
+    def sign(self, message: bytes) -> bytes:
+        from sayso.authority import ssh_agent
+
+        signature = ssh_agent.sign(self.public.raw, message)
+        if not self.public.verifies(signature, message):
+            raise ConfigError(f"ssh-agent gave a signature that is not {self.name}'s", code="ssh_agent")
+        return signature
+
+    def _stored(self, passphrase: str | None) -> _KeyFile:
+        if passphrase:
+            raise ConfigError("a key in ssh-agent takes no passphrase here, since no secret is stored")
+        return _KeyFile("sayso-agent-key/1", str(self.public))
+
+
+def _find_in_agent(wanted: str) -> PublicKey:
+    from sayso.authority import ssh_agent
+
+    held = []
+    found = []
+    for raw, comment in ssh_agent.list_keys():
+        key = PublicKey(raw, wire.printable(comment)[:_MAX_NAME])
+        held.append(f"{AGENT_PREFIX}{key.fingerprint} ({key.name})")
+        if wanted in ("", comment, key.fingerprint):
+            found.append(key)
+    if len(found) == 1:
+        return found[0]
+    advice = f"give one of {', '.join(held)}" if held else "add an Ed25519 key with `ssh-add`"
+    raise ConfigError(f"{AGENT_PREFIX}{wanted} matches {len(found)} keys: {advice}", code="ssh_agent")
+
+
+def _openssh_public(path: Path) -> PublicKey | None:
+    with open(path, "rb") as file:
+        data = file.read(_MAX_FILE)
+    text = data.decode(json.detect_encoding(data), "replace")
+    return PublicKey.parse(text) if text.lstrip().startswith("ssh-") else None
 
 
 def _openssh_seed(data: bytes, passphrase: Passphrase, path: Path) -> bytes:

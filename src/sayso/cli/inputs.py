@@ -8,28 +8,32 @@ from pathlib import Path
 import click
 
 from sayso.authority.grant import MAX_LENGTH, Grant
-from sayso.authority.keys import Identity, PublicKey
+from sayso.authority.keys import AGENT_PREFIX, Identity, PublicKey
 from sayso.authority.policy import MAX_BYTES, Policy
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.home import Home
 
 signer_option = click.option(
-    "--as", "signer", metavar="KEY", help="Who signs: a key's name or file. By default, the home's owner."
+    "--as",
+    "signer",
+    metavar="KEY",
+    help="Who signs: a key's name or file, or ssh-agent:COMMENT. By default, the home's owner.",
 )
 
 
 def passphrase() -> str:
     """SAYSO_PASSPHRASE, or what the user types at the terminal."""
     given = os.environ.get("SAYSO_PASSPHRASE", "")
-    return (
-        given
-        if given or not sys.stdin.isatty()
-        else str(click.prompt("Passphrase", hide_input=True, err=True))
-    )
+    if given or not sys.stdin.isatty():
+        return given
+    return str(click.prompt("Passphrase", hide_input=True, err=True))
 
 
 def private_key(reference: str | PublicKey | None) -> Identity:
+    """The key that `--as` names. By default, the home's owner's."""
+    if isinstance(reference, str) and reference.startswith(AGENT_PREFIX):
+        return Identity.load(reference)
     return Home().private_key(reference, passphrase)
 
 
@@ -42,6 +46,7 @@ def existing_guard() -> Guard:
     ):
         raise ConfigError(
             f"{store.location} has no ledger: set SAYSO_HOME or SAYSO_LEDGER, or run `sayso init`"
+            " (on a server, with --root PUBLIC_KEY)"
         )
     return guard
 
@@ -61,4 +66,5 @@ def read_grant(reference: str) -> Grant:
 
 
 def read_policy(reference: str) -> Policy:
+    """A policy from a file, or from standard input for `-`."""
     return Policy.parse(sys.stdin.buffer.read(MAX_BYTES + 1)) if reference == "-" else Policy.load(reference)
