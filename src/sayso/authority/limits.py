@@ -1,7 +1,7 @@
 """The limits that one link carries. Left out means "as the parent"; empty means "nothing"."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, TypedDict, get_args
@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, structs
 from sayso.authority import times
 from sayso.authority.amounts import configured_amount
 from sayso.authority.approval_rules import Approval
+from sayso.authority.budgets import SCOPES, Allowance, Recurring, read_budget
 from sayso.authority.call import identity_of, plain
 from sayso.authority.constraints import Constraint, Patterns, flatten, is_mapping
 from sayso.authority.hosts import host_entry
@@ -27,15 +28,20 @@ Instant = Annotated[float, Meta(ge=0, le=9e9)]
 
 
 def names_tool(pattern: str, tool: str) -> bool:
+    """Whether a name, or a prefix that ends in *, covers the tool."""
     return tool.startswith(pattern[:-1]) if pattern[-1:] == "*" else tool == pattern
 
 
 class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Limits as they are signed. `build_limits` makes them from what people write."""
+
     not_before: Instant | None = None
     expires: Instant | None = None
     windows: tuple[times.Window, ...] | None = None
     tools: dict[str, dict[str, Constraint]] | None = None
-    budget: dict[str, Decimal] = {}
+    budget: dict[str, Decimal | Recurring] = {}
+    per_user: dict[str, Decimal | Recurring] = {}
+    per_trace: dict[str, Decimal | Recurring] = {}
     rate: str | None = None
     depth: Annotated[int, Meta(ge=0)] | None = None
     hosts: tuple[str, ...] | None = None
@@ -52,9 +58,9 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         for pattern in (*(self.tools or ()), *(self.models or ()), *self.approval):
             if not pattern or "*" in pattern[:-1]:
                 raise ValueError(f"{pattern!r} is not a name, or a prefix that ends in *")
-        for unit, total in self.budget.items():
-            configured_amount(total, f"budget.{unit}")
-            check_unit(unit)
+        for allowance in self.allowances():
+            configured_amount(allowance.total, allowance.rule)
+            check_unit(allowance.unit)
         if self.rate is not None:
             times.parse_rate(self.rate)
         if self.hosts:
@@ -62,12 +68,24 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         for approver in self.approvers:
             PublicKey.parse(approver)
 
+    def allowances(self) -> Iterator[Allowance]:
+        """Every budget: the shared ones, then those for each user, then those for each conversation."""
+        for scope in SCOPES:
+            for unit, given in getattr(self, scope).items():
+                yield Allowance.of(scope, unit, given)
+
+    @property
+    def units(self) -> set[str]:
+        """The units in which there is a budget of any kind."""
+        return {*self.budget, *self.per_user, *self.per_trace}
+
     def lasting(self, ttl: object, start: float) -> "Limits":
         """These limits, expiring after `ttl`. It counts from `not_before`, if that is later than `start`."""
         return structs.replace(self, expires=max(start, self.not_before or start) + times.seconds(ttl, "ttl"))
 
 
 def check_unit(unit: str) -> str:
+    """Return the name of a unit, or raise `ConfigError` if it cannot be one."""
     if not (isinstance(unit, str) and 0 < len(unit) <= 64 and unit.isascii() and unit.isprintable()):
         raise ConfigError(f"{unit!r} is not a unit's name: use 1 to 64 ASCII characters")
     return unit
@@ -81,6 +99,8 @@ class Request(TypedDict, total=False):
     windows: Iterable[Mapping[str, Any]] | Mapping[str, Any] | None
     tools: Iterable[str] | Mapping[str, Mapping[str, Any] | None] | None
     budget: Mapping[str, int | float | str | Decimal] | None
+    per_user: Mapping[str, int | float | str | Decimal] | None
+    per_trace: Mapping[str, int | float | str | Decimal] | None
     rate: str | None
     depth: int | None
     hosts: Iterable[str] | None
@@ -162,8 +182,9 @@ def build_limits(request: Mapping[str, Any], now: float, base: str = "") -> Limi
     if "tools" in data:
         tools, patterns = _by_tool(data["tools"], "tools", None).items(), Patterns()
         data["tools"] = {name: _constraints(rules, f"tools.{name}", base, patterns) for name, rules in tools}
-    if "budget" in data and is_mapping(data["budget"]):
-        data["budget"] = {unit: configured_amount(n, f"budget.{unit}") for unit, n in data["budget"].items()}
+    for scope in SCOPES:
+        if scope in data and is_mapping(data[scope]):
+            data[scope] = {unit: read_budget(given, f"{scope}.{unit}") for unit, given in data[scope].items()}
     if "windows" in data and is_mapping(data["windows"]):
         data["windows"] = [data["windows"]]
     if "approval" in data:

@@ -72,9 +72,9 @@ def _widenings(asked: Limits, link: Link, now: float) -> Iterator[str]:
             for path, old in given.tools.get(name, {}).items():
                 if constraints.get(path, old) != old and _wider_constraint(constraints[path], old):
                     yield f"{constraints[path]} for {name}'s {path}"
-    for unit, total in asked.budget.items():
-        if total > given.budget.get(unit, total):
-            yield f"a budget of {total} {unit}"
+    for allowance in asked.allowances():
+        if any(map(allowance.exceeds, given.allowances())):
+            yield f"a budget of {allowance}"
     if asked.hosts and given.hosts is not None:
         for host in _beyond(asked.hosts, given.hosts, _covers_host):
             yield f"the host {show(host)}"
@@ -124,7 +124,7 @@ class InForce(Struct, frozen=True):
     expires: float | None
     windows: tuple[tuple[Window, ...], ...]  # one of each group must hold
     tools: dict[str, dict[str, tuple[Constraint, ...]]]
-    budget: dict[str, Decimal]
+    budget: dict[str, Decimal]  # the smallest in each unit, whatever its period and whoever shares it
     rates: tuple[str, ...]
     depth: int | None
     hosts: tuple[str, ...] | None
@@ -141,6 +141,15 @@ def _common(lists: list[Any], includes: Callable[[str, str], bool]) -> tuple[str
 
 def tightest_posture(sets: Sequence[Limits]) -> Posture:
     return max((s.posture for s in sets if s.posture), key=POSTURES.index, default="cautious")
+
+
+def smallest_budgets(sets: Sequence[Limits]) -> dict[str, Decimal]:
+    """The smallest budget in each unit, which is the most that any one call could cost."""
+    smallest: dict[str, Decimal] = {}
+    for limits in sets:
+        for _, unit, total, _ in limits.allowances():
+            smallest[unit] = min(total, smallest.get(unit, total))
+    return smallest
 
 
 def in_force(sets: Sequence[Limits], depth: int | None) -> InForce:
@@ -161,9 +170,7 @@ def in_force(sets: Sequence[Limits], depth: int | None) -> InForce:
         expires=min((s.expires for s in sets if s.expires is not None), default=None),
         windows=tuple(s.windows for s in sets if s.windows is not None),
         tools=tools,
-        budget={
-            unit: min(s.budget[unit] for s in sets if unit in s.budget) for s in sets for unit in s.budget
-        },
+        budget=smallest_budgets(sets),
         rates=tuple(dict.fromkeys(s.rate for s in sets if s.rate)),
         depth=depth,
         hosts=() if posture == "locked" else _common(host_lists, _covers_host) if host_lists else None,

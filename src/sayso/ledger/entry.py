@@ -31,10 +31,12 @@ class Leaf(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True,
     link: str = ""
     marks: dict[str, str] | None = None  # counter to the amount that this entry adds
     of: int | None = None  # the entry that this one answers
+    reserved: int | None = None  # when the call that it settles or corrects was admitted, in Unix seconds
     run: str = ""
     sets: dict[str, str] | None = None  # fact to the digest of its new value; "" removes it
     ticks: list[tuple[str, int, int]] | None = None  # rates that it counts toward, besides its chain's
     time: int  # Unix microseconds, by the writer's own clock
+    trace: str = ""  # a keyed digest of the trace id, where a budget is kept for each conversation
     user: str = ""  # a keyed digest of the id of the end user whom the run serves
     v: int = 0
 

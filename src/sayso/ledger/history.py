@@ -16,10 +16,11 @@ from sayso.authority.keys import PublicKey
 from sayso.authority.revocation import Revocations
 from sayso.authority.rules import Rules
 from sayso.errors import Tampered, TrustError
-from sayso.ledger.accounts import SPENT, Accounts, Tick, postings
+from sayso.ledger.accounts import SPENT, Accounts, Payer, Tick, postings
 from sayso.ledger.entry import ADMITTED, VERSION, Leaf, decode_leaf, digest, names_body
 from sayso.ledger.links import stored_grant
 from sayso.ledger.store import Unavailable
+from sayso.ledger.tally import Tally
 
 # Facts that an outsider needs, and that therefore never change and go with every export.
 EVIDENCE = ("root:", "link:", "stop:revoked:", "signed:", "timestamp:", board.EVIDENCE)
@@ -65,6 +66,11 @@ def weigh(counter: str, amount: Decimal) -> int:
     return hash(counter) * int(EXACT.scaleb(amount, MAX_DIGITS))
 
 
+def _check_same_payer(change: Leaf, call: Leaf) -> None:
+    if Payer.of(change) != Payer.of(call):
+        raise Tampered("it moves the budget of another period, user or conversation than its call did")
+
+
 class _Granted:
     __slots__ = ("accounts", "checked", "rules")
 
@@ -76,12 +82,18 @@ class _Granted:
 class History:
     """Raises a `TrustError` at the first leaf that breaks the rules of its authority."""
 
-    def __init__(self, fact: Callable[[str], bytes | None], required: Iterable[PublicKey] | None) -> None:
+    def __init__(
+        self,
+        fact: Callable[[str], bytes | None],
+        required: Iterable[PublicKey] | None,
+        leaf_at: Callable[[int], Leaf] | None = None,
+    ) -> None:
+        self._leaf_at = leaf_at  # reads an earlier leaf again, so that none has to be kept
         self._fact = fact
         self._required = None if required is None else set(required)
         self.roots: set[PublicKey] = set()
         self.board = board.Audit(fact)
-        self.spend: defaultdict[str, Decimal] = defaultdict(Decimal)
+        self.spend = Tally()  # the counters of links' budgets
         self.counters: defaultdict[str, Decimal] = defaultdict(Decimal)  # all the others
         self.folded: int | None = None
         self.admitted: Counter[str] = Counter()  # by authority, with "waived" apart
@@ -115,7 +127,7 @@ class History:
             self._admit(leaf, granted, _read_called(body) if body and leaf.decision == "allowed" else None)
             self.unanswered[index] = leaf
         elif leaf.kind == "outcome":
-            self._answer(leaf)
+            self._answer(leaf, granted)
         elif leaf.kind == correction.KIND and leaf.decision != "denied":
             self._check_correction(leaf, granted)
         elif leaf.charges:
@@ -124,8 +136,10 @@ class History:
             self._tick(leaf, leaf.ticks)
         if leaf.charges or leaf.marks or leaf.sets:
             for key, amount, ceiling in postings(leaf, granted.accounts if granted else None):
-                counters = self.spend if key.startswith(SPENT) else self.counters
-                total = counters[key] = EXACT.add(counters[key], amount)
+                if not key.startswith(SPENT):
+                    self.counters[key] = EXACT.add(self.counters[key], amount)
+                    continue
+                total = self.spend.add(key, amount)
                 if ceiling is not None and total > ceiling:
                     raise Tampered(f"it was allowed although it takes {key} to {total} of {ceiling}")
             if len(self.counters) > MAX_COUNTERS:  # there can be one for each call
@@ -171,6 +185,8 @@ class History:
         self._corrections.check(tokens, chain, leaf.of, leaf.charges)
         if chain:
             self._require(chain.human)
+        if granted and granted.accounts.varies and self._leaf_at and leaf.of is not None:
+            _check_same_payer(leaf, self._leaf_at(leaf.of))
 
     def _admit(self, leaf: Leaf, granted: _Granted | None, called: _Called | None) -> None:
         self.admitted["waived" if leaf.decision == "waived" else leaf.authority] += 1
@@ -188,7 +204,13 @@ class History:
             if self._revocations.stopping(rules.chain):
                 raise Tampered("it was admitted under a revoked link")
             granted.checked = self._revoked
+        if leaf.reserved is not None:
+            raise Tampered("it is charged to another time than its own")
+        if granted.accounts.needs_trace and not leaf.trace:
+            raise Tampered("it names no conversation, although each has a budget")
         if leaf.decision == "allowed":
+            if granted.accounts.needs_user and not leaf.user:
+                raise Tampered("it was allowed with no user, although each user has a budget")
             now = leaf.time / 1e6  # which was rounded down to the microsecond
             refusal = rules.standing("a tool", now) and rules.standing("a tool", now + 2e-6)
             if not refusal and called:
@@ -218,10 +240,12 @@ class History:
                 window[-count] = 0
             window.append(leaf.time + span)
 
-    def _answer(self, leaf: Leaf) -> None:
+    def _answer(self, leaf: Leaf, granted: _Granted | None) -> None:
         decision = self.unanswered.pop(-1 if leaf.of is None else leaf.of, None)
         if decision is None or decision.link != leaf.link:
             raise Tampered("it is the outcome of no admitted call")
+        if leaf.charges and granted and granted.accounts.varies:
+            _check_same_payer(leaf, decision)
         for unit, amount in leaf.charges.items() if leaf.charges else ():
             if EXACT.add(Decimal((decision.charges or {}).get(unit, 0)), Decimal(amount)) < ZERO:
                 raise Tampered(f"it gives back more {unit} than the call was charged")

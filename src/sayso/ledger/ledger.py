@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from sayso.authority.amounts import ZERO
+from sayso.authority.budgets import Allowance
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
@@ -18,7 +20,7 @@ from sayso.authority.link import Link
 from sayso.concurrency.blocking import WouldBlock, may_wait, must_wait
 from sayso.errors import ConfigError, Tampered, TrustError
 from sayso.home import Home
-from sayso.ledger.accounts import Accounts, Tick, postings, spend_counter
+from sayso.ledger.accounts import Account, Accounts, Payer, Tick, postings
 from sayso.ledger.durability import needs_flush, read_durability
 from sayso.ledger.entry import ADMITTED, MAX_LEAF, SALT_BYTES, VERSION, Entry, Leaf, digest, encode_leaf
 from sayso.ledger.links import stored_grant
@@ -253,8 +255,10 @@ class Ledger:
         found = self.store.fact(key)
         return found and found.value
 
-    def spent(self, link: Link, unit: str) -> Decimal:
-        return self.store.counter(spend_counter(link.lineage, unit))
+    def spent(self, link: Link, unit: str, *, now: float | None = None) -> Decimal:
+        """What is spent of a link's shared budget. If that recurs, in the period that `now` is in."""
+        account = Account(link.lineage, Allowance.of("budget", unit, link.limits.budget.get(unit, ZERO)))
+        return self.store.counter(account.counter(Payer("", "", int(time.time() if now is None else now))))
 
     def grant(self, link_id: str) -> Grant:
         """The chain that ends in a recorded link, named by its id or the start of it."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sayso.authority.amounts import EXACT, ZERO
 from sayso.concurrency.blocking import must_wait
+from sayso.ledger.accounts import Account, Payer
 from sayso.pipeline import RunState
 
 _reserved: dict[str, Decimal] = {}  # by a budget's counter, for this process's calls alone
@@ -29,14 +30,22 @@ class Room(NamedTuple):
 
 
 def rooms(run: RunState | None, *units: str) -> list[Room]:
+    """Each budget in these units that a call made now would be charged to."""
     if run is None:
         return []
-    counter = run.guard.recorder.ledger.store.counter
-    return [
-        Room(unit, total, EXACT.subtract(total, counter(key)), _reserved.get(key, ZERO))
-        for key, unit, total, _ in run.grant.budgets
-        if unit in units
-    ]
+    recorder = run.guard.recorder
+    payer = run.grant.payer(run.actor, recorder.clock())
+    found = []
+    for account, _, unit, total in run.grant.budgets:
+        if unit in units:
+            free = EXACT.subtract(total, recorder.ledger.store.counter(account.counter(payer)))
+            found.append(Room(unit, total, free, _reserved.get(_in_flight_key(account, payer), ZERO)))
+    return found
+
+
+def _in_flight_key(account: Account, payer: Payer) -> str:
+    """The same in every period, so that a call which ends after midnight takes off what it added."""
+    return account.counter(payer._replace(second=0))
 
 
 def exact_rooms(run: RunState | None, *units: str) -> list[Room]:
@@ -72,8 +81,12 @@ def admitting() -> Iterator[None]:
 
 def count_in_flight(run: RunState | None, cost: Mapping[str, Decimal], sign: int) -> None:
     """Add a reservation, or with -1 take it off. This is advice: only the ledger admits a call."""
+    if run is None:
+        return
+    payer = run.grant.payer(run.actor, 0)
     with _lock:
-        for key, unit, *_ in run.grant.budgets if run else ():
+        for account, _, unit, _ in run.grant.budgets:
+            key = _in_flight_key(account, payer)
             _reserved[key] = EXACT.fma(cost.get(unit, ZERO), sign, _reserved.get(key, ZERO))
             if not _reserved[key]:
                 del _reserved[key]

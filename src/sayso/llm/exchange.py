@@ -18,6 +18,7 @@ import msgspec
 from sayso import pipeline, wire
 from sayso.authority.amounts import ONE
 from sayso.authority.limits import MODEL
+from sayso.authority.narrowing import smallest_budgets
 from sayso.authority.refusals import Refusal
 from sayso.authority.rules import Rules
 from sayso.authority.traits import Traits
@@ -66,11 +67,10 @@ def _terms(rules: Rules | None, model: str, api: str, origin: str) -> _Terms:
     if rules is None:
         return _Terms(tool)
     limits = [layer.limits for layer in rules.layers]
-    units = {unit for each in limits for unit in each.budget if unit in NOTHING}
+    totals = {unit: total for unit, total in smallest_budgets(limits).items() if unit in NOTHING}
     lists_models = any(each.models is not None and "*" not in each.models for each in limits)
-    totals = {unit: min(each.budget[unit] for each in limits if unit in each.budget) for unit in units}
     host_refusal = rules.url_refusal(origin, f"{model} at {origin}")
-    return _Terms(tool, rules.pinned, units, lists_models, host_refusal, totals)
+    return _Terms(tool, rules.pinned, set(totals), lists_models, host_refusal, totals)
 
 
 class Exchange:

@@ -15,7 +15,7 @@ from sayso.authority.correction import FACTS, KIND, sign_correction
 from sayso.authority.keys import Identity
 from sayso.authority.limits import MODEL
 from sayso.errors import ConfigError, Denied
-from sayso.ledger.accounts import Accounts
+from sayso.ledger.accounts import Accounts, Payer, capped_unit
 from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.store import Conflict
@@ -123,15 +123,17 @@ def _record(
     marks = {_counter(call.index): "1"}
     # The policy that capped the call may not be this guard's, so go by the counters that the call moved.
     moved = {counter for entry in history for counter in entry.leaf.marks or ()}
-    for unit, change in changes.items():
-        if (cap := f"capped:{chain[0].lineage}:{unit}") in moved:
-            marks[cap] = change
+    for counter in moved:
+        if (unit := capped_unit(counter)) and unit in changes:
+            marks[counter] = changes[unit]
     terms = Terms(
         ceilings={_counter(call.index): Decimal(number)},
         charges=changes,
         accounts=Accounts(chain),
         marks=marks,
         facts={FACTS + jws.token_id(token): token.encode()},
+        trace=call.leaf.trace,
+        reserved=Payer.of(call.leaf).second,
     )
-    actor = recorder.actor(call.get("trace"), run=call.leaf.run, link=chain.id)
+    actor = recorder.actor(call.get("trace"), run=call.leaf.run, link=chain.id, user=call.leaf.user)
     return recorder.commit(KIND, actor, terms, {"by": by.name, "reason": reason}, of=call.index, now=now)

@@ -1,4 +1,7 @@
-"""Revoking a link, or everything that a key holds. Only a key at or above a link may revoke it."""
+"""Revoking a link, or everything that a key holds. Only a key at or above a link may revoke it.
+
+Revoking a link stops its whole line: the links that it renewed, and every renewal of it.
+"""
 
 from typing import Any
 
@@ -28,7 +31,7 @@ def _revoke_link(recorder: Recorder, grant: Grant, by: Identity, reason: str) ->
         refusal = f"{by.name} may not revoke the grant to {chain.holder.name}: only a key at or above it may"
         raise recorder.refused("revocation", Denied(refusal, code="not_revoker"), by)
     record_chain(recorder, chain)
-    return _record(recorder, by, chain.id, {"chain": chain.names, "reason": reason}, link=chain.id)
+    return _record(recorder, by, chain.lineage, {"chain": chain.names, "reason": reason}, link=chain.id)
 
 
 def _revoke_holder(recorder: Recorder, holder: PublicKey, by: Identity, reason: str) -> int:

@@ -19,22 +19,29 @@ from sayso.authority.policy import Policy
 from sayso.authority.refusals import Refusal, refusal_of
 from sayso.authority.rules import Layer, Rules
 from sayso.authority.times import spell_time
-from sayso.ledger.accounts import Accounts, rate_tick, spend_counter
+from sayso.ledger.accounts import Account, Accounts, Payer, rate_tick
 from sayso.ledger.store import Conflict
 from sayso.pipeline.idle_limits import refuse_idle_limits
 from sayso.pipeline.tool import Tool
 from sayso.recording.chains import record_chain
+from sayso.recording.encoding import encode
 from sayso.recording.recorder import Recorder
 from sayso.recording.revocations import EXPIRED
+from sayso.recording.terms import Actor
 
 
 class Budget(NamedTuple):
     """One budget of one link, or one cap of the policy."""
 
-    counter: str
+    account: Account
+    layer: Layer
     unit: str
     total: Decimal
-    layer: Layer
+
+    def resets(self, now: float) -> float | None:
+        """When the period that `now` is in ends, or None if the budget does not recur."""
+        recurring = self.account.allowance.recurring
+        return recurring.period(now).end if recurring else None
 
 
 class CompiledGrant:
@@ -50,7 +57,12 @@ class CompiledGrant:
         self._cap_window = f"capped:{chain[0].lineage}"
         self._lineages = {link.id: link.lineage for link in chain}
         self.budgets = list(self._all_budgets())
-        self.caps = {budget.unit: budget for budget in self.budgets if not budget.layer.link}
+        self.caps = [budget for budget in self.budgets if not budget.layer.link]
+        self.varies = not all(budget.account.only_counter for budget in self.budgets)  # from payer to payer
+        self._needs_trace = any(layer.limits.per_trace for layer in self.rules.layers)
+        self._per_user = next(
+            (each for each in self.budgets if each.account.allowance.scope == "per_user"), None
+        )
         self.cap_ticks = [rate_tick(self._cap_window, ceiling.rate)] if ceiling and ceiling.rate else []
         self._is_recorded = False
         self._unrevoked_under: object = None  # the view of the revocations in which the chain was last clear
@@ -58,13 +70,10 @@ class CompiledGrant:
 
     def _all_budgets(self) -> Iterator[Budget]:
         for layer in self.rules.layers:
-            for unit, total in layer.limits.budget.items():
-                counter = (
-                    spend_counter(self._lineages[layer.link], unit)
-                    if layer.link
-                    else f"{self._cap_window}:{unit}"
-                )
-                yield Budget(counter, unit, total, layer)
+            lineage = self._lineages.get(layer.link, self.chain[0].lineage)
+            for allowance in layer.limits.allowances():
+                account = Account(lineage, allowance, is_cap=not layer.link)
+                yield Budget(account, layer, allowance.unit, allowance.total)
 
     @cached_property
     def limits(self) -> InForce:
@@ -140,31 +149,49 @@ class CompiledGrant:
 
     # Budgets and rates
 
-    def cap_marks(self, charges: Mapping[str, str]) -> dict[str, str]:
+    def payer(self, actor: Actor, now: float) -> Payer:
+        """What picks the counters for a call that this actor makes now."""
+        trace = ""
+        if self._needs_trace:
+            trace = self._recorder.redaction.digest(b"conversation:" + encode(actor.trace))
+        return Payer(actor.user, trace, int(now * 1e6) // 1_000_000)  # rounded as a leaf's time is
+
+    def refusal_without_user(self, tool: str) -> Refusal | None:
+        """Why a run that serves no user may not make calls, if it may not."""
+        if self._per_user is None:
+            return None
+        allowance = self._per_user.account.allowance
+        because = (
+            f"allowed {allowance}, and this run has no user. Name one with `guard.acting(..., user=...)`"
+        )
+        return self.rules.refusal("no_user", tool, self._per_user.layer, because, rule=allowance.rule)
+
+    def cap_marks(self, charges: Mapping[str, str], payer: Payer) -> dict[str, str]:
         """The marks that count these charges against the policy's budgets."""
-        return {self.caps[unit].counter: amount for unit, amount in charges.items() if unit in self.caps}
+        return {cap.account.counter(payer): charges[cap.unit] for cap in self.caps if cap.unit in charges}
 
-    def cap_ceilings(self, charges: Mapping[str, str]) -> dict[str, Decimal]:
-        """The ceilings that keep these charges within the policy's budgets."""
-        return {cap.counter: cap.total for unit, cap in self.caps.items() if unit in charges}
-
-    def can_afford(self, cost: Mapping[str, Decimal]) -> dict[str, Decimal]:
+    def can_afford(self, cost: Mapping[str, Decimal], payer: Payer) -> dict[str, Decimal]:
         """Ceilings that check that each budget can afford one call at `cost`, without spending it."""
         cost = {"calls": ONE, **cost}
         return {
-            budget.counter: EXACT.subtract(budget.total, cost[budget.unit])
+            budget.account.counter(payer): EXACT.subtract(budget.total, cost[budget.unit])
             for budget in self.budgets
             if budget.unit in cost
         }
 
-    def shortfall(self, conflict: Conflict, tool: str, cost: Mapping[str, Decimal]) -> Refusal | None:
+    def shortfall(
+        self, conflict: Conflict, tool: str, cost: Mapping[str, Decimal], payer: Payer
+    ) -> Refusal | None:
         """The refusal for a conflict, if the conflict is about one of these budgets or rates."""
-        for counter, unit, total, layer in self.budgets:
-            if conflict.key == counter:
+        for budget in self.budgets:
+            account, layer, unit, total = budget
+            if conflict.key == account.counter(payer):
                 left = max(ZERO, EXACT.subtract(total, conflict.value))
                 doing = tool if unit == "calls" else f"{tool} for {spell(cost[unit])} {unit}"
-                because = f"allowed {spell(total)} {unit}, and {spell(left)} are left"
-                return self.rules.refusal("budget", doing, layer, because, rule=f"budget.{unit}")
+                because = f"allowed {account.allowance}, and {spell(left)} are left"
+                if resets := budget.resets(payer.second):
+                    because += f" until {spell_time(resets)}"
+                return self.rules.refusal("budget", doing, layer, because, rule=account.allowance.rule)
         for layer in self.rules.layers:
             if conflict.key == (f"rate:{self._lineages[layer.link]}" if layer.link else self._cap_window):
                 doing = f"{tool} before {spell_time(float(conflict.value) / 1e6 + 1)}"

@@ -54,7 +54,7 @@ def _check_tool_names(layer: Layer, tools: Mapping[str, Tool]) -> None:
 
 
 def _check_budgets(layers: Sequence[Layer], units_by_tool: Mapping[str, set[str]]) -> None:
-    budgeted = {unit for layer in layers for unit in layer.limits.budget}
+    budgeted = {unit for layer in layers for unit in layer.limits.units}
     if not budgeted - {"calls"}:
         return
     root = layers[0].limits

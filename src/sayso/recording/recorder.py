@@ -172,8 +172,10 @@ class Recorder:
             link=actor.link,
             marks=terms.marks or None,
             of=of,
+            reserved=terms.reserved,
             run=actor.run,
             time=int(now * 1e6),
+            trace=terms.trace,
             user=actor.user,
         )
 

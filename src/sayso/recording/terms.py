@@ -30,6 +30,8 @@ class Terms(Struct, gc=False):
     facts: Mapping[str, bytes | None] | None = None  # None as a value removes the fact
     ticks: Sequence[Tick] = ()  # rates to count toward, besides those in `accounts`
     erased: list[tuple[int, int]] | None = None  # the first and last entry of each stretch to erase
+    trace: str = ""  # the conversation whose budgets the charges go to
+    reserved: int | None = None  # the second whose period they go to, if that is not now
 
     def add(
         self,
