@@ -4,7 +4,6 @@ It holds the home, the clock, the ledger and redaction. Whatever it is given as 
 Only `exact` members are stored as they are, so those must be ids, digests or sayso's own words.
 """
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -26,13 +25,9 @@ from sayso.recording.encoding import encode
 from sayso.recording.redaction import Redaction
 from sayso.recording.revocations import Stops
 from sayso.recording.terms import Actor, Terms
+from sayso.recording.traces import new_trace_id
 
 E = TypeVar("E", bound=TrustError)
-
-
-def new_trace_id() -> str:
-    """A random trace id, in the W3C's form."""
-    return os.urandom(16).hex()
 
 
 class Recorder:

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from msgspec import Raw, Struct
 
+from sayso.authority.amounts import EXACT
 from sayso.ledger.accounts import Accounts, Tick
 from sayso.ledger.entry import Authority
 
@@ -51,7 +52,8 @@ class Terms(Struct, gc=False):
     def ceilings_before_marks(self) -> dict[str, Decimal]:
         """Ceilings that check that these terms would hold, for an entry that does not apply their marks."""
         marks = self.marks or {}
-        return {counter: most - int(marks.get(counter, 0)) for counter, most in (self.ceilings or {}).items()}
+        ceilings = (self.ceilings or {}).items()
+        return {counter: EXACT.subtract(most, Decimal(marks.get(counter, 0))) for counter, most in ceilings}
 
     def include(self, other: "Terms") -> None:
         """Add the ceilings, marks and facts of other terms."""
