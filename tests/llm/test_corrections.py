@@ -138,7 +138,7 @@ def test_a_call_with_no_outcome_can_be_corrected_later_and_is_not_settled_on_top
         correction = {"entry": world.last("decision").index, "cost": {"usd": "0.01"}, "by": world.alice}
         with pytest.raises(ConfigError, match="may still be running"):
             world.guard.correct(**correction, reason="its process died")
-        world.guard.clock = lambda: time.time() + 61
+        world.guard.recorder.clock = lambda: time.time() + 61
         world.guard.correct(**correction, reason="its process died")
         list(stream)
     assert (world.spent("usd"), world.last("outcome").leaf.decision) == (Decimal("0.01"), "ok")
@@ -156,7 +156,7 @@ def test_an_outcome_whose_commit_was_not_acknowledged_is_not_recorded_twice(worl
 
         monkeypatch.setattr(world.guard.ledger, "append", lose_the_reply)
         assert ask(provider, "chat")[0] == "Hello there."
-        eventually(lambda: not budgets.rooms(run, "tokens")[0].reserved)
+        eventually(lambda: not budgets.rooms(run.state, "tokens")[0].reserved)
     assert (world.spent("tokens"), len(list(world.guard.ledger.entries(kind="outcome")))) == (15, 1)
 
 

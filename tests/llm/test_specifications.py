@@ -258,7 +258,11 @@ def test_verification_refuses_an_entry_that_the_board_did_not_authorise(guard, s
     )
     facts = evidence and board.Approval(evidence).fact
     entry = guard.recorder.record(
-        "decision", {"tool": "triage"}, facts=facts, authority="board", decision="allowed"
+        "decision",
+        {"tool": "triage"},
+        facts=facts,
+        actor=guard.recorder.actor(authority="board"),
+        decision="allowed",
     )
     with pytest.raises(Tampered) as found:
         guard.ledger.verify()

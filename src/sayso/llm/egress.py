@@ -1,4 +1,9 @@
-"""What happens to a request that a hook has caught, whichever library it came through."""
+"""What happens to a request that a patch has caught, whichever library it came through.
+
+A model request in a run or a governed function becomes an `Exchange`. Any other request in a run is checked
+against the grant's `hosts`. A thread that a run started has none of its authority, and cannot escape its
+limits.
+"""
 
 from contextvars import Context, copy_context
 from functools import partial
@@ -6,7 +11,8 @@ from functools import partial
 from sayso.concurrency.loops import soon
 from sayso.errors import ConfigError, Denied
 from sayso.guard.default import default_guard
-from sayso.guard.run import active, is_detached
+from sayso.guard.guard import Guard
+from sayso.guard.run import Run, active, is_detached
 from sayso.llm import governance
 from sayso.llm.endpoints import Endpoint, origin_of, recognise
 from sayso.llm.exchange import Exchange
@@ -16,7 +22,7 @@ from sayso.llm.spawner import current_spawner
 from sayso.outbound import model_requests
 from sayso.pipeline import admit_host
 from sayso.recording.recorder import record_if_possible
-from sayso.specifications.anchor import anchored, still_running
+from sayso.specifications.anchor import Anchor, anchored, still_running
 
 
 def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None = None) -> Exchange | None:
@@ -24,7 +30,8 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
 
     `redirected` is the model endpoint that sent the request here, which makes it a model request still.
     """
-    run, anchor = active.get(), anchored.get()
+    run = active.get()
+    anchor = anchored.get()
     is_opted_out = governance.opted_out.get() is not None
     if run and is_detached():
         if not is_opted_out:
@@ -35,9 +42,9 @@ def route(method: str, url: str, body: bytes | None, redirected: Endpoint | None
         if started_by.is_job:
             return started_by.context.copy().run(route, method, url, body, redirected)
         _check_detached(started_by.context, method, url, body)
-    guard = run.guard if run else anchor.guard if anchor else None
+    guard = _guard_of(run, anchor)
     if guard is None or (guard.mode == "disabled" and playing.get()):
-        _outside(method, url, body)
+        _check_outside_any_run(method, url, body)
         return None
     if guard.mode == "disabled":
         return None
@@ -68,6 +75,12 @@ async def check_async(method: str, url: str, body: object) -> None:
         await exchange.settle_async()
 
 
+def _guard_of(run: Run | None, anchor: Anchor | None) -> Guard | None:
+    if run:
+        return run.guard
+    return anchor.guard if anchor else None
+
+
 def _route_unread(method: str, url: str, body: object) -> Exchange | None:
     if isinstance(body, str):
         body = body.encode(errors="replace")
@@ -88,7 +101,7 @@ def _check_detached(started_in: Context, method: str, url: str, body: bytes | No
     while run and run.has_ended:
         run = run.outer
     anchor = started_in.get(anchored) if started_in.get(still_running) else None
-    guard = run.guard if run else anchor.guard if anchor else None
+    guard = _guard_of(run, anchor)
     if guard is None or not guard.enforcing:
         return
     endpoint = recognise(method, url, body, settings_of(guard).endpoints + governance.named_endpoints())
@@ -105,7 +118,8 @@ def _check_detached(started_in: Context, method: str, url: str, body: bytes | No
         admit_host(run.state, origin_of(url))
 
 
-def _outside(method: str, url: str, body: bytes | None) -> None:
+def _check_outside_any_run(method: str, url: str, body: bytes | None) -> None:
+    """Where governance is required, refuse a model request, or record it if its caller opted out."""
     required = governance.is_governance_required()
     if not (required or playing.get()):
         return

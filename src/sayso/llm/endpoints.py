@@ -1,4 +1,8 @@
-"""Telling a model request from any other, by its method, address and body."""
+"""Telling a model request from any other, by its method, address and body.
+
+Every POST to a known provider counts as a model request. On any other host, the path or the body must show
+it.
+"""
 
 import re
 from functools import lru_cache
@@ -48,6 +52,8 @@ _MODEL_IN_PATH = re.compile(r"/openai/deployments/([^/]+)/|/models/([^/]+):\w+\Z
 
 
 class Endpoint(NamedTuple):
+    """Where a model request goes, and which API it speaks."""
+
     api: Api
     origin: str  # scheme, host and port: all of a URL that goes on record
     path: str
@@ -55,7 +61,7 @@ class Endpoint(NamedTuple):
 
 
 def named_endpoint(text: str) -> str:
-    """The normal form of `host`, `*.host`, `host:port` or a URL, each with an optional path."""
+    """Return the normal form of `host`, `*.host`, `host:port` or a URL, each with an optional path."""
     host, _, path = text.strip().rpartition("://")[2].partition("/")
     try:
         return f"{host_pattern(host)}/{path.lower()}".rstrip("/")
@@ -64,14 +70,17 @@ def named_endpoint(text: str) -> str:
 
 
 def origin_of(url: str) -> str:
+    """Return a URL's scheme, host and port, without any user or password."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
 @lru_cache(maxsize=256)
 def _by_address(url: str, named: tuple[str, ...]) -> tuple[Endpoint, bool, bool]:
+    """Return a URL's endpoint, whether it is certainly a model's, and whether its path looks like one."""
     parts = urlsplit(url)
-    host, port = (parts.hostname or "").rstrip("."), parts.port or (443 if parts.scheme == "https" else 80)
+    host = (parts.hostname or "").rstrip(".")
+    port = parts.port or (443 if parts.scheme == "https" else 80)
     host = f"[{host}]" if ":" in host else host
     path = re.sub("/+", "/", unquote(parts.path)).rstrip("/")
     known = bool(_PROVIDERS.fullmatch(host)) or any(
@@ -81,14 +90,18 @@ def _by_address(url: str, named: tuple[str, ...]) -> tuple[Endpoint, bool, bool]
     if _AZURE_AI.fullmatch(host) and path.lower().startswith(_AZURE_MODEL_PATHS):
         known = True
     model = "".join(match.groups("")) if (match := _MODEL_IN_PATH.search(path)) else ""
-    for api, ending, telling in _PATHS:
+    for api, ending, is_enough in _PATHS:
         if re.search(rf"(?:{ending})\Z", path.lower()):
-            return Endpoint(api, origin_of(url), path, model), known or telling, True
+            return Endpoint(api, origin_of(url), path, model), known or is_enough, True
     return Endpoint("other", origin_of(url), path, model), known, False
 
 
 def recognise(method: str, url: str, body: bytes | None, named: tuple[str, ...] = ()) -> Endpoint | None:
-    """The model endpoint that a request is for, if any. `body` is None where it cannot be seen."""
+    """Return the model endpoint that a request is for, or None.
+
+    `body` is None where it cannot be seen. `named` holds the addresses at which the user says that models
+    answer.
+    """
     endpoint, certain, possible = _by_address(url.partition("?")[0], named)
     if method.upper() != "POST":
         return endpoint._replace(api="free") if certain and is_provider(endpoint, named) else None
@@ -98,4 +111,5 @@ def recognise(method: str, url: str, body: bytes | None, named: tuple[str, ...] 
 
 
 def is_provider(endpoint: Endpoint, named: tuple[str, ...]) -> bool:
+    """Whether the endpoint's address belongs to a known or named provider, whatever its API."""
     return _by_address(f"{endpoint.origin}{endpoint.path}/-", named)[1]

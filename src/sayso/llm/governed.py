@@ -1,4 +1,8 @@
-"""`governed_execution`: a function that runs only on a specification that the board has signed."""
+"""`governed_execution`: a function that runs only on a specification that the board has signed.
+
+The specification is hashed as it is at each call, so an edit after signing is always noticed. No mode of the
+guard waives a wrong signature.
+"""
 
 import inspect
 import marshal
@@ -32,7 +36,11 @@ def _known_digest(packed: bytes) -> str:
 
 
 def _digest(specification: Any) -> str:
-    """The canonical form is slow to make, so digests are kept, by exact content and never by identity."""
+    """Return a specification's digest.
+
+    The canonical form is slow to make, so digests are cached. The key is the exact content, never the
+    object's identity, since the object may be edited.
+    """
     if hasattr(specification, "model_dump"):
         specification = specification.model_dump(mode="json")
     try:
@@ -72,10 +80,14 @@ def rest_on_board(
 
 
 class _Governed:
+    """One decorated function, with the names of the parameters that hold its specification and the rest."""
+
     def __init__(
         self, function: Callable[..., Any], names: dict[str, str | None], allow_unsigned: bool
     ) -> None:
-        self._function, self._bind, self._allow_unsigned = function, Binder(function), allow_unsigned
+        self._function = function
+        self._bind = Binder(function)
+        self._allow_unsigned = allow_unsigned
         self._signature = inspect.signature(function)
         self._spec, self._signed, self._user, self._config = (name or "" for name in names.values())
         self._name = getattr(function, "__name__", type(function).__name__)
@@ -96,14 +108,18 @@ class _Governed:
         return tool
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[CallRequest, Callable[[], Any]]:
-        outer, run = anchored.get(), current_run()
+        """Return the request for one call, and the function with its arguments bound."""
+        outer = anchored.get()
+        run = current_run()
         guard = outer.guard if outer and not run else default_guard()
         if guard.instruments:
             install_patches()
         named = self._bind(args, kwargs)
         if isinstance(named, str):
             return guard.request(run, self._tool(run), named), self._function
-        user, spec, fault = named.get(self._user), "", ""
+        user = named.get(self._user)
+        spec = ""
+        fault = ""
         signatures: tuple[str, ...] = ()
         try:
             spec = _digest(named.get(self._spec))
@@ -136,6 +152,7 @@ class _Governed:
         return request, partial(self._function, *args, **kwargs)
 
     def _replacing(self, args: Any, kwargs: dict[str, Any], config: Any) -> tuple[Any, dict[str, Any]]:
+        """Return the call's arguments, with the pinned configuration in place of the given one."""
         if self._config not in self._signature.parameters or self._config in kwargs:
             return args, {**kwargs, self._config: config}
         bound = self._signature.bind(*args, **kwargs)
@@ -151,9 +168,25 @@ def governed_execution(
     config_arg: str | None = None,
     allow_unsigned: bool = False,
 ) -> Callable[[F], F]:
-    """Run a function only if the board has signed its specification, and pin the model calls in it.
+    """Make a decorator that runs a function only if the board has signed its specification.
 
-    Each `_arg` names a parameter. `allow_unsigned` admits a missing signature as a draft, never a wrong one.
+    The model calls inside the function are pinned, and recorded with the specification's digest.
+
+    Args:
+        asset_id_arg: The parameter that holds the specification.
+        signature_arg: The parameter that holds its signatures.
+        user_id_arg: The parameter that names the user, for the record.
+        config_arg: A parameter that holds a model's configuration. The function gets a pinned copy.
+        allow_unsigned: Run with no signature, and record the call as a draft. A wrong signature is still
+            refused.
+
+    Raises:
+        ConfigError: The function has no parameter of a given name, or there is no review board.
+        AssetTamperedError: From a call, if the board has not approved the specification.
+
+    Example:
+        @governed_execution()
+        def triage(spec, sig, user, ticket): ...
     """
     if callable(asset_id_arg):
         raise ConfigError("write `@governed_execution()`, with its parentheses")

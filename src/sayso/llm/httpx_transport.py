@@ -1,4 +1,8 @@
-"""Carrying an exchange over httpx or httpx2, which the providers' own clients use."""
+"""Carrying an exchange over httpx or httpx2, which the providers' own clients use.
+
+Each admitted request is settled once, however its response ends. The caller's own request object keeps its
+body, so that a retry or a redirect starts from the original.
+"""
 
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -12,7 +16,7 @@ from sayso.errors import TrustError
 from sayso.llm.egress import route
 from sayso.llm.endpoints import METERED
 from sayso.llm.exchange import Exchange
-from sayso.llm.recordings import Player, Recorder, playing, request_key
+from sayso.llm.recordings import AnswerPlayer, AnswerRecorder, playing, request_key
 from sayso.llm.signed import has_signed_body
 
 _ENDPOINT = "sayso.endpoint"
@@ -21,7 +25,7 @@ _SDK_ERRORS = {"Anthropic": ("anthropic", "AnthropicError"), "OpenAI": ("openai"
 
 
 @cache
-def _also(kind: type, base: type) -> Any:
+def _subclass_of_both(kind: type, base: type) -> Any:
     def reduce(error: TrustError) -> tuple[Any, ...]:
         return kind, error.args, vars(error)
 
@@ -29,18 +33,23 @@ def _also(kind: type, base: type) -> Any:
 
 
 def _unretried(error: TrustError, request: Any) -> TrustError:
-    """An SDK passes its own errors on at once. Any other it may retry, and report as a lost connection."""
+    """Return the error as one that is also the SDK's own.
+
+    An SDK passes its own errors on at once. It may retry any other, and report it as a lost connection.
+    """
     for word, (module, name) in _SDK_ERRORS.items():
         if module in sys.modules and word in request.headers.get("user-agent", ""):
             kind: type = type(error)
-            twin: TrustError = _also(kind, getattr(sys.modules[module], name))(error.reason)
+            twin: TrustError = _subclass_of_both(kind, getattr(sys.modules[module], name))(error.reason)
             vars(twin).update(vars(error))
             return twin
     return error
 
 
 def _is_unsent(error: BaseException, library: Any) -> bool:
-    cause, aiohttp = error.__cause__, sys.modules.get("aiohttp")
+    """Whether the error shows that no connection was made, so that nothing can have been charged."""
+    cause = error.__cause__
+    aiohttp = sys.modules.get("aiohttp")
     if aiohttp and isinstance(cause, aiohttp.ClientConnectionError):
         # Its transport reports a connection that was lost as one that was never made.
         return isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
@@ -51,25 +60,29 @@ class _Passage:
     """One model request, and then the body of its response."""
 
     def __init__(self, exchange: Exchange, request: Any) -> None:
-        self.exchange, self._request = exchange, request
+        self.exchange = exchange
+        self._request = request
         self.library: Any = sys.modules[type(request).__module__.partition(".")[0]]
         self._replayed: Any = None  # the response, where it comes from a recording
-        self._tape, self._seen = playing.get(), bytearray()
+        self._recording = playing.get()
+        self._seen = bytearray()
         request.extensions[_ENDPOINT] = exchange.endpoint  # a redirect takes these along
         exchange.is_signed = has_signed_body(request.headers.raw)
-        if self._tape:
+        if self._recording:
             self._key = request_key(exchange.endpoint.path, exchange.given)
-        if isinstance(self._tape, Player):
+        if isinstance(self._recording, AnswerPlayer):
             exchange.replayed = True
-            if answer := self._tape.take(self._key):
-                headers, stream = {"content-type": answer.content_type}, self.library.ByteStream(answer.body)
+            if answer := self._recording.take(self._key):
+                headers = {"content-type": answer.content_type}
+                stream = self.library.ByteStream(answer.body)
                 self._replayed = self.library.Response(answer.status, headers=headers, stream=stream)
             else:
                 exchange.barred = "not_recorded", "the recording has no answer to it"
 
     def _copy(self, body: bytes) -> Any:
         """A copy with the body to send. A redirect starts again from the original."""
-        given, library = self._request, self.library
+        given = self._request
+        library = self.library
         if body == self.exchange.given:
             return given
         details = {
@@ -84,30 +97,35 @@ class _Passage:
         return copy
 
     def _attach(self, response: Any) -> Any:
-        headers, self._source, self._packed = response.headers, response.stream, None
+        """Make this object the response's stream, so that the body passes through the exchange."""
+        headers = response.headers
+        self._source = response.stream
+        self._compressed = None
         named = {name.lower(): value for name, value in headers.raw}
         self._type = named.get(b"content-type", b"").decode("latin-1")
         if b"content-encoding" in named:
-            self._packed = self.library.Response(200, headers=headers, stream=self._source)
+            self._compressed = self.library.Response(200, headers=headers, stream=self._source)
             del headers["content-encoding"]
-        if b"content-length" in named and (self._packed is not None or self.exchange.edits_answer):
+        if b"content-length" in named and (self._compressed is not None or self.exchange.edits_answer):
             del headers["content-length"]
         self.exchange.respond(response.status_code, self._type)
         response.stream = self
         return response
 
     def _passed(self, chunk: bytes | None) -> bytes:
-        """What the client may have of a chunk, or, after the last, of the rest."""
+        """Return what the client may have of a chunk. None marks the end, and returns what was held back."""
         passed = self.exchange.end() if chunk is None else self.exchange.feed(chunk)
-        if self._tape:
+        if self._recording:
             self._seen += passed
         return passed
 
     def _end(self, error: BaseException | None = None) -> None:
-        """Settle, and keep a sound answer on tape. It may be started again after `WouldBlock`."""
-        tape, self._tape, library = self._tape, None, self.library
-        if isinstance(tape, Recorder) and not error:
-            tape.keep(self._key, self.exchange.answer.status, self._type, bytes(self._seen))
+        """Settle, and keep the answer if it is being recorded. It may be started again after `WouldBlock`."""
+        recording = self._recording
+        self._recording = None
+        library = self.library
+        if isinstance(recording, AnswerRecorder) and not error:
+            recording.keep(self._key, self.exchange.answer.status, self._type, bytes(self._seen))
         self._settle(error, sent=not (error and _is_unsent(error, library)))
 
     def _settle(self, error: BaseException | None = None, *, sent: bool = True) -> None:
@@ -132,7 +150,7 @@ class _Passage:
 
     def __iter__(self) -> Iterator[bytes]:
         try:
-            chunks = self._source if self._packed is None else self._packed.iter_bytes()
+            chunks = self._source if self._compressed is None else self._compressed.iter_bytes()
             for passed in filter(None, map(self._passed, chain(chunks, [None]))):
                 if self.exchange.is_complete:  # a loop that breaks here may never close its stream
                     self._settle()
@@ -143,7 +161,8 @@ class _Passage:
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            async for chunk in self._source if self._packed is None else self._packed.aiter_bytes():
+            chunks = self._source if self._compressed is None else self._compressed.aiter_bytes()
+            async for chunk in chunks:
                 if passed := self._passed(chunk):
                     if self.exchange.is_complete:
                         await patiently(self._settle)
@@ -176,29 +195,33 @@ def _route(request: Any) -> Exchange | None:
 
 
 def _is_unread(exchange: Exchange) -> bool:
-    """A body that comes from an iterator. An upload to any other API may be huge, and is left alone."""
+    """Whether a body has to be read from its iterator. An upload to an unmetered API is left alone."""
     return not exchange.given and exchange.endpoint.api in METERED
 
 
 def carry(send: Any, transport: Any, request: Any) -> Any:
+    """Send a request with `send`. If it is for a model, admit it first and meter its response."""
     try:
         if (exchange := _route(request)) is None:
             return send(transport, request)
         if _is_unread(exchange):
             exchange.given = request.read()
-        passage, body = _passage_type(request.__class__)(exchange, request), exchange.admit()
+        passage = _passage_type(request.__class__)(exchange, request)
+        body = exchange.admit()
     except TrustError as error:
         raise _unretried(error, request) from None
     return passage.send(send, transport, body)
 
 
 async def carry_async(send: Any, transport: Any, request: Any) -> Any:
+    """As `carry`, for an async transport."""
     try:
         if (exchange := _route(request)) is None:
             return await send(transport, request)
         if _is_unread(exchange):
             exchange.given = await request.aread()
-        passage, body = _passage_type(request.__class__)(exchange, request), await exchange.admit_async()
+        passage = _passage_type(request.__class__)(exchange, request)
+        body = await exchange.admit_async()
     except TrustError as error:
         raise _unretried(error, request) from None
     return await passage.asend(send, transport, body)

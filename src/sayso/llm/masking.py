@@ -1,4 +1,8 @@
-"""Keeping personal data and secrets from the provider, and putting them back into its answer."""
+"""Keeping personal data and secrets from the provider, and putting them back into its answer.
+
+Only what a model reads as text is changed. Names, ids, schemas, media and signed reasoning stay as they are,
+because the provider would reject the request otherwise.
+"""
 
 import json
 from base64 import b64decode, b64encode
@@ -41,11 +45,23 @@ def _redactor(guard: "Guard") -> Redactor:
         _found.get()[token] = value
         return token
 
-    return _REDACTORS.setdefault(guard, Redactor(**guard.recorder.redaction._options, treatment=token_for))
+    return _REDACTORS.setdefault(guard, Redactor(**guard.recorder.redaction.options, treatment=token_for))
+
+
+class _JsonVault(Vault):
+    """Restores tokens inside JSON text, where each value has to be escaped."""
+
+    def __init__(self, values: dict[str, str]) -> None:
+        super().__init__()
+        self._values = {token: json.dumps(text, ensure_ascii=False)[1:-1] for token, text in values.items()}
 
 
 class Mask(Vault):
-    """One request's tokens. They are keyed, not random, so that pinning and prompt caches still work."""
+    """The tokens that stand for one request's hidden values.
+
+    They are keyed, not random, so the same request always looks the same. Pinning and prompt caches need
+    that.
+    """
 
     def __init__(self, guard: "Guard") -> None:
         super().__init__()
@@ -55,28 +71,27 @@ class Mask(Vault):
         return len(self._values)
 
     def hide(self, value: Any) -> Any:
+        """Return a copy of a request, with tokens in place of its sensitive values."""
         with assigned(_found, self._values):
-            return _mapped(value, self._redactor.payload)
+            return _change_texts(value, self._redactor.payload)
 
     def show(self, value: Any) -> Any:
-        return _mapped(value, lambda part: self.restore(part) if "[" in str(part) else part)
+        """Return a copy of an answer, with the values back in place of their tokens."""
+        return _change_texts(value, lambda part: self.restore(part) if "[" in str(part) else part)
 
     @lazy
     def _escaped(self) -> Vault:
-        vault = Vault()
-        vault._values = {
-            key: json.dumps(text, ensure_ascii=False)[1:-1] for key, text in self._values.items()
-        }
-        return vault
+        return _JsonVault(self._values)
 
     def pieces(self, *, of_json: bool) -> RestoringStream:
+        """Start restoring a text that arrives in pieces. `of_json` says that the text is JSON."""
         return (self._escaped if of_json else self).stream()
 
 
-def _mapped(value: Any, change: Any) -> Any:
-    """A copy with `change` applied to each text and each free-form object that is not structure."""
+def _change_texts(value: Any, change: Any) -> Any:
+    """Return a copy with `change` applied to each text and free-form object that is not structure."""
     if type(value) is list:
-        return [_mapped(member, change) for member in value]
+        return [_change_texts(member, change) for member in value]
     if type(value) is not dict:
         return change(value) if type(value) is str else value
     if (kind := value.get("type")) in _UNTOUCHED:
@@ -87,10 +102,12 @@ def _mapped(value: Any, change: Any) -> Any:
     for key, member in value.items():
         if key in _ATTACHMENTS:
             copy[key] = _attached(member, key, change)
-        elif key not in _STRUCTURE:
-            copy[key] = (
-                change(member) if type(member) is dict and key in _FREE_FORM else _mapped(member, change)
-            )
+        elif key in _STRUCTURE:
+            continue
+        elif key in _FREE_FORM and type(member) is dict:
+            copy[key] = change(member)
+        else:
+            copy[key] = _change_texts(member, change)
     return copy
 
 
@@ -110,7 +127,10 @@ def _attached(value: Any, key: str, change: Any, media_type: str = "") -> Any:
 
 
 def _recoded(data: str, media_type: str, change: Any) -> Any:
-    """Text often comes with no type or a wrong one, so its bytes decide."""
+    """Apply `change` to base64 data if it holds text.
+
+    Types are often missing or wrong, so the bytes decide.
+    """
     if media_type.startswith(_MEDIA):
         return data
     try:

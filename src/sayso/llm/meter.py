@@ -1,4 +1,8 @@
-"""The most that a request can cost, and what its answer says that it did cost."""
+"""The most that a request can cost, and what its answer says that it did cost.
+
+The worst case is reserved before the request is sent, so it must never be too low. Where nothing bounds the
+answer and there is a budget, a limit is written into the request.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -18,13 +22,21 @@ from sayso.llm.prices import Price, Tariff, Usage
 from sayso.llm.replies import Whole
 from sayso.llm.settings import ModelSettings
 
-FRAMING, TOOL_FRAMING = 64, 1024  # tokens that a provider adds around a prompt, and to explain tools
-IMAGE, MOST_USES = 50_000, 20  # the tokens of the dearest image; the uses of tools that are given no limit
-UNKNOWN_CONTEXT, UNKNOWN_OUTPUT, LEAST_OUTPUT = 200_000, 8192, 256
-AMPLE_OUTPUT, AMPLE_USES = 25_000, 3  # other calls' reservations never push a limit below these
+FRAMING = 64  # tokens that a provider adds around a prompt
+TOOL_FRAMING = 1024  # tokens that it adds to explain tools
+IMAGE = 50_000  # the tokens of the dearest image
+MOST_USES = 20  # the uses that are allowed to a provider's tool that is given no limit
+# What is assumed of a model whose sizes nobody knows.
+UNKNOWN_CONTEXT = 200_000
+UNKNOWN_OUTPUT = 8192
+LEAST_OUTPUT = 256  # no answer is limited to fewer tokens than this
+# Other calls' reservations never push a limit below these.
+AMPLE_OUTPUT = 25_000
+AMPLE_USES = 3
 COSTLY_SHARE = 200  # a prompt is costly if a budget could not pay for this many of it
 # How fast a model is taken to work, where a call ends with no report of its usage.
-TOKENS_A_SECOND, USES_A_SECOND = 1000, 1
+TOKENS_A_SECOND = 1000
+USES_A_SECOND = 1
 
 _LONGEST_ANSWER = (
     (r"gpt-5(?:\.\d+)?-chat|gpt-4o(?!-2024-05)|chatgpt-4o", 16_384),
@@ -70,7 +82,10 @@ def _count(value: Any) -> int:
 
 
 def ambiguity(request: Mapping[str, Any]) -> str | None:
-    """What a server might read otherwise than we do, as it may read "50" as fifty."""
+    """Return why a server might read a request differently than we do, or None.
+
+    For example, a server may read "50" as fifty, or `Model` as `model`.
+    """
     for name, value in request.items():
         if name not in _CHECKED:
             if name.casefold() in _CHECKED:
@@ -101,7 +116,10 @@ class Meter:
     ) -> None:
         self._additions = additions
         kinds = additions.kinds
-        self._endpoint, self._api, self._request, self._kinds = endpoint, endpoint.api, request, kinds
+        self._endpoint = endpoint
+        self._api = endpoint.api
+        self._request = request
+        self._kinds = kinds
         self._own = own
         self._tariff = tariff
         self.price = price = tariff.expected() if tariff else None
@@ -118,7 +136,8 @@ class Meter:
         `encoded` is the request as compact JSON. No token is shorter than a byte, so its size is a bound.
         `totals` has the smallest budget in each unit. Returns the limits that were put in.
         """
-        request, imposed = self._request, dict[str, int]()
+        request = self._request
+        imposed = dict[str, int]()
         self.worst = Usage(input=len(encoded) + FRAMING)
         if self._api == "embeddings":
             return {}
@@ -132,7 +151,8 @@ class Meter:
             imposed |= self._bound_tools(left())
         limit = max(map(_count, map(request.get, _LIMITS.get(self._api, ("max_tokens",)))))
         if not limit:
-            known, rest = _longest_answer(model), left()
+            known = _longest_answer(model)
+            rest = left()
             longest = self._own.max_output or known or UNKNOWN_OUTPUT
             limit = self._affordable(self._add_answer, rest, LEAST_OUTPUT, AMPLE_OUTPUT, longest)
             if rest and limit != known:
@@ -159,6 +179,7 @@ class Meter:
             self.worst.input = min(self.worst.input, by_bytes)
 
     def _bound_tools(self, left: list[Room]) -> dict[str, int]:
+        """Count the uses of the provider's tools. Under a budget, limit those that have no limit."""
         if self._api == "messages" and self._kinds == {"tool_search"}:  # each pass adds the request at most
             most = (hosted.LOOP + 1) * self.worst.input + _count(self._request.get("max_tokens"))
             self._context = min(self._context, most)
@@ -167,16 +188,20 @@ class Meter:
         self._add_uses(fixed + sum(_count(holder.get(name)) for holder, name in places))
         uses = self._affordable(lambda n: self._add_uses(n * len(unset)), left, 1, AMPLE_USES, MOST_USES)
         self._add_uses(uses * len(unset))
-        for holder, name in unset if left else ():
+        if not (unset and left):
+            return {}
+        for holder, name in unset:
             holder[name] = uses
-        return {"max_tool_uses": uses} if unset and left else {}
+        return {"max_tool_uses": uses}
 
     def _affordable(
         self, count_in: Callable[[int], None], left: list[Room], least: int, ample: int, most: int
     ) -> int:
-        """How many of a thing to allow: a share of what is free, so that parallel calls can start.
+        """Decide how many output tokens, or uses of a tool, to allow.
 
-        Below the floor, a refusal is better than an answer that is cut short.
+        `count_in` adds so many to the worst case. The result is a share of what is free, so that parallel
+        calls can start. It never goes below a floor, because a refusal is better than an answer that is cut
+        short. The floor is `ample`, unless the budget is nearly spent, and is at least `least`.
         """
         count_in(1)
         one = self.cost()
@@ -205,10 +230,13 @@ class Meter:
 
     def _add_unseen(self, encoded: bytes, marks: Sequence[bytes]) -> None:
         """Count what the model will read but the request does not spell out."""
-        request, worst, context = self._request, self.worst, self._context
+        request = self._request
+        worst = self.worst
+        context = self._context
         unseen = TOOL_FRAMING if self._kinds or request.get("tools") or request.get("functions") else 0
         if marks:
-            images, files = sum(map(marks.count, _IMAGES)), any(map(marks.count, _FILES))
+            images = sum(map(marks.count, _IMAGES))
+            files = any(map(marks.count, _FILES))
             unseen += context if files else IMAGE * images
             if images or files:  # which are not billed by their size
                 worst.input -= sum(match.end() - match.start() for match in _MEDIA.finditer(encoded))
@@ -315,20 +343,23 @@ class Meter:
             if len(_recent) >= 4096:
                 _recent.clear()
             _recent[reply.id] = usage.input + usage.output
-        elif self._api == "chat":  # which does not say
+        elif self._api == "chat":  # this API does not report its searches, so assume the most
             usage.web_search = self.worst.web_search
         return usage
 
 
 def _usage(api: Api, report: Mapping[str, Any]) -> Usage | None:
+    """Read a provider's report of usage. Returns None unless both totals are whole numbers."""
     read, wrote = ("prompt", "completion") if "prompt_tokens" in report else ("input", "output")
-    totals = report.get(f"{read}_tokens"), 0 if api == "embeddings" else report.get(f"{wrote}_tokens")
+    written = 0 if api == "embeddings" else report.get(f"{wrote}_tokens")
+    totals = (report.get(f"{read}_tokens"), written)
     usage = Usage(*map(_count, totals))
     if totals != (usage.input, usage.output):
         return None
     for holder in report.keys() & _DETAILS.keys():
-        for name, part in _DETAILS[holder].items() if isinstance(report[holder], dict) else ():
-            setattr(usage, part, _count(report[holder].get(name)))
+        if isinstance(report[holder], dict):
+            for name, part in _DETAILS[holder].items():
+                setattr(usage, part, _count(report[holder].get(name)))
     if api != "messages":
         # Some compatible servers count reasoning in the total alone.
         usage.output = max(usage.output, _count(report.get("total_tokens")) - usage.input)
@@ -337,7 +368,10 @@ def _usage(api: Api, report: Mapping[str, Any]) -> Usage | None:
     usage.cache_read = _count(report.get("cache_read_input_tokens"))
     usage.cache_write = _count(report.get("cache_creation_input_tokens"))
     usage.input += usage.cache_read + usage.cache_write
-    for step in steps if isinstance(steps := report.get("iterations"), list) else ():
+    steps = report.get("iterations")
+    if not isinstance(steps, list):
+        return usage
+    for step in steps:
         if isinstance(step, dict) and step.get("type") == "compaction" and (more := _usage(api, step)):
             usage = Usage(*map(add, astuple(usage), astuple(more)))
     return usage

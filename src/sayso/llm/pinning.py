@@ -1,4 +1,8 @@
-"""Pinned sampling, as far as each model and API accept it."""
+"""Pinned sampling: temperature 0, top_p 1 and a fixed seed, as far as each model and API accept them.
+
+Pinning never adds a setting that the provider would reject, and never changes the user's own content. What
+cannot be pinned is reported, so that the record does not claim more than was done.
+"""
 
 import os
 import re
@@ -66,16 +70,16 @@ def _obstacles(config: dict[str, Any], family: Family, api: Api | None) -> dict[
     def setting(holder: str, name: str) -> Any:
         return inner.get(name) if isinstance(inner := config.get(holder), dict) else None
 
-    obstacles, reasons = {}, False
+    obstacles = {}
+    reasons = False
     if family == "claude":
         reasons = setting("thinking", "type") not in (None, "disabled")
     elif family in ("reasons", "may_reason"):
         effort = config.get("reasoning_effort") or setting("reasoning", "effort")
         reasons = effort != "none" and (bool(effort) or family == "reasons")
     if family == "fixed" or reasons:
-        obstacles = dict.fromkeys(
-            ("temperature", "top_p"), "the model rejects it" + " while it reasons" * reasons
-        )
+        why = "the model rejects it while it reasons" if reasons else "the model rejects it"
+        obstacles = dict.fromkeys(("temperature", "top_p"), why)
     elif family == "claude":
         obstacles["top_p"] = "the model takes temperature or top_p, not both"
     if api in ("responses", "messages") or family in ("claude", "fixed") or "inferenceConfig" in config:
@@ -103,7 +107,8 @@ def _model_of(config: Mapping[str, Any]) -> str:
 
 def _scrub(settings: Any, values: Mapping[str, Any]) -> None:
     """Pin or remove each sampling setting that is present, at any depth."""
-    for key in settings.keys() - _CONTENT if type(settings) is dict else range(len(settings)):
+    keys = settings.keys() - _CONTENT if type(settings) is dict else range(len(settings))
+    for key in keys:
         member = settings[key]
         if (role := _role(key)) in values:
             settings[key] = values[role]
@@ -133,7 +138,8 @@ def _places(config: dict[str, Any], model: str, api: Api | None) -> list[str | N
 def pin(config: dict[str, Any], model: str, api: Api | None, origin: str = "") -> dict[str, str]:
     """Pin a request in place. Returns what could not be pinned, and why."""
     family = _family(model)
-    unpinned, places = _obstacles(config, family, api), _places(config, model, api)
+    unpinned = _obstacles(config, family, api)
+    places = _places(config, model, api)
     if _is_gemini_chat(config, model, api, origin):
         unpinned["seed"] = "the API has none"
     values = {"temperature": 0.0, "top_p": 1.0, "seed": _seed(os.environ.get("SAYSO_SEED", ""))}
@@ -155,6 +161,7 @@ def pin(config: dict[str, Any], model: str, api: Api | None, origin: str = "") -
 
 
 def pinned_copy(config: Mapping[str, Any], api: Api | None = None) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return a pinned copy of a configuration, and the settings that could not be pinned, with why."""
     if not isinstance(config, Mapping):
         raise ConfigError(f"a model's configuration is a mapping, not {type(config).__name__}")
     if api is not None and api not in get_args(Api):
@@ -177,5 +184,19 @@ def _copied(value: Any) -> Any:
 
 
 def enforce_config(config: Mapping[str, Any], *, api: Api | None = None) -> dict[str, Any]:
-    """A copy with temperature 0, top_p 1 and a fixed seed, as far as its `model` and the API accept them."""
+    """Return a copy of a model's configuration with temperature 0, top_p 1 and a fixed seed.
+
+    Other sampling settings, such as `top_k`, are removed. A setting is left out if the configuration's
+    `model` or the API would reject it. The seed is `SAYSO_SEED`, or else 42.
+
+    Args:
+        config: The arguments of a request. They are not changed.
+        api: The API that they are for, such as "chat", "responses" or "messages". By default it is inferred.
+
+    Raises:
+        ConfigError: `config` is not a mapping, or `api` or `SAYSO_SEED` is wrong.
+
+    Example:
+        client.chat.completions.create(**enforce_config({"model": "gpt-4o", "messages": messages}))
+    """
     return pinned_copy(config, api)[0]

@@ -1,4 +1,7 @@
-"""What tokens cost. The rates come from genai-prices or the policy, and are looked up once a minute."""
+"""What tokens cost. The rates come from the policy or from genai-prices, and are looked up once a minute.
+
+An unknown price is None, and is never taken for free. Amounts are exact decimals.
+"""
 
 import sys
 from bisect import bisect_left
@@ -62,6 +65,7 @@ class Rates(NamedTuple):
     each: dict[str, Decimal]
 
     def cost(self, usage: Usage) -> Decimal:
+        """Return the dollars that a usage costs at these rates."""
         total = self.request
         for name, rate in self.each.items():
             if count := getattr(usage, name):
@@ -70,10 +74,13 @@ class Rates(NamedTuple):
 
 
 class Price(NamedTuple):
+    """A model's rates, in tiers by the size of the prompt, and the size of its context if that is known."""
+
     tiers: list[Rates]
     context: int | None
 
     def at(self, input_tokens: int) -> Rates:
+        """Return the rates for a prompt of this size."""
         return self.tiers[bisect_left(self.tiers, (input_tokens,)) - 1]
 
 
@@ -104,7 +111,8 @@ def _listed(model: str, origin: str, variant: Variant, minute: int) -> Price | N
         from genai_prices.data_snapshot import get_snapshot
         from genai_prices.types import TieredPrices
 
-    snapshot, provider = get_snapshot(), None
+    snapshot = get_snapshot()
+    provider = None
     with suppress(LookupError):  # behind a proxy, the model's name has to say whose it is
         provider = snapshot.find_provider(None, None, origin + "/")
     maker = "openai" if model.startswith("text-embedding-") else None
@@ -162,5 +170,5 @@ class Tariff:
 
 
 def price_of(model: str, origin: str, variant: Variant, own: ModelSettings, now: float) -> Price | None:
-    """None for a model whose price nobody knows, which is never the same as free."""
+    """Return a model's price from the policy, or else from the list. Returns None if neither has one."""
     return _own(own) if own.input is not None else _listed(model, origin, variant, int(now // 60))

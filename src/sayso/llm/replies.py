@@ -1,4 +1,8 @@
-"""Reading a provider's answer as it passes: its usage, its tool calls, and the tokens to turn back."""
+"""Reading a provider's answer as it passes: its usage, its tool calls, and the tokens to turn back.
+
+Bytes that need no reading pass through untouched. Where tool calls are checked, none reaches the client
+before the answer has ended, and a part that cannot be read counts as a call that no grant allows.
+"""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +32,7 @@ _MISSHAPEN = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
 
 
 class ToolCall(NamedTuple):
-    """`arguments` is a mapping by name, or why none can be made: what `CallRequest` takes."""
+    """A call that the model proposes. `arguments` is a mapping by name, or why they cannot be read."""
 
     id: str
     name: str
@@ -56,7 +60,8 @@ def _tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:
 
 def _item_call(item: dict[str, Any]) -> list[Any] | None:
     """The id, name and arguments of a block of content or an item of output, if the client is to run it."""
-    kind, id = str(item.get("type")), item.get("call_id") or item.get("id")
+    kind = str(item.get("type"))
+    id = item.get("call_id") or item.get("id")
     if kind == "custom_tool_call":
         return [id, item["name"], {"input": item.get("input")}]
     if kind in _CALLS:
@@ -84,16 +89,24 @@ class Whole:
     _service_tier: Any = None
 
     def __init__(self, api: Api, mask: Mask | None, holds_calls: bool) -> None:
-        self.api, self._mask, self._holds_calls = api, mask, holds_calls
+        self.api = api
+        self._mask = mask
+        self._holds_calls = holds_calls
         self.report: dict[str, Any] = {}  # the provider's `usage`
         self.final = False  # whether the report covers the whole answer
-        self.id, self.output = "", b""  # JSON in which the uses of tools can be counted
-        self._calls: dict[Any, list[Any]] = {}
+        self.id = ""
+        self.output = b""  # JSON in which the uses of tools can be counted
+        self._calls: dict[Any, list[Any]] = {}  # the id, name and arguments of each
         self._buffer = bytearray()
-        self._signs = [_ANYTHING] if holds_calls else [*_TOKEN_STARTS] if mask else []  # of what must be read
+        self._signs: list[re.Pattern[bytes]] = []  # what marks the bytes that have to be read
+        if holds_calls:
+            self._signs.append(_ANYTHING)
+        elif mask:
+            self._signs += _TOKEN_STARTS
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the model proposes, as far as they have been read."""
         return [_tool_call(*call) for call in self._calls.values()]
 
     @property
@@ -106,6 +119,7 @@ class Whole:
         }
 
     def feed(self, chunk: bytes) -> bytes:
+        """Take the next bytes. The client gets nothing until the document is complete."""
         self._keep(chunk)
         return b""
 
@@ -123,10 +137,13 @@ class Whole:
         return end
 
     def end(self) -> bytes:
+        """Read the complete document, and return it with its hidden values restored."""
         data = bytes(self._buffer)
         with suppress(ValueError, RecursionError):
             summary = _summary(data)
-            self.report, self.final, self.id = summary.usage or {}, True, str(summary.id)
+            self.report = summary.usage or {}
+            self.final = True
+            self.id = str(summary.id)
             self.output = bytes(summary.output)
             self._service_tier = summary.service_tier
             self.is_error = bool(summary.error)
@@ -149,7 +166,7 @@ class Whole:
         return data
 
     def _unreadable(self) -> None:
-        """What cannot be read might hold a tool call, so it counts as one that no grant allows."""
+        """Count what cannot be read as a tool call that no grant allows, since it might hold one."""
         self._calls["unreadable"] = ["", "unreadable", None]
 
 
@@ -176,6 +193,7 @@ class Events(Whole):
         self._finished: set[Any] = set()  # the indexes of the choices that have given a `finish_reason`
 
     def feed(self, chunk: bytes) -> bytes:
+        """Take the next bytes, and return the whole events that the client may have now."""
         if self._buffer or self._waiting:
             return self._split(chunk)
         head, end, _ = chunk[: self._plain(chunk)].rpartition(b"\n\n")
@@ -192,6 +210,7 @@ class Events(Whole):
         return b"".join(self._pass(text + end) for text, end in zip(parts[::2], parts[1::2], strict=True))
 
     def end(self) -> bytes:
+        """Note that the stream has ended, and return every event that was held back."""
         passed = self._pass(bytes(self._buffer))
         try:
             self._close(*{name[0] for name in self._channels})
@@ -200,12 +219,15 @@ class Events(Whole):
         return passed + self._release()
 
     def _pass(self, raw: bytes) -> bytes:
+        """Read one event, and return what may now go to the client: nothing, or all that was waiting."""
         if not self._waiting and self._plain(raw) == len(raw):
             return raw
         lines = raw.removeprefix(b"\xef\xbb\xbf").splitlines()
-        data, event = b"\n".join(line[5:] for line in lines if line.startswith(b"data:")), None
+        data = b"\n".join(line[5:] for line in lines if line.startswith(b"data:"))
+        event = None
         if data.strip() == b"[DONE]":
-            self._is_closing, self.is_over = False, True
+            self._is_closing = False
+            self.is_over = True
             self.final = bool(self.report)
         elif data.strip():
             try:
@@ -215,7 +237,10 @@ class Events(Whole):
                     self._is_closing = True
                     if self.hides_usage:
                         return b""
-                self._read_choices(event) if "choices" in event else self._read_typed(event)
+                if "choices" in event:
+                    self._read_choices(event)
+                else:
+                    self._read_typed(event)
             except _MISSHAPEN:
                 self._unreadable()
         self._waiting.append((raw, event if self._mask else None))
@@ -224,12 +249,14 @@ class Events(Whole):
         # One that finishes the answer waits for the usage behind it, since many clients read no further.
         if self._is_closing or (self._holds_calls and self._calls):
             return b""
-        if any(c.restoring._held for c in self._channels.values()):
+        if any(channel.restoring.is_holding_back for channel in self._channels.values()):
             return b""
         return self._release()
 
     def _release(self) -> bytes:
-        waiting, self._waiting, self._waiting_size = self._waiting, [], 0
+        waiting = self._waiting
+        self._waiting = []
+        self._waiting_size = 0
         return b"".join(raw if event is None else _rewritten(raw, event) for raw, event in waiting)
 
     def _read_usage(self, event: dict[str, Any], data: bytes) -> None:
@@ -240,7 +267,8 @@ class Events(Whole):
                 self.final = event["type"] in _FINAL
             else:
                 self.final = all(map(self._has_finished, event.get("choices") or ()))
-            self.id, self.output = str(holder.get("id")), data
+            self.id = str(holder.get("id"))
+            self.output = data
             self._service_tier = holder.get("service_tier") or self._service_tier
 
     def _has_finished(self, choice: dict[str, Any]) -> bool:
@@ -248,26 +276,29 @@ class Events(Whole):
         return bool(choice.get("finish_reason")) or choice.get("index") in self._finished
 
     def _read_choices(self, event: dict[str, Any]) -> None:
+        """Read an event of the chat or completions API."""
         self._service_tier = event.get("service_tier") or self._service_tier
         for choice in event["choices"] or ():
             self._is_closing = self._has_finished(choice)
             if self._is_closing:
                 self._finished.add(choice.get("index"))
-            index, delta = choice.get("index"), choice.get("delta") or {}
+            index = choice.get("index")
+            delta = choice.get("delta") or {}
             for holder, key in ((choice, "text"), (delta, "content"), (delta, "refusal")):
                 self._piece((index, key), holder, key)
             for number, id, call in _chat_calls(delta):
                 whole = self._calls.setdefault((index, number), [id, "", ""])
                 whole[1] += call.get("name") or ""
-                whole[2] += self._piece(
-                    (index, number), call, "arguments" if "input" not in call else "input"
-                )
+                whole[2] += self._piece((index, number), call, "input" if "input" in call else "arguments")
             if self._is_closing:
                 self._close(index)
 
     def _read_typed(self, event: dict[str, Any]) -> None:
-        kind, index = str(event.get("type")), event.get("index", event.get("output_index"))
-        self._is_closing, self.is_over = kind == "message_delta", kind in _LAST
+        """Read an event of the messages or responses API, which says its own `type`."""
+        kind = str(event.get("type"))
+        index = event.get("index", event.get("output_index"))
+        self._is_closing = kind == "message_delta"
+        self.is_over = kind in _LAST
         if kind == "content_block_delta":
             self._piece((index, "text"), event["delta"], "text")
             piece = self._piece((index, 0), event["delta"], "partial_json")
@@ -305,7 +336,10 @@ class Events(Whole):
         return piece
 
     def _close(self, *indexes: Any) -> None:
-        """What looked like the start of a token was plain text after all."""
+        """End the texts at these indexes.
+
+        What was held back as the start of a token is plain text after all.
+        """
         for name in [name for name in self._channels if name[0] in indexes]:
             restoring, holder, key = self._channels.pop(name)
             if tail := restoring.close():

@@ -1,4 +1,4 @@
-"""The policy's `[llm]` table."""
+"""The policy's `[llm]` table. It is read once for each guard, and an unknown key is an error."""
 
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated
@@ -39,7 +39,9 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("a price needs both `input` and `output`")
 
 
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+class LlmSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """A policy's `[llm]` table."""
+
     redact: bool = False
     endpoints: tuple[str, ...] = ()
     harmless_fields: frozenset[str] = frozenset()  # request fields and item types that sayso does not know
@@ -69,10 +71,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 _UNSET = ModelSettings()
-_BY_GUARD: WeakKeyDictionary["Guard", Settings] = WeakKeyDictionary()
+_BY_GUARD: WeakKeyDictionary["Guard", LlmSettings] = WeakKeyDictionary()
 
 
-def settings_of(guard: "Guard") -> Settings:
+def settings_of(guard: "Guard") -> LlmSettings:
+    """Return the `[llm]` table of a guard's policy."""
     if (settings := _BY_GUARD.get(guard)) is None:
-        settings = _BY_GUARD[guard] = section(guard.policy, "llm", Settings)
+        settings = _BY_GUARD[guard] = section(guard.policy, "llm", LlmSettings)
     return settings

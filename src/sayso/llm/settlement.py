@@ -29,7 +29,7 @@ log = logging.getLogger("sayso")
 class Settlement:
     """The outcome of one call. `failure` says why there was no whole answer, and is empty if there was."""
 
-    running: OpenCall
+    open_call: OpenCall
     admitted_at: float
     cost: Mapping[str, Decimal] | None  # None leaves the reservation charged
     failure: str = ""
@@ -48,7 +48,9 @@ class Settlement:
             if not _is_outage(error):
                 self._done()
                 raise
-            log.warning("the ledger is away, so entry %d will be settled when it returns", self.running.entry)
+            log.warning(
+                "the ledger is away, so entry %d will be settled when it returns", self.open_call.entry
+            )
             self.is_postponed = True
             _backlog.add(self)
         else:
@@ -56,10 +58,10 @@ class Settlement:
 
     def retry(self) -> None:
         """Try again to record a postponed outcome. `is_done` stays false if the ledger is still away."""
-        entry = self.running.entry
+        entry = self.open_call.entry
         try:
             # A write whose reply was lost may have committed.
-            if not any(self.running.request.guard.recorder.ledger.entries(entry, of=entry, kind="outcome")):
+            if not any(self.open_call.request.guard.recorder.ledger.entries(entry, of=entry, kind="outcome")):
                 self._write()
         except TrustError as error:
             if _is_outage(error):
@@ -70,19 +72,19 @@ class Settlement:
     def _write(self) -> None:
         cost = None if self._was_corrected() else self.cost
         if self.failure:
-            self.running.abandon(self.failure, ran=self.may_have_run, cost=cost)
+            self.open_call.abandon(self.failure, ran=self.may_have_run, cost=cost)
         else:
-            self.running.finish(None, cost=cost, note=self.note)
+            self.open_call.finish(None, cost=cost, note=self.note)
 
     def _was_corrected(self) -> bool:
         """Whether a root has already set the charge of this call, taking it for one whose process died."""
-        recorder = self.running.request.guard.recorder
+        recorder = self.open_call.request.guard.recorder
         is_old = recorder.clock() - self.admitted_at > OPEN_SECONDS / 2  # hosts' clocks differ
-        return is_old and was_corrected(recorder.ledger, self.running.entry)
+        return is_old and was_corrected(recorder.ledger, self.open_call.entry)
 
     def _done(self) -> None:
         self.is_done = True
-        request = self.running.request
+        request = self.open_call.request
         budgets.count_in_flight(request.run, request.call.cost, -1)
 
 
@@ -114,7 +116,7 @@ class _Backlog:
         with self._retrying:
             away = set()
             for settlement in self._waiting.copy():
-                guard = settlement.running.request.guard
+                guard = settlement.open_call.request.guard
                 if not settlement.is_done and guard not in away:
                     settlement.retry()
                 if not settlement.is_done:

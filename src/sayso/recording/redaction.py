@@ -73,13 +73,13 @@ class Redaction:
 
     def __init__(self, home: Home, settings: Mapping[str, Any], detectors: Iterable[Detector]) -> None:
         self._home = home
-        self._options = {**settings, "detectors": tuple(detectors)}
-        Redactor(**self._options)  # report a wrong setting now
+        self.options = {**settings, "detectors": tuple(detectors)}  # the arguments of a `Redactor`
+        Redactor(**self.options)  # report a wrong setting now
 
     @cached_property
     def redactor(self) -> Redactor:
         """Replaces each sensitive value with its pseudonym."""
-        return Redactor(**self._options, treatment=self._pseudonyms)
+        return Redactor(**self.options, treatment=self._pseudonyms)
 
     @cached_property
     def _pseudonyms(self) -> Pseudonyms:
@@ -105,7 +105,7 @@ class Redaction:
 
     def about(self, text: str, data: Any) -> str:
         """Redact a text that may quote `data`."""
-        return self.text(scrubbed(text, data, self._pseudonyms, **self._options))
+        return self.text(scrubbed(text, data, self._pseudonyms, **self.options))
 
     def trace(self, trace_id: str) -> str:
         """A trace id as it goes on record. One in the W3C's form is random, and says nothing about anyone."""

@@ -137,6 +137,11 @@ class RestoringStream:
         self._editor = editor
         self._held = ""
 
+    @property
+    def is_holding_back(self) -> bool:
+        """Whether the text so far ends in what may be the start of a token."""
+        return bool(self._held)
+
     def feed(self, chunk: str) -> str:
         """Take the next chunk, and return the restored text that is now complete."""
         text = self._held + chunk

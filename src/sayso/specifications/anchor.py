@@ -1,4 +1,8 @@
-"""Calls that rest on a review board's approval: a governed function, and the model calls inside it."""
+"""Calls that rest on a review board's approval: a governed function, and the model calls inside it.
+
+The approval is checked again for each call, in the transaction that records the call. So once a withdrawal is
+on record, no later call is admitted.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +26,7 @@ class AssetTamperedError(Tampered, Denied):
 
 
 def withdrawals_counter(spec: str) -> str:
+    """Return the name of the ledger's counter of withdrawals for a specification's digest."""
     return f"withdrawn:{spec}"
 
 
@@ -35,11 +40,14 @@ class Anchor:
     """A specification as one guard knows it. `approval` is None for an unsigned draft."""
 
     def __init__(self, guard: Guard, spec: str, approval: board.Approval | None) -> None:
-        self.guard, self.spec, self.approval = guard, spec, approval
+        self.guard = guard
+        self.spec = spec
+        self.approval = approval
         self._counter = withdrawals_counter(spec)
         self.withdrawals: tuple[Decimal, float | None] = (ZERO, None)  # how many are known, and the last
 
     def refresh(self) -> None:
+        """Read the withdrawals from the ledger again."""
         store = self.guard.ledger.store
         count = store.counter(self._counter)
         tokens = [fact.value for fact in store.facts(f"{board.WITHDRAWN}{self.spec}:")]
@@ -73,18 +81,18 @@ still_running: ContextVar[list[Anchor] | None] = ContextVar("sayso_anchor_runnin
 @contextmanager
 def inside(anchor: Anchor) -> Iterator[None]:
     """Rest the model calls in a block on this anchor."""
-    running = [anchor]
+    holder = [anchor]
     try:
-        with assigned(anchored, anchor), assigned(still_running, running):
+        with assigned(anchored, anchor), assigned(still_running, holder):
             if is_detached():  # a background task calls the function as if outside any run
                 with assigned(active, None), assigned(membership, None):
                     yield
             else:
                 yield
     finally:
-        running.clear()
+        holder.clear()
 
 
 def is_anchor_active() -> bool:
-    """Whether this code runs inside a governed function, where sampling is pinned."""
+    """Whether this code runs inside a `governed_execution` function, where sampling is pinned."""
     return anchored.get() is not None

@@ -1,4 +1,7 @@
-"""A home's review board: who is on it, and the approvals that it withdraws."""
+"""A home's review board: who is on it, and the approvals that it withdraws.
+
+Each key counts once, however often it is listed. Changes of the board, and withdrawals, go on record.
+"""
 
 import os
 from collections.abc import Iterable
@@ -22,6 +25,7 @@ FILE = "board.json"
 
 
 def digest_of(specification: Any) -> str:
+    """Return the SHA-256 of a specification's canonical JSON. This is what the board signs."""
     return sha256(wire.canonical(specification)).hexdigest()
 
 
@@ -87,18 +91,24 @@ def withdraw(guard: "Guard", spec: str, by: Identity, reason: str = "") -> int:
 
 
 def signatures_in(given: Any) -> tuple[str, ...]:
-    """Text with one signature a line, or a list of such texts. Raises `ValueError` for anything else."""
-    found: list[str] = []
-    for part in given if isinstance(given, list | tuple) else [] if given is None else [given]:
-        text = part.decode("utf-8", "replace") if isinstance(part, bytes) else part
-        if not isinstance(text, str):
-            raise ValueError(f"a signature is text, not {type(text).__name__}")
-        text = text.removeprefix("\ufeff")
-        if len(text) > 4096 * board.MAX_SIGNATURES or not text.isascii():
-            raise ValueError("a signature cannot be read")
-        words = text.split()
-        # Tools such as xxd wrap a long hex signature over several short lines.
-        found += ["".join(words)] if words and len(words[0]) < 200 and "." not in text else words
-    if len(found := list(dict.fromkeys(found))) > board.MAX_SIGNATURES:
+    """Read text with one signature a line, or a list of such texts. Raises `ValueError` for anything else."""
+    if given is None:
+        return ()
+    parts = given if isinstance(given, list | tuple) else [given]
+    found = tuple(dict.fromkeys(signature for part in parts for signature in _signatures_in_text(part)))
+    if len(found) > board.MAX_SIGNATURES:
         raise ValueError(f"there are more than {board.MAX_SIGNATURES} signatures")
-    return tuple(found)
+    return found
+
+
+def _signatures_in_text(given: Any) -> list[str]:
+    text = given.decode("utf-8", "replace") if isinstance(given, bytes) else given
+    if not isinstance(text, str):
+        raise ValueError(f"a signature is text, not {type(text).__name__}")
+    text = text.removeprefix("\ufeff")
+    if len(text) > 4096 * board.MAX_SIGNATURES or not text.isascii():
+        raise ValueError("a signature cannot be read")
+    words = text.split()
+    # Tools such as xxd wrap a long hex signature over several short lines.
+    is_wrapped = words and len(words[0]) < 200 and "." not in text
+    return ["".join(words)] if is_wrapped else words
