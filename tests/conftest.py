@@ -15,7 +15,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test has a home of its own, and none of the developer's settings."""
-    for name in [name for name in os.environ if name.startswith(("SAYSO_", "OTEL_"))]:
+    for name in [name for name in os.environ if name.startswith(("SAYSO_", "OTEL_", "SSH_AUTH_SOCK"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SAYSO_HOME", str(tmp_path / "home"))
     return tmp_path / "home"

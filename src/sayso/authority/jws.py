@@ -19,9 +19,14 @@ def _header(kind: str) -> str:
     return wire.b64url(_encode({"alg": "Ed25519", "typ": f"sayso-{kind}+jws"}))
 
 
+def unsigned(kind: str, payload: object) -> str:
+    """The text that a signature covers: a token without its last part."""
+    return f"{_header(kind)}.{wire.b64url(_encode(payload))}"
+
+
 def sign(signer: Identity, kind: str, payload: object) -> str:
     """A token in which `signer` says `payload`, as a statement of this kind."""
-    signed = f"{_header(kind)}.{wire.b64url(_encode(payload))}"
+    signed = unsigned(kind, payload)
     return f"{signed}.{wire.b64url(signer.sign(signed.encode()))}"
 
 
