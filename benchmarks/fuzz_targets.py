@@ -226,7 +226,7 @@ def mcp(data):
     assert messages.read(message.line, "the proxy").fields == message.fields, (
         "what is sent on reads otherwise"
     )
-    messages.Message.of(message.fields)
+    messages.RpcMessage.of(message.fields)
     if "method" in message.fields and "id" in message.fields:
         with suppress(RecursionError):  # which the relay answers with a refusal
             messages.result(message, messages.tool_error(message.call))

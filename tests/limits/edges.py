@@ -453,11 +453,11 @@ def signatures(n):
 def relay(grant):
     """A relay whose client can ask its user, and a function that makes a request through it."""
     from sayso.mcp.asking import Asking
-    from sayso.mcp.gate import Gate
+    from sayso.mcp.gate import McpGate
     from sayso.mcp.relay import Relay
 
     guard = Guard(roots=[ALICE.public])
-    made = Relay(Gate(guard, BOT, lambda: grant, server="shop", trace="t"), Asking(guard, lambda: ALICE))
+    made = Relay(McpGate(guard, BOT, lambda: grant, server="shop", trace="t"), Asking(guard, lambda: ALICE))
 
     def request(id, method, **params):
         message = {"jsonrpc": "2.0", "id": id, "method": method, "params": params}

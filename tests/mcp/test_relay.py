@@ -11,7 +11,7 @@ import pytest
 from sayso import Denied, Guard, Identity
 from sayso.mcp.asking import OURS, Asking
 from sayso.mcp.content import Content
-from sayso.mcp.gate import Gate
+from sayso.mcp.gate import McpGate
 from sayso.mcp.messages import CAPABILITIES, MAX_BYTES, VERSION
 from sayso.mcp.own_grant import OwnGrant
 from sayso.mcp.pins import Pins
@@ -42,7 +42,7 @@ class Proxy:
     def __init__(self, policy, clock=time.time, name="", trace="mcp", folders=()):
         self.guard = guard = Guard(policy=policy, clock=clock)
         own = OwnGrant(guard, guard.policy, name, guard.home.private_key)
-        self.gate = Gate(guard, own.identity, own.current, server=own.slot, trace=trace, folders=folders)
+        self.gate = McpGate(guard, own.identity, own.current, server=own.slot, trace=trace, folders=folders)
         self.relay = Relay(self.gate, Asking(guard, guard.home.private_key))
         self.ids = itertools.count(1)
         self.reached = []  # what the server got

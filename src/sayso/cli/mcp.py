@@ -18,7 +18,7 @@ from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Guard
 from sayso.mcp import stdio
 from sayso.mcp.asking import Asking
-from sayso.mcp.gate import Gate
+from sayso.mcp.gate import McpGate
 from sayso.mcp.messages import Json, log
 from sayso.mcp.own_grant import OwnGrant
 from sayso.mcp.pins import Pins
@@ -102,7 +102,7 @@ def proxy(
         identity, current, slot = own.identity, own.current, own.slot
     named = (os.path.expanduser(word.rpartition("=")[2]) for word in server[1:])
     folders = [os.path.abspath(word) for word in named if os.path.isdir(word)]
-    gate = Gate(guard, identity, current, server=slot, trace=trace, folders=folders)
+    gate = McpGate(guard, identity, current, server=slot, trace=trace, folders=folders)
     try:
         gate.check_standing("any tool")
     except Denied as error:  # carry on, so that the client is told why
@@ -121,7 +121,7 @@ def _over_http(relay: Relay, url: str, headers: Json, port: int | None) -> None:
     import asyncio
 
     from sayso.mcp.bridge import Bridge
-    from sayso.mcp.listener import Listener
+    from sayso.mcp.listener import LoopbackListener
     from sayso.outbound import own_requests
 
     with own_requests():
@@ -129,7 +129,7 @@ def _over_http(relay: Relay, url: str, headers: Json, port: int | None) -> None:
             asyncio.run(Bridge(relay, url, headers).run())
         else:  # any local process can connect and claim to be the user, so nobody is asked
             token = os.environ.get("SAYSO_TOKEN", "").strip()
-            asyncio.run(Listener(relay.gate, url, headers, token).run(port))
+            asyncio.run(LoopbackListener(relay.gate, url, headers, token).run(port))
 
 
 @command.command()

@@ -1,4 +1,8 @@
-"""Relaying between a client on our standard streams and a server on streamable HTTP."""
+"""Relaying between a client on our standard streams and a server on streamable HTTP.
+
+A request is sent a second time only if the server had forgotten its session, and so cannot have acted on it.
+A request whose answer is lost gets an error, so the client never waits for ever.
+"""
 
 import asyncio
 import threading
@@ -9,7 +13,7 @@ from sayso.errors import ConfigError, needs_extra
 from sayso.mcp import messages
 from sayso.mcp.asking import OURS
 from sayso.mcp.http import BROKEN, NAMED_BY, SESSION, STREAM, connect, events, request_id
-from sayso.mcp.messages import VERSION, Json, Message, log, part
+from sayso.mcp.messages import VERSION, Json, RpcMessage, log, part
 from sayso.mcp.relay import Relay
 from sayso.mcp.stdio import LAST_ANSWERS, Outlet, client_lines
 
@@ -18,22 +22,26 @@ with needs_extra("mcp"):
     from mcp.shared import inbound
 
 _HANDSHAKE_SECONDS = 30
-_INITIALIZED = Message.of({"jsonrpc": "2.0", "method": "notifications/initialized"})
+_INITIALIZED = RpcMessage.of({"jsonrpc": "2.0", "method": "notifications/initialized"})
 
 
 class Bridge:
-    """For a client on our standard streams, we are the server's HTTP client."""
+    """The server's HTTP client, on behalf of a client that is on our standard streams."""
 
     def __init__(self, relay: Relay, url: str, headers: Mapping[str, str]) -> None:
-        self._relay, self._url, self._given = relay, url, headers
+        self._relay = relay
+        self._url = url
+        self._given = headers
         self._session: dict[str, str] = {}  # the headers that a handshake has settled
-        self._opening: Message | None = None  # the client's `initialize`, with which a session is renewed
+        self._opening: RpcMessage | None = None  # the client's `initialize`, with which a session is renewed
         self._renewing = asyncio.Lock()
         self._client = Outlet(1)
-        self._tasks: dict[asyncio.Task[None], Message | None] = {}
+        self._tasks: dict[asyncio.Task[None], RpcMessage | None] = {}
 
     async def run(self) -> None:
-        loop, inbox = asyncio.get_running_loop(), asyncio.Queue[bytes]()
+        """Relay until the client closes its input, and then end the session."""
+        loop = asyncio.get_running_loop()
+        inbox = asyncio.Queue[bytes]()
 
         def follow_client() -> None:
             for line in client_lines():
@@ -58,7 +66,7 @@ class Bridge:
                 if SESSION in self._session:
                     await asyncio.wait_for(self._http.delete(self._url, headers=self._session), 2)
 
-    async def _send(self, message: Message) -> None:
+    async def _send(self, message: RpcMessage) -> None:
         method = message.fields.get("method")
         if method == "notifications/cancelled":
             for task, request in self._tasks.items():
@@ -75,15 +83,21 @@ class Bridge:
         if method == "notifications/initialized":
             self._spawn(None)
 
-    def _spawn(self, message: Message | None) -> "asyncio.Task[None]":
+    def _spawn(self, message: RpcMessage | None) -> "asyncio.Task[None]":
         task = asyncio.create_task(self._exchange(message))
         self._tasks[task] = message
         task.add_done_callback(self._tasks.pop)
         return task
 
-    async def _exchange(self, message: Message | None) -> None:
-        """Post a message, or with none open the server's own stream. A stream that can resume is resumed."""
-        id, seen, body = request_id(message), dict[bytes, bytes](), message
+    async def _exchange(self, message: RpcMessage | None) -> None:
+        """Post a message and relay its answers.
+
+        With None, open the server's own stream instead. A stream that breaks off is resumed, if the server
+        has numbered its events.
+        """
+        id = request_id(message)
+        seen = dict[bytes, bytes]()
+        body = message
         may_renew = id is not None
         while True:
             headers = self._headers(body)
@@ -113,7 +127,8 @@ class Bridge:
             resumable = message is None or (id in self._relay.pending and b"id" in seen)
             if not (resumable and response.status == 200 and response.content_type == STREAM):
                 break
-            retry, body = seen.get(b"retry", b""), None
+            retry = seen.get(b"retry", b"")
+            body = None
             await asyncio.sleep(min(int(retry[:9]) / 1000, 60) if retry.isdigit() else 1)
         self._client.send(self._relay.lost(id, why))
 
@@ -136,13 +151,13 @@ class Bridge:
         for kind in ("tools", "prompts", "resources"):  # a server that restarted may offer other things
             if part(capabilities, kind).get("listChanged"):
                 changed = {"jsonrpc": "2.0", "method": f"notifications/{kind}/list_changed"}
-                self._client.send(Message.of(changed))
+                self._client.send(RpcMessage.of(changed))
         return True
 
     async def _handshake(self) -> tuple[dict[str, str], Json]:
         """Repeat the client's handshake. Return the new session's headers and the server's capabilities."""
         assert self._opening is not None  # there is no session without one
-        opening = Message.of({**self._opening.fields, "id": OURS})
+        opening = RpcMessage.of({**self._opening.fields, "id": OURS})
         session = {name: value for name, value in self._session.items() if name != SESSION}
         result: Json = {}
         async with self._post(opening, {}) as response:
@@ -160,7 +175,7 @@ class Bridge:
             return session, part(result, "capabilities")
 
     def _post(
-        self, message: Message, session: Mapping[str, str]
+        self, message: RpcMessage, session: Mapping[str, str]
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         headers = {"Content-Type": "application/json", **session}
         return self._http.post(
@@ -168,9 +183,10 @@ class Bridge:
         )
 
     async def _read(
-        self, response: aiohttp.ClientResponse, sent: Message | None, seen: dict[bytes, bytes]
+        self, response: aiohttp.ClientResponse, sent: RpcMessage | None, seen: dict[bytes, bytes]
     ) -> None:
-        id, opening = request_id(sent), sent and sent.fields.get("method") == "initialize"
+        id = request_id(sent)
+        opening = sent and sent.fields.get("method") == "initialize"
         if opening and SESSION in response.headers:
             self._session[SESSION] = response.headers[SESSION]
         async for fields, data in events(response):
@@ -184,11 +200,12 @@ class Bridge:
             if id is not None and id not in self._relay.pending:
                 return
 
-    def _headers(self, message: Message | None) -> dict[str, str]:
+    def _headers(self, message: RpcMessage | None) -> dict[str, str]:
         headers = {"Content-Type": "application/json"} if message else {}
         if not (message and message.is_modern):
             return headers | self._session
-        method, params = message.fields["method"], message.params
+        method = message.fields["method"]
+        params = message.params
         headers[inbound.MCP_PROTOCOL_VERSION_HEADER] = str(params["_meta"][VERSION])
         headers[inbound.MCP_METHOD_HEADER] = method
         if name := params.get(NAMED_BY.get(method, "")):
@@ -197,5 +214,5 @@ class Bridge:
         return headers | inbound.mcp_param_headers(mirrored, part(params, "arguments"))
 
 
-def _listens(request: Message) -> bool:
+def _listens(request: RpcMessage) -> bool:
     return request.fields.get("method") == "subscriptions/listen"

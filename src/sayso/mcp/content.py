@@ -1,4 +1,8 @@
-"""What a server said, apart from the protocol's framing around it."""
+"""Separating what a server said from the protocol's framing around it, so that it can be screened.
+
+All text that a model might read is included, even keys and textual base64. Where a result says a thing twice,
+as text and as structured data, it is screened once and both copies change alike.
+"""
 
 import binascii
 import re
@@ -33,15 +37,16 @@ Path = tuple[str | int, ...]
 
 
 class Withheld(Exception):
-    """Nothing of an answer can be passed on. Its text stands in for it."""
+    """Nothing of an answer can be passed on. The exception's text is sent in its place."""
 
 
 def screened(
     guard: Guard, source: str, value: Any, addressed: bool, redact: bool = False, reader: Run | None = None
 ) -> tuple[Any, list[Json]]:
-    """What is left of a value that answers no call, and the findings. `addressed` text may give orders.
+    """Screen a value that answers no call. Returns what is left of it, and the findings.
 
-    Later writes of the run `reader` doubt the values in text that is flagged and left in place.
+    `addressed` marks text that is meant to instruct the model, such as a prompt. If text is flagged but left
+    in place, later writes of the run `reader` doubt the values in it.
     """
     tool = Tool(source, Traits(redact=redact))
     return pipeline.screen_content(
@@ -50,17 +55,19 @@ def screened(
 
 
 class Content:
-    """`value` is all that a message says, each thing once. `replace` writes a changed value back."""
+    """What one message says. `value` holds each thing once, and `replace` writes a changed value back."""
 
     def __init__(self, body: Json) -> None:
         self.media: dict[str, str] = {}  # base64 that no screen can read, with a name to stand in for it
-        # Each with its holder and its key there. A text may be in base64; data may be screened with its key.
+        # Each text as its holder, its key there, the text, and whether it was in base64.
         self._texts: list[tuple[Any, Any, str, bool]] = []
+        # Each piece of data as its holder, its key there, and whether the key is screened too.
         self._data: list[tuple[Any, Any, bool]] = []
         self._walk(body)
         self._data.sort(key=lambda place: place[1] != "structuredContent")
         data = [{key: holder[key]} if with_key else holder[key] for holder, key, with_key in self._data]
-        data, texts = _swapped(data, self.media), [text for _, _, text, _ in self._texts]
+        data = _swapped(data, self.media)
+        texts = [text for _, _, text, _ in self._texts]
         self._copies = _copies(texts, data[0]) if data else {}
         self._own = [text for text in dict.fromkeys(texts) if text not in self._copies]
         parts = data + self._own
@@ -68,7 +75,10 @@ class Content:
         self.value: Any = parts[0] if self._is_single else parts or None
 
     def replace(self, value: Any) -> bool:
-        """Whether anything changed. Raises `Withheld` if all of it was, so that it has lost its shape."""
+        """Write the screened value back into the message, and return whether anything changed.
+
+        Raises `Withheld` if the screen withheld all of it, so that it no longer has its shape.
+        """
         if value is self.value or value == self.value:
             return False
         if type(value) is not type(self.value):
@@ -82,17 +92,19 @@ class Content:
         texts = dict(zip(self._own, parts[len(data) :], strict=True))
         for holder, key, old, is_blob in self._texts:
             new = texts[old] if old in texts else _at(data[0], self._copies[old])
-            if new != (old if type(new) is str else _spelt(old)):
+            if new != (old if type(new) is str else _parsed(old)):
                 text = new if type(new) is str else encode(new).decode()
                 holder[key] = _base64(text) if is_blob else text
         return True
 
     def _walk(self, holder: Any, name: str = "") -> None:
-        for key, value in holder.items() if type(holder) is dict else enumerate(holder):
-            label, kind = key if type(key) is str else name, type(value)
+        members = holder.items() if type(holder) is dict else enumerate(holder)
+        for key, value in members:
+            label = key if type(key) is str else name
+            kind = type(value)
             if label in _HANDLES or (name == "_meta" and label.startswith("io.modelcontextprotocol/")):
                 continue
-            if not _LABEL.fullmatch(label):  # a key can speak too
+            if not _LABEL.fullmatch(label):  # an unusual key may itself hold an injection
                 self._data.append((holder, key, True))
             elif kind is str:
                 if value and not (label in _LABELS and _LABEL.fullmatch(value)):
@@ -111,32 +123,35 @@ class Content:
                 if not _TEXTUAL.match(str(holder.get("mimeType"))):
                     self.media.setdefault(text, f"media{len(self.media)}")
                     return
-                text, is_blob = data.decode(errors="replace"), True
+                text = data.decode(errors="replace")
+                is_blob = True
         self._texts.append((holder, key, text, is_blob))
 
 
 def _copies(texts: list[str], data: Any) -> dict[str, Path]:
-    """Where in the structured result a text stands again. It follows that copy, so both lose the same."""
+    """Find the texts that repeat a part of the structured result, each with the path of that part."""
     fields = data.items() if type(data) is dict else ()
     found: dict[str, Path] = {member: (key,) for key, member in fields if type(member) is str}
     for number, text in enumerate(texts):
-        said = None if text in found else _spelt(text)
+        said = None if text in found else _parsed(text)
+        if said is None:
+            continue
         # Python's SDK wraps a list in `result`, and sends each of its items as a text.
-        for path in ((), ("result",), ("result", number)) if said is not None else ():
+        for path in ((), ("result",), ("result", number)):
             if _at(data, path) == said:
                 found.setdefault(text, path)
     return found
 
 
-def _spelt(text: str) -> Any:
-    """The data that a text spells in JSON, or else the text."""
+def _parsed(text: str) -> Any:
+    """Return the data in a text that is a JSON object or array, or else the text."""
     with suppress(ConfigError, ArithmeticError):
         return wire.loads(text, "a result", parse_float=Decimal) if text[:1] in ("{", "[") else text
     return text
 
 
 def _at(data: Any, path: Path) -> Any:
-    """As far along the path as the data goes."""
+    """Return the data at a path, or as far along the path as the data goes."""
     with suppress(LookupError, TypeError):
         for step in path:
             data = data if type(data) is str else data[step]
@@ -148,6 +163,7 @@ def _base64(text: str) -> str:
 
 
 def _swapped(value: Any, names: dict[str, str]) -> Any:
-    return (
-        mapped(value, lambda leaf: names.get(leaf, leaf) if type(leaf) is str else leaf) if names else value
-    )
+    """Return a copy in which each text that is a key of `names` is replaced by its value."""
+    if not names:
+        return value
+    return mapped(value, lambda leaf: names.get(leaf, leaf) if type(leaf) is str else leaf)

@@ -1,4 +1,8 @@
-"""Where MCP meets the guard: tools, calls and what comes back. One gate serves all of a proxy's clients."""
+"""Where MCP meets the guard: listings of tools, calls, and what comes back.
+
+One gate serves all of a proxy's clients, under one run. A tool is described by the policy and by its pinned
+schema. The server's own hints, such as `readOnlyHint`, are never believed.
+"""
 
 import os
 from collections.abc import Callable, Iterable
@@ -28,7 +32,7 @@ _MOST_TOOLS = 10_000
 _ADDRESSED = ("initialize", "server/discover", "prompts/get", "prompts/list")  # meant to instruct the model
 
 
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+class McpSettings(Struct, frozen=True, forbid_unknown_fields=True):
     """A policy's `[mcp]` table."""
 
     elicit: bool = True  # ask the user about a held call, where the client can
@@ -39,8 +43,12 @@ class ToolError(Exception):
     """The server answered a call with an error."""
 
 
-class Gate:
-    """Not for two threads at once. `grant` is asked again whenever the one in hand has expired."""
+class McpGate:
+    """Admits one server's calls and screens its answers.
+
+    Only one thread may use it at a time. `grant` is called for a new grant whenever the one in hand has
+    expired.
+    """
 
     def __init__(
         self,
@@ -53,12 +61,16 @@ class Gate:
         folders: Iterable[str] = (),
     ) -> None:
         self.guard = guard
-        self.settings = section(guard.policy, "mcp", Settings)
+        self.settings = section(guard.policy, "mcp", McpSettings)
         self.folders = set(folders)  # from which the server may resolve a relative path
-        self._identity, self._grant, self._server, self._trace = identity, grant, server, trace
-        self.unfinished, self._pins = Unfinished(), Pins(guard)
+        self._identity = identity
+        self._grant = grant
+        self._server = server
+        self._trace = trace
+        self.unfinished = Unfinished()
+        self._pins = Pins(guard)
         self._tools: dict[str, tuple[Tool, Objections, str]] = {}
-        self._listed: dict[str, str] = {}  # by its folded name
+        self._listed: dict[str, str] = {}  # each listed name, under itself and under its folded form
         if self.settings.redact:
             guard.state.expect_redacted_results()
         self._start(grant())
@@ -77,9 +89,14 @@ class Gate:
     # Tools
 
     def listed(self, tools: Any, *, complete: bool) -> list[Json]:
-        """The tools of a listing that the grant allows, as the client may see them."""
-        shown, names = [], set()
-        for definition in tools if type(tools) is list else ():
+        """Return the tools of a listing that the grant allows, as the client may see them.
+
+        `complete` says that the listing has no other pages.
+        """
+        shown = []
+        names = set()
+        definitions = tools if type(tools) is list else []
+        for definition in definitions:
             name = definition.get("name") if type(definition) is dict else None
             if type(name) is not str or not 0 < len(name) <= MAX_NAME or len(self._listed) >= _MOST_TOOLS:
                 continue
@@ -89,9 +106,8 @@ class Gate:
                 shown.append(self._pins.shown(self._server, definition))
                 self._tools.pop(name, None)
                 tool, _, mistake = self._tool(name)
-                if (
-                    tool.redact
-                ):  # a placeholder fits no number or pattern, and a client would reject the result
+                # A placeholder fits no number or pattern, so a client would reject the redacted result.
+                if tool.redact:
                     shown[-1] = {key: value for key, value in shown[-1].items() if key != "outputSchema"}
                 if mistake:
                     log(f"{name} is refused: {mistake}")
@@ -101,44 +117,51 @@ class Gate:
         return shown
 
     def schema(self, name: Any) -> Json:
+        """Return the pinned input schema of a tool, or an empty one."""
         pin = self._pins.known().get((self._server, name)) if type(name) is str else None
         return part((pin and pin.pinned) or {}, "inputSchema")
 
     def _tool(self, name: str) -> tuple[Tool, Objections, str]:
-        """The tool by the policy and its pinned schema, never by its hints; and why it cannot be called."""
+        """Return a tool, the checks of its arguments, and any mistake in its limits that bars it."""
         if name not in self._tools:
             if len(self._tools) >= _MOST_TOOLS:
                 self._tools.clear()
-            guard, mistake = self.guard, ""
+            guard = self.guard
+            mistake = ""
             try:
                 tool = guard.state.describe(name, Parameters.of_schema(self.schema(name)), register=False)
                 tool.check_arguments(self.run.limits.tools.get(name, ()), f"the grant's limit on {name}")
                 if self.settings.redact and guard.policy:
                     tool = tool.changed(redact=guard.policy.traits_of(name).redact is not False)
             except ConfigError as error:
-                tool, mistake = Tool(name, Traits()), str(error)
+                tool = Tool(name, Traits())
+                mistake = str(error)
             self._tools[name] = tool, Objections(tool, self._layers), mistake
         return self._tools[name]
 
     # Calls
 
     def governs(self, method: str) -> bool:
-        """Limits can name `resources/read` and `prompts/get` as they do tools."""
+        """Whether a method is a guarded call. Reads are, if the limits name them as they would a tool."""
         return method == "tools/call" or (method in READS and method in self._named)
 
     def admit(self, method: str, params: Json) -> OpenCall:
-        """Raises `Denied` or `Held` unless the request may go to the server."""
+        """Admit a request as a call. Raises `Denied` or `Held` unless it may go to the server."""
         self._keep_current()
-        name, arguments = params.get("name"), params.get("arguments")
+        name = params.get("name")
+        arguments = params.get("arguments")
         if method in READS:
-            name, arguments = method, {k: v for k, v in params.items() if k in ("uri", "name", "arguments")}
+            name = method
+            arguments = {k: v for k, v in params.items() if k in ("uri", "name", "arguments")}
         if type(name) is not str or not 0 < len(name) <= MAX_NAME:
-            name, arguments = method, f"a tool's name has 1 to {MAX_NAME} characters"
+            name = method
+            arguments = f"a tool's name has 1 to {MAX_NAME} characters"
         elif type(arguments) is not dict:
             arguments = {} if arguments is None else "they are not a JSON object"
         tool, objections, mistake = self._tool(name)
         request = self.guard.request(self.run, tool, arguments)
-        if objection := ("config", mistake) if mistake else self._objection(request.call, objections):
+        objection = ("config", mistake) if mistake else self._objection(request.call, objections)
+        if objection:
             request = request.changed(objection=request.refusal(*objection))
         if (pin := self._pins.known().get((self._server, name))) and pin.offered:
             request = request.changed(
@@ -155,7 +178,7 @@ class Gate:
         return objections.to(call, self.folders, self.run.state.protected)
 
     def check_standing(self, method: str, uri: Any = None) -> None:
-        """For what is no new call: raise `Denied` if the grant allows nothing now."""
+        """For a request that is no new call, raise `Denied` if the grant has ended or `uri` is protected."""
         self._keep_current()
         refusal = self.run.state.grant.why_ended(method)
         if self.run.state.protected.reached_by(Call(method, {"uri": uri})):
@@ -164,19 +187,21 @@ class Gate:
             raise self.refused(refusal.as_error())
 
     def refused(self, error: Any) -> Any:
+        """Record a refusal that did not come from the pipeline, and return the error."""
         return self.guard.recorder.refused("mcp", error, self._identity, self._trace)
 
     # Answers. Each changes `body` in place and says whether it did, or raises `Withheld`.
 
-    def answer(self, running: OpenCall, body: Json, *, last: bool) -> bool:
+    def answer(self, open_call: OpenCall, body: Json, *, last: bool) -> bool:
         """Take in the server's answer to an admitted call."""
-        content, tool = Content(body), running.request.tool
+        content = Content(body)
+        tool = open_call.request.tool
         if content.media and tool.trusted is not True:
-            self.run.saw("", f"{tool.name} (entry {running.entry})")
+            self.run.saw("", f"{tool.name} (entry {open_call.entry})")
         failed = last and ("error" in body or bool(part(body, "result").get("isError")))
-        taken = running.finish(content.value) if last and not failed else running.piece(content.value)
+        taken = open_call.finish(content.value) if last and not failed else open_call.piece(content.value)
         if failed:
-            running.fail(ToolError(show(taken)))
+            open_call.fail(ToolError(show(taken)))
         return content.replace(taken)
 
     def other(self, source: str, body: Json, *, taints: bool, redact: bool = False) -> bool:
@@ -192,8 +217,10 @@ class Gate:
         return content.replace(taken)
 
     def add_roots(self, answer: Any) -> None:
-        """A client's roots become the server's folders."""
+        """Note the roots in a client's answer, as folders from which the server may resolve paths."""
         roots = answer.get("roots") if type(answer) is dict else None
-        for root in roots[:100] if type(roots) is list else ():
+        if type(roots) is not list:
+            return
+        for root in roots[:100]:
             if type(root) is dict and os.path.isdir(folder := unquote(urlsplit(str(root.get("uri"))).path)):
                 self.folders.add(folder)

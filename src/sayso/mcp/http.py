@@ -1,16 +1,20 @@
-"""Speaking to a server on streamable HTTP."""
+"""Speaking to a server on streamable HTTP. The bridge and the listener share this.
+
+No message is read far past `MAX_BYTES`, and no cookie is kept, so one client's state cannot reach another.
+"""
 
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
 from sayso.errors import needs_extra
-from sayso.mcp.messages import MAX_BYTES, Message
+from sayso.mcp.messages import MAX_BYTES, RpcMessage
 
 with needs_extra("mcp"):
     import aiohttp
     from mcp.shared import inbound
 
-SESSION, STREAM = "Mcp-Session-Id", "text/event-stream"
+SESSION = "Mcp-Session-Id"
+STREAM = "text/event-stream"
 NAMED_BY = {
     **inbound.NAME_BEARING_METHODS,
     **{f"tasks/{verb}": "taskId" for verb in ("get", "update", "cancel")},
@@ -19,6 +23,7 @@ BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, V
 
 
 def connect(headers: Mapping[str, str]) -> aiohttp.ClientSession:
+    """Return an HTTP session that sends these headers. It has no limit of time, since streams stay open."""
     return aiohttp.ClientSession(
         headers=headers,
         connector=aiohttp.TCPConnector(limit=0),
@@ -29,7 +34,7 @@ def connect(headers: Mapping[str, str]) -> aiohttp.ClientSession:
 
 
 async def events(response: aiohttp.ClientResponse) -> AsyncIterator[tuple[dict[bytes, bytes], bytes]]:
-    """Each server-sent event, as its other fields and its data. Any other body is one event."""
+    """Yield each server-sent event, as its other fields and its data. Any other body is one event."""
     fields: dict[bytes, bytes] = {}
     data = bytearray()
     if response.content_type != STREAM:
@@ -42,12 +47,15 @@ async def events(response: aiohttp.ClientResponse) -> AsyncIterator[tuple[dict[b
             name, _, value = line.partition(b":")
             if not line:
                 yield fields, bytes(data).strip()
-                fields, data = {}, bytearray()
+                fields = {}
+                data = bytearray()
             elif name == b"data":
-                data += value + b"\n" if len(data) <= MAX_BYTES else b""
+                if len(data) <= MAX_BYTES:
+                    data += value + b"\n"
             elif name in (b"id", b"event", b"retry", b""):
                 fields[name] = value.removeprefix(b" ")
 
 
-def request_id(message: Message | None) -> Any:
+def request_id(message: RpcMessage | None) -> Any:
+    """Return the id of a request. Returns None for a notification, a response or no message."""
     return message.fields.get("id") if message and "method" in message.fields else None

@@ -1,4 +1,8 @@
-"""Relaying between clients on a loopback port and a server on streamable HTTP."""
+"""Relaying between clients on a loopback port and a server on streamable HTTP.
+
+It serves only loopback hosts and origins, so a web page cannot use it. If it holds the server's credentials,
+its clients must show a token.
+"""
 
 import asyncio
 import hmac
@@ -9,9 +13,9 @@ from typing import Any
 
 from sayso.errors import ConfigError, needs_extra
 from sayso.mcp import messages
-from sayso.mcp.gate import Gate
+from sayso.mcp.gate import McpGate
 from sayso.mcp.http import BROKEN, NAMED_BY, SESSION, STREAM, connect, events, request_id
-from sayso.mcp.messages import MAX_BYTES, Message, log, part
+from sayso.mcp.messages import MAX_BYTES, RpcMessage, log, part
 from sayso.mcp.relay import Relay
 
 with needs_extra("mcp"):
@@ -28,17 +32,21 @@ _MOST_SESSIONS = 1000
 _HEADER_MISMATCH = -32020
 
 
-class Listener:
-    """For clients on a loopback port, each request is passed on with its headers, and so is its answer."""
+class LoopbackListener:
+    """Passes each request on with its headers, and each answer back with its own."""
 
-    def __init__(self, gate: Gate, url: str, headers: Mapping[str, str], token: str) -> None:
+    def __init__(self, gate: McpGate, url: str, headers: Mapping[str, str], token: str) -> None:
         if (headers or "@" in url or "?" in url) and len(token) < 16:
             raise ConfigError("--listen would lend credentials to anyone: set SAYSO_TOKEN (16+ characters)")
-        self._gate, self._url, self._given, self._token = gate, url, headers, token
+        self._gate = gate
+        self._url = url
+        self._given = headers
+        self._token = token
         self._replaced = [*headers, "Authorization"] if token else [*headers]
         self._sessions: dict[str, Relay] = {}
 
     async def run(self, port: int) -> None:
+        """Serve `/mcp` on a port of 127.0.0.1 until the task is cancelled."""
         app = web.Application(client_max_size=MAX_BYTES)
         app.add_routes(web.route(method, "/mcp", self._handle) for method in ("GET", "POST", "DELETE"))
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=2)
@@ -84,12 +92,15 @@ class Listener:
             if relay not in self._sessions.values():
                 relay.close("the request ended with no answer")
 
-    def _check_headers(self, headers: Any, message: Message) -> None:
+    def _check_headers(self, headers: Any, message: RpcMessage) -> None:
         """Something between us and the server may route by these, so they must say what we checked."""
-        method, params = message.fields.get("method"), message.params
+        method = message.fields.get("method")
+        params = message.params
         name = params.get(NAMED_BY.get(method or "", ""))
         for header, value in ((inbound.MCP_METHOD_HEADER, method), (inbound.MCP_NAME_HEADER, name)):
-            for given in headers.getall(header, ()) if value is not None else ():
+            if value is None:
+                continue
+            for given in headers.getall(header, ()):
                 if inbound.decode_header_value(given.strip()) != value:
                     raise ConfigError(f"the header {header} does not match the body", code="header")
         schema = self._gate.schema(name) if method == "tools/call" and message.is_modern else {}
@@ -97,7 +108,7 @@ class Listener:
             raise ConfigError(wrong.message, code="header")
 
     async def _forward(
-        self, request: web.Request, relay: Relay, message: Message | None
+        self, request: web.Request, relay: Relay, message: RpcMessage | None
     ) -> web.StreamResponse:
         headers = _passed_on(request.headers, *self._replaced)
         async with self._http.request(
@@ -116,7 +127,8 @@ class Listener:
                     else:
                         line = answer.line if data and (answer := relay.from_server(data)) else b""
                     if is_stream:
-                        fields |= {b"data": line} if line or b"id" in fields else {}
+                        if line or b"id" in fields:
+                            fields[b"data"] = line
                         line = b"".join(b"%s: %s\n" % field for field in fields.items()) + b"\n"
                     await response.write(line)
             if not is_stream:
@@ -124,7 +136,7 @@ class Listener:
             return response
 
     def _follow_session(self, request: web.Request, upstream: aiohttp.ClientResponse, relay: Relay) -> None:
-        """In a session, an answer may come on a later stream than its request."""
+        """Keep a relay for each session, since an answer may come on a later stream than its request."""
         ended = request.method == "DELETE" and upstream.ok
         if ended or upstream.status == 404:
             self._sessions.pop(request.headers.get(SESSION, ""), None)
@@ -143,5 +155,5 @@ def _refusal(why: str, status: int) -> web.Response:
     return _json(messages.error(None, messages.INVALID_REQUEST, why), status)
 
 
-def _json(message: Message, status: int = 200) -> web.Response:
+def _json(message: RpcMessage, status: int = 200) -> web.Response:
     return web.Response(body=message.line, status=status, content_type="application/json")

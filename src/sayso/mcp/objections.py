@@ -1,10 +1,14 @@
-"""Arguments that we would read one way and the server, another process, might read in another."""
+"""Refusing arguments that we would read one way and the server might read in another.
+
+The server is another process, with its own working folder and its own idea of letter case. A limit must not
+pass a value that means something else there.
+"""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-from sayso.authority.call import Call, select, show
+from sayso.authority.call import Call, mapped, select, show
 from sayso.authority.limits import Limits, names_tool
 from sayso.authority.paths import MAX_PATH
 from sayso.mcp.messages import folded
@@ -12,25 +16,29 @@ from sayso.pipeline import Protected, Tool
 
 
 class Objections:
-    """For one tool under one chain's limits."""
+    """The checks for one tool, under the limits of one grant."""
 
     def __init__(self, tool: Tool, layers: Iterable[Limits]) -> None:
-        ruled = [price for price in tool.prices.values() if isinstance(price, str)]
-        self._confined: set[str] = set()
+        ruled_paths = [price for price in tool.prices.values() if isinstance(price, str)]
+        self._confined: set[str] = set()  # the arguments that must be under some folder
         for limits in layers:
             for pattern, constraints in (limits.tools or {}).items():
                 if names_tool(pattern, tool.name):
-                    ruled += constraints
+                    ruled_paths += constraints
                     self._confined |= {path for path, rule in constraints.items() if rule.under is not None}
-            ruled += [
-                path for p, rule in limits.approval.items() if names_tool(p, tool.name) for path in rule.above
-            ]
-        self._names = {step for path in ruled for step in path.split(".")}
+            for pattern, approval in limits.approval.items():
+                if names_tool(pattern, tool.name):
+                    ruled_paths += approval.above
+        self._names = {step for path in ruled_paths for step in path.split(".")}
         self._folded = {folded(name): name for name in self._names}
 
     def to(self, call: Call, folders: Iterable[str], protected: Protected) -> tuple[str, str] | None:
-        """A refusal's code and cause. `folders` are those from which the server may resolve a path."""
-        for key in _keys(call.arguments) if self._names else ():
+        """Return the code and the reason of an objection to a call, or None.
+
+        `folders` are those from which the server may resolve a relative path.
+        """
+        keys = _keys(call.arguments) if self._names else []
+        for key in keys:
             if key not in self._names and folded(key) in self._folded:
                 return "malformed", f"{show(key)} could be read as {self._folded[folded(key)]}"
         for path in self._confined:
@@ -45,8 +53,8 @@ class Objections:
         return None
 
 
-def _keys(value: Any) -> Iterator[str]:
-    if type(value) is dict:
-        yield from value
-    for member in value.values() if type(value) is dict else value if type(value) is list else ():
-        yield from _keys(member)
+def _keys(arguments: Any) -> list[str]:
+    """Return the keys at every depth of plain data."""
+    keys: list[str] = []
+    mapped(arguments, lambda scalar: None, rekey=keys.append)
+    return keys

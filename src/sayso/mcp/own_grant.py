@@ -1,4 +1,7 @@
-"""The grant that a proxy issues to itself from a policy. It is a ledger fact, so a restart resets nothing."""
+"""The grant that a proxy issues to itself from a policy.
+
+The grant is kept in the ledger, so restarting the proxy resets no budget and undoes no revocation.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,14 +20,16 @@ from sayso.ledger.store import Conflict
 class _Stored(msgspec.Struct):
     v: Literal[1]
     grant: str
-    limits: str  # the digest of what the policy said, so that a new comment is no new budget
+    limits: str  # a digest of the limits, not of the file, so editing a comment resets no budget
 
 
 class OwnGrant:
-    """One for each policy file and name."""
+    """The key and the grant for one policy file and one client's name."""
 
     def __init__(self, guard: Guard, policy: Policy, name: str, owner: Callable[[], Identity]) -> None:
-        self._guard, self._policy, self._owner = guard, policy, owner
+        self._guard = guard
+        self._policy = policy
+        self._owner = owner
         guard.home.owner()  # before anything is made in a home that was never set up
         self.slot = guard.recorder.redaction.digest_of(
             "mcp", policy.path and str(policy.path.resolve()), name
@@ -33,10 +38,15 @@ class OwnGrant:
         self._limits = guard.recorder.redaction.digest(msgspec.json.encode(policy.limits(0), order="sorted"))
 
     def current(self, *, renew: bool = False) -> Grant:
-        """The stored grant; a new one if it has expired or the limits have changed, and is not revoked."""
-        guard, key = self._guard, f"mcp-grant:{self.slot}"
+        """Return the stored grant, or issue a new one if it has expired or the limits have changed.
+
+        A revoked grant is replaced only with `renew`.
+        """
+        guard = self._guard
+        key = f"mcp-grant:{self.slot}"
         while True:
-            version, fact = guard.ledger.store.counter(key), guard.ledger.fact(key)
+            version = guard.ledger.store.counter(key)
+            fact = guard.ledger.fact(key)
             if fact and not renew and (grant := self._still_in_place(fact)):
                 return grant
             grant = Grant.issue(

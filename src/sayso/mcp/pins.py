@@ -1,4 +1,8 @@
-"""Tool definitions, pinned on first sight. A model is never shown a changed one until a human accepts it."""
+"""Tool definitions, pinned when they are first seen.
+
+A model is never shown a changed definition until a human accepts it, and calls of that tool are held
+meanwhile.
+"""
 
 from typing import Any, Literal
 
@@ -21,6 +25,8 @@ _UNPINNED = ("_meta", "execution", "icons")  # not for the model, and they diffe
 
 
 class Pin(msgspec.Struct):
+    """What is known of one tool of one server. `why` says why `offered` waits for a human."""
+
     v: Literal[1]
     server: str
     tool: str
@@ -32,7 +38,7 @@ class Pin(msgspec.Struct):
 
 
 class Pins:
-    """Every pin of the home. They are kept encrypted, since a fact outlives erasure."""
+    """Every pin of the home. They are kept encrypted, because erasure does not remove a ledger's facts."""
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
@@ -41,7 +47,7 @@ class Pins:
         self._known: dict[tuple[str, str], Pin] = {}
 
     def known(self) -> dict[tuple[str, str], Pin]:
-        """By server and tool, as any process last left them."""
+        """Return the pins by server and tool, as any process last left them."""
         for _, value, entry in self._watch.changes():
             try:
                 pin = msgspec.json.decode(self._box.decrypt(value or b""), type=Pin)
@@ -57,7 +63,11 @@ class Pins:
         offered = msgspec.json.decode(encode({k: v for k, v in definition.items() if k not in _UNPINNED}))
         old = self.known().get((server, name)) or Pin(1, server, name)
         changed = old.pinned not in (None, offered)
-        shown, why = (old.pinned or {}, "its definition has changed") if changed else (definition, "")
+        shown = definition
+        why = ""
+        if changed:
+            shown = old.pinned or {}
+            why = "its definition has changed"
         if not old.reviewed:
             shown, suspicion = self._screened(name, shown)
             why = why or suspicion
@@ -72,6 +82,7 @@ class Pins:
         return shown
 
     def accept(self, id: str, by: Identity) -> Pin:
+        """Pin the waiting definition with this id. Raises `Denied` unless `by` is a trusted root."""
         guard = self._guard
         pin = next((pin for pin in self.known().values() if pin.offered and pin.id == id), None)
         if pin is None:

@@ -1,4 +1,8 @@
-"""One client's exchange with the server, message by message. It reads and writes no stream itself."""
+"""One client's exchange with the server, message by message. It reads and writes no stream itself.
+
+A message that cannot be read is not passed on, and neither is a response to nothing that we sent. An
+unexpected error refuses the message that caused it, and the relay carries on.
+"""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -7,8 +11,8 @@ from sayso.errors import ConfigError, Held, TrustError
 from sayso.mcp import messages
 from sayso.mcp.asking import OURS, Asking
 from sayso.mcp.content import Withheld
-from sayso.mcp.gate import READS, Gate
-from sayso.mcp.messages import CAPABILITIES, Json, Message, is_id, log, part
+from sayso.mcp.gate import READS, McpGate
+from sayso.mcp.messages import CAPABILITIES, Json, RpcMessage, is_id, log, part
 from sayso.mcp.unfinished import abandon
 from sayso.pipeline import OpenCall
 
@@ -20,32 +24,41 @@ _TAINTS = {"resources/list": True, "prompts/list": False, "resources/templates/l
 
 
 class Step(NamedTuple):
-    to_server: Message | None = None
-    to_client: Message | None = None
+    """What to send to each side, after one message from the client."""
+
+    to_server: RpcMessage | None = None
+    to_client: RpcMessage | None = None
 
 
 class Relay:
-    """Without `asking`, held calls wait for `sayso approve`."""
+    """Follows one client's requests until they are answered.
 
-    def __init__(self, gate: Gate, asking: Asking | None = None) -> None:
-        self.gate, self._asking = gate, asking
-        self.pending: dict[int | str, tuple[Message, OpenCall | None]] = {}
+    `asking` puts held calls to the client's user. Without it, they wait for `sayso approve`.
+    """
+
+    def __init__(self, gate: McpGate, asking: Asking | None = None) -> None:
+        self.gate = gate
+        self._asking = asking
+        self.pending: dict[int | str, tuple[RpcMessage, OpenCall | None]] = {}
         self._capabilities: Json = {}
 
     def from_client(self, data: bytes) -> Step:
+        """Take the bytes of a client's message, and say what to send."""
         try:
             message = messages.read(data, "the client's message")
         except ConfigError as error:
             return Step(to_client=self.unreadable(data, error))
         return self.take(message)
 
-    def unreadable(self, data: bytes, error: ConfigError, code: int = messages.INVALID_REQUEST) -> Message:
+    def unreadable(self, data: bytes, error: ConfigError, code: int = messages.INVALID_REQUEST) -> RpcMessage:
+        """Record a client's message that cannot be read, and return the error to send back."""
         with suppress(TrustError):  # it is refused whether or not that can be recorded
             self.gate.refused(error)
         log(error)
         return messages.error(messages.id_in(data, asking=True), code, str(error))
 
-    def take(self, message: Message) -> Step:
+    def take(self, message: RpcMessage) -> Step:
+        """Take a client's message that is already parsed, and say what to send."""
         fields = message.fields
         if "method" not in fields:
             return self._response(message)
@@ -55,8 +68,9 @@ class Relay:
             self.forget(message.params.get("requestId"), "the client cancelled it")
         return Step(message)
 
-    def _response(self, message: Message) -> Step:
-        id, answer = message.fields.get("id"), part(message.fields, "result")
+    def _response(self, message: RpcMessage) -> Step:
+        id = message.fields.get("id")
+        answer = part(message.fields, "result")
         if not _is_ours(id):
             with suppress(ValueError):  # a root that is no URL names no folder
                 self.gate.add_roots(answer)
@@ -64,14 +78,16 @@ class Relay:
         question = self._asking and self._asking.open.get(str(id))
         return self._request(question.request, str(id), answer) if question else Step()
 
-    def _request(self, request: Message, token: str = "", answer: Json | None = None) -> Step:
-        """`answer` is the user's, to the question that `token` names."""
-        id, params = request.fields["id"], request.params
+    def _request(self, request: RpcMessage, token: str = "", answer: Json | None = None) -> Step:
+        """Admit a request or refuse it. `answer` is the user's, to the question that `token` names."""
+        id = request.fields["id"]
+        params = request.params
         try:
             if _is_ours(params.get("requestState")):
-                token, answer = params["requestState"], part(part(params, "inputResponses"), OURS)
+                token = params["requestState"]
+                answer = part(part(params, "inputResponses"), OURS)
                 rest = {k: v for k, v in params.items() if k not in ("requestState", "inputResponses")}
-                request = Message.of({**request.fields, "params": rest})
+                request = RpcMessage.of({**request.fields, "params": rest})
             if token and self._asking:
                 self._asking.settle(token, request, answer or {})
             if id in self.pending or len(self.pending) >= MAX_PENDING:
@@ -79,20 +95,23 @@ class Relay:
                 raise self.gate.refused(ConfigError(reason, code="malformed"))
             self.pending[id] = request, self._admit(request)
         except Held as held:
-            return Step(to_client=(None if token else self._ask(request, held)) or _refusal(request, held))
+            question = None if token else self._ask(request, held)  # the user is asked only once
+            return Step(to_client=question or _refusal(request, held))
         except Exception as error:
             return Step(to_client=_refusal(request, self._explained(error, "the request was not sent")))
         return Step(request)
 
-    def _admit(self, request: Message) -> OpenCall | None:
-        gate, method, params = self.gate, request.fields["method"], request.params
+    def _admit(self, request: RpcMessage) -> OpenCall | None:
+        gate = self.gate
+        method = request.fields["method"]
+        params = request.params
         for answer in part(params, "inputResponses").values():
             gate.add_roots(answer)
         if gate.governs(method):
             if "requestState" in params or "inputResponses" in params:  # the input that the server asked for
                 gate.check_standing(method)
-                if running := gate.unfinished.find((request.call, params.get("requestState"))):
-                    return running
+                if open_call := gate.unfinished.find((request.call, params.get("requestState"))):
+                    return open_call
             return gate.admit(method, params)
         if method in READS or method == "tasks/update":
             gate.check_standing(method, params.get("uri"))
@@ -100,7 +119,7 @@ class Relay:
             self._capabilities = part(params, "capabilities")
         return None
 
-    def _ask(self, request: Message, held: Held) -> Message | None:
+    def _ask(self, request: RpcMessage, held: Held) -> RpcMessage | None:
         able = part(part(request.params, "_meta"), CAPABILITIES) if request.is_modern else self._capabilities
         try:
             asked = self._asking and self._asking.ask(request, held, able)
@@ -111,42 +130,47 @@ class Relay:
             return None
         token, elicitation = asked
         if not request.is_modern:
-            return Message.of({"jsonrpc": "2.0", "id": token, **elicitation})
+            return RpcMessage.of({"jsonrpc": "2.0", "id": token, **elicitation})
         needed = {"resultType": "input_required", "inputRequests": {OURS: elicitation}, "requestState": token}
         return messages.result(request, needed)
 
-    def from_server(self, data: bytes) -> Message | None:
+    def from_server(self, data: bytes) -> RpcMessage | None:
+        """Take the bytes of a server's message, and return what the client gets, if anything."""
         try:
             message = messages.read(data, "the server's message")
         except ConfigError as error:
             log(error)
             return self.lost(messages.id_in(data, asking=False), "the server's answer could not be read")
-        fields, id = message.fields, message.fields.get("id")
+        fields = message.fields
+        id = message.fields.get("id")
         if "method" in fields:
             if _is_ours(id) or _is_ours(message.params.get("requestId")):
                 return None
             if "id" in fields:
                 return message
-            request, running = message, None
+            request = message
+            open_call = None
         elif id is None and "error" in fields:
-            request, running = Message({"method": "an error"}, b""), None
+            request = RpcMessage({"method": "an error"}, b"")
+            open_call = None
         elif is_id(id) and id in self.pending:
-            request, running = self.pending.pop(id)
+            request, open_call = self.pending.pop(id)
         else:  # it answers nothing that we sent, so we cannot tell what the client would take it for
             return None
         try:
-            return Message.of(fields) if self._take_in(request, running, fields) else message
+            return RpcMessage.of(fields) if self._take_in(request, open_call, fields) else message
         except Exception as error:
             why = error if isinstance(error, Withheld) else self._explained(error, "it may have run")
             return _refusal(request, why) if "id" in request.fields and id is not None else None
 
-    def _take_in(self, request: Message, running: OpenCall | None, fields: Json) -> bool:
+    def _take_in(self, request: RpcMessage, open_call: OpenCall | None, fields: Json) -> bool:
         """Screen an answer in place, and say whether it changed."""
-        gate, method = self.gate, request.fields["method"]
+        gate = self.gate
+        method = request.fields["method"]
         body: Json = {key: fields[key] for key in ("result", "error", "params") if key in fields}
         result = part(body, "result")
-        if running:
-            changed = gate.answer(running, body, last=not gate.unfinished.keep(request, running, result))
+        if open_call:
+            changed = gate.answer(open_call, body, last=not gate.unfinished.keep(request, open_call, result))
         elif method in _TASK_RESULTS:
             changed = self._take_task(request, body)
         elif "method" in fields:
@@ -159,7 +183,8 @@ class Relay:
         elif method in _TAINTS or "error" in body:
             changed = gate.other(method, body, taints=_TAINTS.get(method, False) and "result" in body)
         elif method == "tools/list":
-            tools, paged = result.get("tools"), result.get("nextCursor") or request.params.get("cursor")
+            tools = result.get("tools")
+            paged = result.get("nextCursor") or request.params.get("cursor")
             result["tools"] = gate.listed(tools, complete=not paged)
             changed = result["tools"] != tools
         elif method in ("initialize", "server/discover") and result.get("instructions"):
@@ -171,12 +196,13 @@ class Relay:
         fields |= body
         return changed
 
-    def _take_task(self, request: Message, body: Json) -> bool:
-        method, task_id = request.fields["method"], request.params.get("taskId")
+    def _take_task(self, request: RpcMessage, body: Json) -> bool:
+        method = request.fields["method"]
+        task_id = request.params.get("taskId")
         state = body if method == "tasks/result" else part(body, "result") or part(body, "params")
         last = "result" in state or "error" in state
-        if running := self.gate.unfinished.find(str(task_id), take=last):
-            return self.gate.answer(running, state or body, last=last)
+        if open_call := self.gate.unfinished.find(str(task_id), take=last):
+            return self.gate.answer(open_call, state or body, last=last)
         return self.gate.other(method, body, taints=True, redact=self.gate.guard.state.redacts_results)
 
     def _explained(self, error: Exception, consequence: str) -> Exception:
@@ -186,22 +212,24 @@ class Relay:
         return TrustError(f"an unexpected {type(error).__name__}; {consequence}", code="internal")
 
     def forget(self, id: Any, why: str) -> None:
-        """No answer to this request will reach the client."""
+        """Give up a request whose answer will not reach the client."""
         if not is_id(id):
             return
         if self._asking:
             self._asking.withdraw(id)
-        if running := self.pending.pop(id, (None, None))[1]:
-            abandon(running, why)
+        _, open_call = self.pending.pop(id, (None, None))
+        if open_call:
+            abandon(open_call, why)
 
-    def lost(self, id: Any, why: str) -> Message | None:
-        """The error that the client gets in place of an answer, unless it has had one."""
+    def lost(self, id: Any, why: str) -> RpcMessage | None:
+        """Give up a request, and return the error that the client gets instead. None if it was answered."""
         if id not in self.pending:
             return None
         self.forget(id, why)
         return messages.error(id, messages.INTERNAL_ERROR, f"{why}; the request may have taken effect")
 
-    def close(self, why: str) -> list[Message]:
+    def close(self, why: str) -> list[RpcMessage]:
+        """Give up every unanswered request, and return the errors to send to the client."""
         return [error for id in list(self.pending) if (error := self.lost(id, why))]
 
 
@@ -209,7 +237,7 @@ def _is_ours(token: Any) -> bool:
     return type(token) is str and token.startswith(OURS)
 
 
-def _refusal(request: Message, why: Exception) -> Message:
+def _refusal(request: RpcMessage, why: Exception) -> RpcMessage:
     """A refused tool call is a result, so that the model reads why."""
     if request.fields["method"] == "tools/call" and "task" not in request.params:
         code = f" [{why.code}]" if isinstance(why, TrustError) else ""

@@ -1,4 +1,8 @@
-"""Relaying between a client on our standard streams and a server that we start."""
+"""Relaying between a client on our standard streams and a server that we start.
+
+One thread follows each direction. Neither writes while it holds the relay's lock, so a full pipe cannot stop
+the other. The server is stopped when the relay ends.
+"""
 
 import os
 import subprocess
@@ -7,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import IO, cast
 
-from sayso.mcp.messages import MAX_BYTES, Message
+from sayso.mcp.messages import MAX_BYTES, RpcMessage
 from sayso.mcp.relay import Relay
 
 LAST_ANSWERS = 30  # seconds; a script may close its end and then read what it asked for
@@ -15,12 +19,13 @@ _GRACE = 2  # seconds that a server gets to end by itself, and again once it is 
 
 
 def start_server(command: Sequence[str]) -> "subprocess.Popen[bytes]":
-    """The server gets none of our secrets, nor the ledger's address."""
+    """Start the server. It gets no `SAYSO_` variable but `SAYSO_HOME`, since they may hold secrets."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("SAYSO_") or k == "SAYSO_HOME"}
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
 
 def stop_server(server: "subprocess.Popen[bytes]") -> None:
+    """Wait a little for the server to end, then terminate it, and then kill it."""
     for insist in (server.terminate, server.kill):
         try:
             server.wait(_GRACE)
@@ -29,7 +34,10 @@ def stop_server(server: "subprocess.Popen[bytes]") -> None:
 
 
 def lines(stream: IO[bytes]) -> Iterator[bytes]:
-    """Of a line that is too long, only enough to tell, and its end."""
+    """Yield the lines that are not blank.
+
+    A line that is too long is cut to just over the limit, plus its end, where its id may be.
+    """
     while line := stream.readline(MAX_BYTES + 1):
         rest = line
         while len(rest) > MAX_BYTES and not rest.endswith(b"\n"):
@@ -39,18 +47,23 @@ def lines(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def client_lines() -> Iterator[bytes]:
+    """Yield the lines of our standard input."""
     # Not sys.stdin, whose lock a thread that is still reading would hold while Python exits.
     return lines(open(0, "rb", 2**16, closefd=False))
 
 
 class Outlet:
-    """Whole lines to a pipe, from any thread. A reader that has gone is noticed by its own silence."""
+    """Writes whole lines to a pipe, from any thread.
+
+    A broken pipe is ignored, because the thread that reads from that side notices when it has gone.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._lock = threading.Lock()
 
-    def send(self, message: Message | None) -> None:
+    def send(self, message: RpcMessage | None) -> None:
+        """Write a message, if there is one."""
         if message:
             data = memoryview(message.line + b"\n")
             with self._lock, suppress(BrokenPipeError):
@@ -59,7 +72,7 @@ class Outlet:
 
 
 def _load_screen() -> None:
-    """While the server starts, and not when its first answer is waiting."""
+    """Load the injection screen while the server starts, so that its first answer does not wait."""
     from sayso.screen import screen
 
     screen("Read a file.")
@@ -67,8 +80,10 @@ def _load_screen() -> None:
 
 def run(relay: Relay, server: "subprocess.Popen[bytes]") -> int:
     """Relay until the server ends, and return its exit status; 0 if the client left first."""
-    server_input, server_output = cast(IO[bytes], server.stdin), cast(IO[bytes], server.stdout)
-    to_client, to_server = Outlet(1), Outlet(server_input.fileno())
+    server_input = cast(IO[bytes], server.stdin)
+    server_output = cast(IO[bytes], server.stdout)
+    to_client = Outlet(1)
+    to_server = Outlet(server_input.fileno())
     lock = threading.Lock()  # never held while writing, or a full pipe would stop both directions
     client_left = threading.Event()
     relay_failed = threading.Event()
@@ -101,7 +116,7 @@ def run(relay: Relay, server: "subprocess.Popen[bytes]") -> int:
         server.terminate()
         raise
     finally:
-        lock.acquire()  # for good: nothing more is admitted
+        lock.acquire()  # never released, so that nothing more is admitted
         for message in relay.close("the server ended before it answered"):
             to_client.send(message)
         stop_server(server)
