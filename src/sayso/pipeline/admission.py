@@ -192,6 +192,8 @@ class Admission:
         rules = self._moment.grant.rules
         if refusal := rules.decide(request.call, self._moment.now):
             return refusal
+        if not self._moment.actor.user and (refusal := self._moment.grant.refusal_without_user(tool.name)):
+            return refusal
         if (
             rules.expects_traits
             and not request.relayed
