@@ -48,6 +48,7 @@ from sayso.spelling import unknown_key
 if TYPE_CHECKING:
     from sayso.audit.erasure import Erasure
     from sayso.audit.timestamping import Stamper
+    from sayso.oversight.notifications import Notifier
     from sayso.replies import Extractor
     from sayso.screen import Classifier
     from sayso.taint.antibodies import Immunity
@@ -87,6 +88,7 @@ class Guard:
         extract_claims: Your own function to find the actions that a reply claims. See `Run.check_reply`.
         clock: The source of the time, for tests.
         instrument: Whether a run patches HTTP libraries and threads, so that model calls are governed.
+        notify: False ignores the policy's `[notify]` table, as a trial of the policy should.
 
     Raises:
         ConfigError: A setting or the policy is wrong.
@@ -114,6 +116,7 @@ class Guard:
         extract_claims: "Extractor | None" = None,
         clock: Callable[[], float] = time.time,
         instrument: bool = True,
+        notify: bool = True,
     ) -> None:
         if mode not in get_args(Mode):
             raise ConfigError(f"mode: expected one of {', '.join(get_args(Mode))}, not {mode!r}")
@@ -147,7 +150,12 @@ class Guard:
         self._tsa = os.environ.get("SAYSO_TSA") if tsa is None else tsa
         self._tsa_every = seconds(tsa_every, "tsa_every")
         self._stamper: Stamper | None = None
-        self._keep_stamping()
+        self._notifier: Notifier | None = None
+        if notify and self.policy and self.policy.sections["notify"] and mode != "disabled":
+            from sayso.oversight import notifications
+
+            self._notifier = notifications.Notifier(self.recorder, self.policy)
+        self._start_background_work()
 
     @property
     def mode(self) -> Mode:
@@ -286,7 +294,7 @@ class Guard:
         if self.instruments:
             install_patches()
         watch_forks()
-        self._keep_stamping()  # again, in case the guard was closed
+        self._start_background_work()  # again, in case the guard was closed
         state.begin()
         return Run(self, state, outer)
 
@@ -400,7 +408,9 @@ class Guard:
 
     # The end
 
-    def _keep_stamping(self) -> None:
+    def _start_background_work(self) -> None:
+        if self._notifier:
+            self._notifier.start()
         if self._tsa and self._stamper is None and self.mode != "disabled":
             from sayso.audit.timestamping import Stamper
 
@@ -408,6 +418,8 @@ class Guard:
 
     def close(self) -> None:
         """Seal the ledger and let go of it. The guard opens it again if it is used again."""
+        if self._notifier:
+            self._notifier.close()
         stamper = self._stamper
         self._stamper = None
         if stamper:
