@@ -4,7 +4,7 @@ EXTRAS ?= dev
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test check bench kills soak fuzz conformance local-model schema
+.PHONY: demo test check bench kills failovers soak fuzz conformance local-model schema
 
 demo: .venv/base
 	@$(BIN)/sayso demo
@@ -24,6 +24,9 @@ bench: .venv/dev
 
 kills soak fuzz conformance local-model: .venv/dev
 	$(BIN)/python -m benchmarks.$(subst -,_,$@)
+
+failovers: .venv/dev
+	$(BIN)/python -m benchmarks.fleet
 
 schema: .venv/dev
 	$(BIN)/python -m tests.drafting.make_schema

@@ -31,12 +31,12 @@ class Server:
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
-        self._run("initdb", "--auth=trust", "--username=sayso", "--no-sync", "--encoding=UTF8", "--locale=C")
+        self.run("initdb", "--auth=trust", "--username=sayso", "--no-sync", "--encoding=UTF8", "--locale=C")
         with open(self.folder / "data" / "postgresql.conf", "a") as settings:
             settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\nfsync = {fsync}\n")
             settings.write("unix_socket_directories = ''\n")
 
-    def _run(self, program, *arguments):
+    def run(self, program, *arguments):
         command = [programs() / program, "-D", self.folder / "data", *arguments]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self._user)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -46,11 +46,11 @@ class Server:
         return (self.folder / "data" / "postmaster.pid").exists()
 
     def start(self):
-        self._run("pg_ctl", "--wait", "--log", self.folder / "log", "start")
+        self.run("pg_ctl", "--wait", "--log", self.folder / "log", "start")
 
     def stop(self, mode="immediate"):
         """`immediate` is a crash, and `fast` an orderly shutdown."""
-        self._run("pg_ctl", "--wait", "--mode", mode, "stop")
+        self.run("pg_ctl", "--wait", "--mode", mode, "stop")
 
     def url(self, database="postgres"):
         return f"postgresql://sayso@127.0.0.1:{self.port}/{database}"

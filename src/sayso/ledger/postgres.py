@@ -4,25 +4,28 @@ import os
 import re
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from copy import copy
 from queue import Empty, SimpleQueue
 from typing import Any
-
-import msgspec
 
 from sayso.concurrency.blocking import WouldBlock, may_wait
 from sayso.errors import ConfigError, Tampered, TrustError, needs_extra
 from sayso.ledger import postgres_schema
+from sayso.ledger.postgres_appends import Append, leaf_once_durable, send
 from sayso.ledger.postgres_connection import PATIENCE, Connection
 from sayso.ledger.postgres_schema import TRANSACTION_LOCK
-from sayso.ledger.store import SCHEMES, Change, Conflict, Execute, Store, Tables, Unavailable, stored_amount
+from sayso.ledger.store import SCHEMES, Change, Execute, Store, Tables, Unavailable
 
 with needs_extra("postgres"):
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
 
 CONNECTIONS = 4  # of one process
+_BATCH_ENTRIES = 64
+_BATCH_BYTES = 200_000  # the lock is held while a batch is sent, so a large entry ends its batch
 _DEFAULTS = {"connect_timeout": 5, "application_name": "sayso", "keepalives_idle": 30}
 # A pooler keeps each client's encoding apart, but not its prepared statements.
 _REQUIRED = {"client_encoding": "UTF8", "autocommit": True, "prepare_threshold": None}
@@ -35,7 +38,6 @@ SELECT 1 FROM pg_stat_activity
     WHERE coalesce(datname, current_database()) = current_database() AND age(backend_xmin) >= age(%s::xid)
 """
 _LOCK = f"SELECT pg_advisory_xact_lock({TRANSACTION_LOCK})"
-_CALL = "SELECT * FROM sayso.append_1(?, ?, ?, ?::bigint, ?::jsonb)"
 
 
 class _View(Tables):
@@ -54,9 +56,21 @@ class _Pool:
 
     def __init__(self) -> None:
         self.idle: list[Connection] = []
+        self.unsent: deque[Append] = deque()
         self.slots: SimpleQueue[None] = SimpleQueue()
         for _ in range(CONNECTIONS):
             self.slots.put(None)
+
+    def take_batch(self) -> list[Append]:
+        """The oldest entries that no thread has taken yet."""
+        batch: list[Append] = []
+        size = 0
+        with suppress(IndexError):
+            while len(batch) < _BATCH_ENTRIES and size < _BATCH_BYTES:
+                batch.append(self.unsent.popleft())
+                batch[-1].is_taken = True
+                size += batch[-1].size
+        return batch
 
     def take_idle(self) -> Connection | None:
         with suppress(IndexError):
@@ -91,8 +105,9 @@ def _parse(url: str) -> dict[str, Any]:
 class PostgresStore(Store):
     JOINED_LEAVES, AS_TEXT = _View.JOINED_LEAVES, _View.AS_TEXT
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, waits_for_outcomes: bool = False) -> None:
         self._url = url
+        self._waits_for_outcomes = waits_for_outcomes
         self._options = parts = {**_DEFAULTS, **_parse(url), **_REQUIRED}
         port = f":{parts['port']}" if "port" in parts else ""
         self.location = f"postgresql://{parts.get('host', '')}{port}/{parts.get('dbname', '')}"
@@ -117,8 +132,8 @@ class PostgresStore(Store):
         return connection
 
     @contextmanager
-    def _open(self) -> Iterator[Connection]:
-        """Nothing is ever tried twice: a write whose answer was lost may have committed."""
+    def _turn(self) -> Iterator[_Pool]:
+        """Wait until this thread may use one of the process's connections."""
         if not may_wait.get():
             raise WouldBlock
         pool = self._pool()
@@ -126,6 +141,14 @@ class PostgresStore(Store):
             pool.slots.get(timeout=PATIENCE)
         except Empty:
             raise Unavailable(f"the ledger {self.location} is busy") from None
+        try:
+            yield pool
+        finally:
+            pool.slots.put(None)
+
+    @contextmanager
+    def _connection(self, pool: _Pool) -> Iterator[Connection]:
+        """Nothing is ever tried twice: a write whose answer was lost may have committed."""
         connection = None
         try:
             connection = pool.take_idle() or self._connect()
@@ -137,8 +160,11 @@ class PostgresStore(Store):
             if isinstance(error, psycopg.Error):
                 raise self._failure(error) from None
             raise
-        finally:
-            pool.slots.put(None)
+
+    @contextmanager
+    def _open(self) -> Iterator[Connection]:
+        with self._turn() as pool, self._connection(pool) as connection:
+            yield connection
 
     def _failure(self, error: psycopg.Error) -> TrustError:
         cause = _cause(error)
@@ -159,11 +185,44 @@ class PostgresStore(Store):
             return connection.run_alone(sql, parameters)
 
     def append(self, leaf: bytes, salt: bytes, body: bytes, time: int, change: Change | None) -> int:
-        arguments = leaf, salt, body, time, change and msgspec.json.encode(change).decode()
-        [(index, key, value)] = self.query(_CALL, arguments)
-        if index is None:
-            raise Conflict(key, stored_amount(key, value))
-        return int(index)
+        """Entries that wait for a connection go together, sent by whichever thread gets one first."""
+        if not may_wait.get():
+            raise WouldBlock
+        append = Append(leaf, salt, body, time, change, waits_for_outcomes=self._waits_for_outcomes)
+        unsent = self._pool().unsent
+        unsent.append(append)
+        try:
+            with self._turn() as pool:
+                while not append.is_taken and (batch := pool.take_batch()):
+                    self._send(pool, batch)
+        except BaseException as error:
+            with suppress(ValueError):  # another thread has taken it, and will answer it
+                unsent.remove(append)
+                raise
+            if not isinstance(error, Unavailable):
+                raise
+        return append.index()
+
+    def _send(self, pool: _Pool, batch: list[Append]) -> None:
+        """Answer every entry of the batch, whatever happens."""
+        failure: TrustError = Unavailable(
+            f"the ledger {self.location} gave no answer: its caller was interrupted"
+        )
+        try:
+            with self._connection(pool) as connection:
+                send(connection, batch)
+        except TrustError as error:
+            failure = error
+        finally:
+            for append in batch:
+                if not append.is_answered:
+                    append.answer(copy(failure))  # each thread raises an error of its own
+
+    def confirm_durable(self, index: int, leaf: bytes) -> None:
+        with self._open() as connection:
+            found = leaf_once_durable(connection, index)
+        if found != leaf:
+            raise Unavailable(f"the ledger {self.location} failed over while it was being sealed")
 
     @contextmanager
     def transaction(self) -> Iterator[Execute]:
@@ -186,16 +245,16 @@ class PostgresStore(Store):
         with self._open() as connection:
 
             def load(table: str, rows: Iterable[Any]) -> None:
-                with connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                with connection.cursor().copy(f"COPY {table} FROM STDIN") as writer:
                     for row in rows:
-                        copy.write_row(row)
+                        writer.write_row(row)
 
             connection.begin(long=True, then=_LOCK)
             yield _View(connection.run), load
             connection.commit()
 
     def sync(self) -> None:
-        """Every commit has already waited for the server's disk."""
+        """Nothing is left to do: sealing has waited for every entry that it covers."""
 
     def tidy(self) -> None:
         """The server does its own."""

@@ -27,11 +27,15 @@ _BEGIN_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _SETTINGS = """
 SELECT set_config('search_path', 'sayso', true), set_config('jit', 'off', true),
     set_config('enable_seqscan', 'off', true), set_config('statement_timeout', '{milliseconds}', true),
-    set_config('idle_in_transaction_session_timeout', '20s', true),
-    CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
-        THEN set_config('synchronous_commit', 'on', true) END
+    set_config('idle_in_transaction_session_timeout', '20s', true), {waiting}
 """
+_WAITS = """
+CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'
+    THEN set_config('synchronous_commit', 'on', true) END
+"""
+_DOES_NOT_WAIT = "set_config('synchronous_commit', 'off', true)"
 _NO_LIMITS = "SET LOCAL statement_timeout = 0", "SET LOCAL idle_in_transaction_session_timeout = 0"
+Statement = tuple[str, Sequence[Any]]  # with its parameters
 
 
 class Connection(psycopg.Connection[Any]):
@@ -55,37 +59,54 @@ class Connection(psycopg.Connection[Any]):
         statements = [_BEGIN_SNAPSHOT if snapshot else _BEGIN, _settings()]
         if long:
             statements += _NO_LIMITS
-        self._exchange(statements, then, (), ())
+        self._exchange(statements, [(then, ())], ())
 
     def run(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """Run a statement in the transaction that `begin` began, and return its rows."""
-        return self._exchange((), sql, parameters, ())
+        return self._exchange((), [(sql, parameters)], ())[0]
 
     def run_alone(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """Run a statement in a transaction of its own, in one round trip, and return its rows."""
-        return self._exchange((_BEGIN, _settings()), sql, parameters, ("COMMIT",))
+        return self.run_together([(sql, parameters)])[0]
+
+    def run_together(
+        self, statements: Sequence[Statement], *, waits: bool = True, then: Sequence[str] = ()
+    ) -> list[list[Any]]:
+        """Run statements in a transaction of their own, in one round trip, and return the rows of each.
+
+        Its commit `waits` until it is durable. `then` runs in a second transaction, which always waits.
+        """
+        after = ["COMMIT"]
+        if then:
+            after += [_BEGIN, _settings(), *then, "COMMIT"]
+        return self._exchange((_BEGIN, _settings(waits=waits)), statements, after)
 
     def _exchange(
-        self, before: Sequence[str], sql: str, parameters: Sequence[Any], after: Sequence[str]
-    ) -> list[Any]:
-        """Send all the statements together, and return the rows of `sql`.
+        self, before: Sequence[str], statements: Sequence[Statement], after: Sequence[str]
+    ) -> list[list[Any]]:
+        """Send all the statements together, and return the rows of each of `statements`.
 
         psycopg's own pipeline sends each statement as it comes. A client that stalled before its COMMIT
         would then hold the lock on which every host's appends wait.
         """
         wire = self.pgconn
-        adapter = Transformer(self)
-        values = adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
+        prepared = []
+        for sql, parameters in statements:
+            adapter = Transformer(self)
+            prepared.append(
+                (sql, adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters)), adapter)
+            )
         wire.enter_pipeline_mode()
         for statement in before:
             wire.send_query_params(statement.encode(), None)
-        wire.send_query_params(_numbered(sql), values, adapter.types, adapter.formats, Format.BINARY)
+        for sql, values, adapter in prepared:
+            wire.send_query_params(_numbered(sql), values, adapter.types, adapter.formats, Format.BINARY)
         for statement in after:
             wire.send_query_params(statement.encode(), None)
         wire.pipeline_sync()
         self.wait(generators.send(wire))
         results = []
-        for _ in range(len(before) + len(after) + 2):  # one result for each statement, and one for the sync
+        for _ in range(len(before) + len(statements) + len(after) + 1):  # the last result is that of the sync
             for result in self.wait(generators.fetch_many(wire)):
                 if result.status == ExecStatus.FATAL_ERROR:
                     raise psycopg.errors.error_from_result(result)
@@ -93,13 +114,15 @@ class Connection(psycopg.Connection[Any]):
         if not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
             raise psycopg.OperationalError("the server's answer was cut short")
         wire.exit_pipeline_mode()
-        answer = results[len(before)]
-        adapter.set_pgresult(answer)
-        return adapter.load_rows(0, answer.ntuples, tuple)
+        rows = []
+        for answer, (_, _, adapter) in zip(results[len(before) :], prepared, strict=False):
+            adapter.set_pgresult(answer)
+            rows.append(adapter.load_rows(0, answer.ntuples, tuple))
+        return rows
 
 
-def _settings() -> str:
-    return _SETTINGS.format(milliseconds=int(1000 * PATIENCE))
+def _settings(*, waits: bool = True) -> str:
+    return _SETTINGS.format(milliseconds=int(1000 * PATIENCE), waiting=_WAITS if waits else _DOES_NOT_WAIT)
 
 
 @lru_cache(maxsize=128)

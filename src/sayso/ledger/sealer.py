@@ -242,6 +242,7 @@ class Sealer:
                 raise ValueError("entries are missing")
         except ValueError as error:
             raise Tampered(f"the unsealed entries are damaged: {error}; run `sayso ledger verify`") from None
+        self.store.confirm_durable(stop - 1, leaves[-1])
         tiles = edge.extend(leaf_hashes(leaves))
         terms = [
             value

@@ -167,6 +167,12 @@ class Store(Tables):
         """Make the entries up to this one survive a power cut."""
         self.sync()
 
+    def confirm_durable(self, index: int, leaf: bytes) -> None:
+        """Wait until the entries up to this one cannot be lost while a later checkpoint survives.
+
+        Raises `Unavailable` if that entry is no longer the one that was read. A single file needs nothing.
+        """
+
     def is_stale(self) -> bool:
         """Whether `location` now names another database than the one that this store has open."""
         return False

@@ -7,7 +7,7 @@ bounded. What it lacks, such as the calls of another worker or from before a res
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -32,7 +32,7 @@ _STATUS_OF_OUTCOME: "dict[str, CallStatus]" = {
 }
 
 
-class _Note(NamedTuple):
+class _Note(msgspec.Struct, gc=False):
     entry: int
     tool: Tool
     arguments: bytes

@@ -236,7 +236,7 @@ class OpenCall:
             raise self._why_conflict(conflict, terms) from None
         self.ended = True
 
-        if run and not self._exclusive:
+        if run and (self._intake or request.tool.is_write) and not self._exclusive:
             self._note_for_replies(run, status, is_done=is_done)
         if run and terms.marks:
             run.taint.marked(terms.marks)
