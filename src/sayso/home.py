@@ -16,6 +16,7 @@ _SECRET_PREFIX = "sayso-secret-1:"
 
 
 def default_home() -> str:
+    """The folder that `SAYSO_HOME` names, or else `~/.sayso`."""
     return os.environ.get("SAYSO_HOME") or "~/.sayso"
 
 
@@ -26,6 +27,7 @@ class Home:
         self.path = Path(os.path.realpath(os.path.expanduser(path or default_home())))
 
     def folder(self, name: str = "") -> Path:
+        """The home, or a folder in it. It is made if need be, for its owner only."""
         try:
             for folder in (self.path, self.path / name):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -56,11 +58,12 @@ class Home:
         return Identity(self.secret("identity"), "home")
 
     def roots(self) -> list[PublicKey]:
+        """The keys that may sign root grants, as `roots.txt` lists them now."""
         path = self.path / "roots.txt"
         lines = path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else []
         roots = []
         for number, line in enumerate(lines, 1):
-            if line.strip() and not line.lstrip().startswith("#"):
+            if _is_key_line(line):
                 try:
                     roots.append(PublicKey.parse(line))
                 except ConfigError as error:
@@ -68,22 +71,41 @@ class Home:
         return roots
 
     def trust(self, key: PublicKey) -> None:
+        """Add a key to the roots."""
         if key not in self.roots():
             with open(self.folder() / "roots.txt", "a", encoding="utf-8") as file:
                 file.write(
                     f"\n{key}\n" if file.tell() else f"# Keys that may sign root grants, one a line.\n{key}\n"
                 )
 
+    def replace_root(self, old: PublicKey, new: PublicKey) -> None:
+        """Trust `new` in the place of `old`, in one step. The old key stays in the file as a comment."""
+        if old not in self.roots():
+            raise ConfigError(f"{old.name} is not a trusted root of this home; see `sayso key list`")
+        if old == new:
+            raise ConfigError("the new key is the old one; make another with `sayso key new NAME`")
+        path = self.path / "roots.txt"
+        lines = []
+        for line in path.read_text("utf-8-sig", "replace").splitlines():
+            if _is_key_line(line) and PublicKey.parse(line) == old:
+                lines += [f"# Replaced by the next key: {old}", str(new)]
+            else:
+                lines.append(line)
+        replace_file(path, "\n".join(lines) + "\n")
+
     def key_path(self, name: str) -> Path:
+        """Where the home keeps the key of this name."""
         if not re.fullmatch(r"\w[\w.@ -]{0,99}", name):
             raise ConfigError(f"{name!r} cannot name a key: use letters, digits, spaces and . @ - _")
         return self.path / "keys" / f"{name}.key"
 
     def add_key(self, identity: Identity, passphrase: str | None = None) -> None:
+        """Save a private key in the home, under its name."""
         self.folder("keys")
         identity.save(self.key_path(identity.name), passphrase)
 
     def keys(self) -> list[PublicKey]:
+        """The public halves of the private keys in the home."""
         keys = []
         for path in sorted(self.path.glob("keys/*.key")):
             with suppress(ConfigError):  # one damaged file must not keep the owner from revoking
@@ -123,6 +145,30 @@ class Home:
             if path.is_file():
                 return path
         raise ConfigError(f"{reference!r} is neither a key of this home nor a file; see `sayso key list`")
+
+
+def replace_file(path: Path, text: str) -> None:
+    """Write a file so that a reader sees all of the old text or all of the new. It keeps its permissions."""
+    path = path.resolve()
+    scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(scratch, "x", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError, PermissionError):  # only root may give a file away
+            old = path.stat()
+            scratch.chmod(old.st_mode)
+            os.chown(scratch, old.st_uid, old.st_gid)
+        scratch.replace(path)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be written: {error.strerror}") from None
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def _is_key_line(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip().startswith("#")
 
 
 def _read_public(path: Path) -> PublicKey:

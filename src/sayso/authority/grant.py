@@ -1,7 +1,11 @@
-"""Grants: signed chains from a human's key to an agent's key."""
+"""Grants: signed chains from a human's key to an agent's key.
+
+Issuing, delegating and renewing need no server. Nothing here is trusted until a `Chain` has verified it.
+"""
 
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Unpack
 
@@ -27,6 +31,18 @@ def _requested(request: Request, policy: "PolicySource | None", now: float) -> L
     from sayso.authority.policy import Policy
 
     return Policy.load(policy).limits(now, request)
+
+
+class GrantSource(ABC):
+    """Something that can stand in for a grant which changes, such as a `GrantFile`."""
+
+    @abstractmethod
+    def current(self) -> "Grant":
+        """The grant as it is now."""
+
+    @abstractmethod
+    def held_by(self, identity: Identity) -> tuple[Identity, "Grant"]:
+        """The key and the grant with which this agent acts now, following any move to a new key."""
 
 
 class Grant:
@@ -90,7 +106,7 @@ class Grant:
         *,
         ttl: times.Duration | None = None,
         to: PublicKey | str | None = None,
-        under: "Grant | str | None" = None,
+        under: "Grant | GrantSource | str | None" = None,
         now: float | None = None,
     ) -> "Grant":
         """Sign a successor of the last link, which keeps its limits, its spend and its approvals.
@@ -123,9 +139,12 @@ class Grant:
         return Grant("~".join(link.token for link in links), links)
 
     @classmethod
-    def parse(cls, text: "str | Grant") -> "Grant":
+    def parse(cls, text: "str | Grant | GrantSource") -> "Grant":
+        """Read a grant from its text. Given a `GrantFile`, return the grant that it holds now."""
         if isinstance(text, Grant):
             return text
+        if isinstance(text, GrantSource):
+            return text.current()
         if not isinstance(text, str):
             raise ConfigError(f"expected a grant, not {type(text).__name__}")
         grant = cls("".join(text.removeprefix("\ufeff").split()))  # mail and editors wrap long lines
@@ -135,10 +154,12 @@ class Grant:
 
     @property
     def tokens(self) -> list[str]:
+        """The signed text of each link, root first."""
         return self._text.split("~")
 
     @property
     def links(self) -> tuple[Link, ...]:
+        """The links, root first. Their signatures are not checked."""
         if not self._links:
             links: list[Link] = []
             for token in self.tokens:
@@ -148,10 +169,12 @@ class Grant:
 
     @property
     def id(self) -> str:
+        """The id of the last link."""
         return jws.token_id(self.tokens[-1])
 
     @property
     def holder(self) -> PublicKey:
+        """The key that may act on the grant."""
         return self.links[-1].holder
 
     def __eq__(self, other: object) -> bool:

@@ -17,6 +17,7 @@ from sayso.authority.call import identity_of, plain
 from sayso.authority.constraints import Constraint, Patterns, flatten, is_mapping
 from sayso.authority.hosts import host_entry
 from sayso.authority.keys import PublicKey
+from sayso.authority.paths import absolute_folder
 from sayso.authority.shell_limits import ShellLimits
 from sayso.errors import ConfigError
 from sayso.spelling import unknown_key
@@ -171,6 +172,15 @@ def _approval(rule: Any, place: str) -> Approval:
     return approval
 
 
+def _with_full_paths(shell: Mapping[str, Any], base: str) -> dict[str, Any]:
+    resolved = dict(shell)
+    if "project" in shell:
+        resolved["project"] = absolute_folder(shell["project"], base)
+    for key in shell.keys() & {"write", "read"}:
+        resolved[key] = [absolute_folder(folder, base) for folder in _listing(shell[key], f"shell.{key}")]
+    return resolved
+
+
 def build_limits(request: Mapping[str, Any], now: float, base: str = "") -> Limits:
     """Validate a `Request`. Relative folders are taken from `base`."""
     data = {key: value for key, value in request.items() if value is not None}
@@ -185,6 +195,8 @@ def build_limits(request: Mapping[str, Any], now: float, base: str = "") -> Limi
     for scope in SCOPES:
         if scope in data and is_mapping(data[scope]):
             data[scope] = {unit: read_budget(given, f"{scope}.{unit}") for unit, given in data[scope].items()}
+    if is_mapping(data.get("shell")):
+        data["shell"] = _with_full_paths(data["shell"], base)
     if "windows" in data and is_mapping(data["windows"]):
         data["windows"] = [data["windows"]]
     if "approval" in data:

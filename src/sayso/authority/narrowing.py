@@ -75,6 +75,13 @@ def _widenings(asked: Limits, link: Link, now: float) -> Iterator[str]:
     for allowance in asked.allowances():
         if any(map(allowance.exceeds, given.allowances())):
             yield f"a budget of {allowance}"
+    if asked.shell and given.shell:
+        for kind in asked.shell.allow:
+            if kind not in given.shell.allow:
+                yield f"the shell action {kind}"
+        for folder in (asked.shell.project, *asked.shell.write):
+            if not _inside(folder, (given.shell.project, *given.shell.write)):
+                yield f"shell writes in {show(folder)}"
     if asked.hosts and given.hosts is not None:
         for host in _beyond(asked.hosts, given.hosts, _covers_host):
             yield f"the host {show(host)}"

@@ -53,3 +53,11 @@ def destinations(path: str) -> tuple[str, ...]:
 def folder_prefix(folder: str | os.PathLike[str]) -> str:
     """The real path and a slash, so that /data is no prefix of /database."""
     return _resolve(os.fspath(folder)).rstrip("/") + "/"
+
+
+def absolute_folder(folder: Any, base: str) -> Any:
+    """A folder in a limit as a full path, with `~` expanded. A relative one is taken from `base`."""
+    if not folder or not isinstance(folder, str | os.PathLike):
+        return folder  # left for validation to refuse
+    text = os.fspath(folder)
+    return text if text[0] == "/" else os.path.abspath(os.path.join(base, os.path.expanduser(text)))

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from sayso.audit.grant_status import grant_status
+from sayso.authority.budgets import SCOPES
 from sayso.authority.exposure import personal_data
 from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
@@ -18,7 +19,7 @@ from sayso.cli.inputs import existing_guard, private_key, read_grant, read_polic
 from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
-from sayso.home import Home
+from sayso.home import Home, replace_file
 
 _LIMIT_OPTIONS = [
     click.option("--to", required=True, metavar="KEY", help="Who gets it: a key's name, file or public key."),
@@ -34,7 +35,14 @@ _LIMIT_OPTIONS = [
         metavar="TOOL:ARG.RULE=VALUE",
         help="Such as refund:amount.max=50. Quote digits that are text: 'ship:zip.equals=\"12345\"'.",
     ),
-    click.option("--budget", multiple=True, metavar="UNIT=AMOUNT", help="Such as usd=100 or calls=500."),
+    click.option(
+        "--budget",
+        multiple=True,
+        metavar="UNIT=AMOUNT",
+        help="Such as calls=500, usd=200/day or 'usd=200/day Europe/Berlin'.",
+    ),
+    click.option("--per-user", multiple=True, metavar="UNIT=AMOUNT", help="A budget for each end user."),
+    click.option("--per-trace", multiple=True, metavar="UNIT=AMOUNT", help="A budget for each conversation."),
     click.option("--rate", metavar="N/TIME", help="Such as 10/m."),
     click.option(
         "--host", "hosts", multiple=True, metavar="HOST", help="A host that URLs and requests may name."
@@ -88,6 +96,16 @@ def _argument_rule(text: str) -> tuple[str, str, str, Any]:
     return tool, path, rule, [parsed(word.strip()) for word in value.split(",")] if is_list else parsed(value)
 
 
+def _budgets(items: tuple[str, ...], option: str) -> dict[str, str]:
+    budgets = {}
+    for item in items:
+        unit, _, amount = item.partition("=")
+        if unit.strip() in budgets:
+            raise ConfigError(f"{option} gives a unit twice")
+        budgets[unit.strip()] = amount
+    return budgets
+
+
 def _request(args: tuple[str, ...], **given: Any) -> dict[str, Any]:
     request = {name: value for name, value in given.items() if value not in (None, ())}
     if "tools" in request:
@@ -97,12 +115,8 @@ def _request(args: tuple[str, ...], **given: Any) -> dict[str, Any]:
             raise ConfigError(f"--arg names {tool}, which no --tool does")
         if request["tools"][tool].setdefault(path, {}).setdefault(rule, value) != value:
             raise ConfigError(f"--arg gives {tool}:{path}.{rule} twice")
-    if "budget" in request:
-        request["budget"] = {
-            item.partition("=")[0].strip(): item.partition("=")[2] for item in request["budget"]
-        }
-        if len(request["budget"]) < len(given["budget"]):
-            raise ConfigError("--budget gives a unit twice")
+    for scope in request.keys() & SCOPES:
+        request[scope] = _budgets(request[scope], "--" + scope.replace("_", "-"))
     if "windows" in request:
         if any(len(window.split()) != 3 for window in request["windows"]):
             raise ConfigError(
@@ -130,7 +144,10 @@ def _hand_over(grant: Grant, out: Path | None, as_json: bool) -> None:
     if out:
         if out.is_file() and out.stat().st_size and not out.read_bytes().lstrip().startswith(b"eyJ"):
             raise ConfigError(f"{out} exists and is no grant, so it is not overwritten")
-        out.write_text(f"{grant}\n")
+        if out.exists() and not out.is_file():  # such as a pipe
+            out.write_text(f"{grant}\n")
+        else:
+            replace_file(out, f"{grant}\n")
     if as_json:
         print_json(
             {"id": grant.id, "grant": str(grant), "holder": str(link.holder), "personal_data": exposed}
@@ -141,7 +158,10 @@ def _hand_over(grant: Grant, out: Path | None, as_json: bool) -> None:
 
 @click.group("grant")
 def command() -> None:
-    """Issue, delegate, show and revoke grants. A GRANT is a file, -, its text, or a recorded link's id."""
+    """Issue, delegate, renew, show and revoke grants.
+
+    A GRANT is a file, -, its text, or a recorded link's id.
+    """
 
 
 @command.command()
@@ -158,6 +178,35 @@ def delegate(grant: str, signer: str | None, out: Path | None, as_json: bool, **
     """Pass on a grant with the same or narrower limits. By default its holder's key in this home signs."""
     parent = read_grant(grant)
     _hand_over(parent.delegate(private_key(signer or parent.holder), **_request(**limits)), out, as_json)
+
+
+@command.command()
+@click.argument("grant")
+@click.option(
+    "--ttl", metavar="TIME", help="How long it lasts from now. By default, as long as it did before."
+)
+@click.option("--to", metavar="KEY", help="Move the agent to this key.")
+@click.option("--under", metavar="GRANT", help="The issuer's own grant, if that has been renewed.")
+@click.option(
+    "-o", "--out", type=click.Path(path_type=Path), help="Write the grant here instead of printing it."
+)
+@click.option("--as", "signer", metavar="KEY", help="Who signs. By default, the issuer's key in this home.")
+@json_option
+def renew(
+    grant: str,
+    ttl: str | None,
+    to: str | None,
+    under: str | None,
+    out: Path | None,
+    signer: str | None,
+    as_json: bool,
+) -> None:
+    """Sign a successor that keeps the grant's limits, spend and approvals. Only its issuer can."""
+    old = read_grant(grant)
+    parent = read_grant(under) if under else None
+    issuer = private_key(signer or (parent.holder if parent else old.links[-1].issuer))
+    holder = Home().public_key(to) if to else None
+    _hand_over(old.renew(issuer, ttl=ttl, to=holder, under=parent), out, as_json)
 
 
 @command.command()

@@ -12,6 +12,16 @@ from sayso.cli.output import json_option, print_json, say
 from sayso.guard.guard import Guard
 
 
+def _budget_line(budget: dict[str, Any]) -> str:
+    parts = [budget["text"]]
+    if budget["left"] is not None:
+        parts.append(f"{budget['left']} left")
+    if budget["resets"]:
+        parts.append(f"resets {budget['resets']}")
+    parts.append(f"shared by {budget['shared_with']}")
+    return "; ".join(parts)
+
+
 def _lines(status: dict[str, Any]) -> Iterator[tuple[str, object]]:
     limits = status["limits"]
     for link in status["chain"]:
@@ -34,6 +44,10 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "delegation", "unlimited" if limits["depth"] is None else f"{max(0, limits['depth'])} more"
     yield from (("expects", f"{name}  {', '.join(given)}") for name, given in limits["traits"].items())
     yield "approval", ", ".join(limits["approval"]) or None
+    yield from (("budget", _budget_line(budget)) for budget in status["budgets"])
+    if revoked := status["revoked"]:
+        because = f": {revoked['reason']}" if revoked["reason"] else ""
+        yield "revoked", f"by {revoked['by']} at {revoked['at']}{because}"
     yield (
         "left",
         ", ".join(f"{amount} {unit}" for unit, amount in status["left"].items()) or "no budget is set",
@@ -42,13 +56,15 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, object]]:
 
 @click.command()
 @click.argument("grant")
+@click.option("--user", metavar="ID", help="Show what is left for this end user.")
+@click.option("--trace", "trace_id", metavar="ID", help="Show what is left for this conversation.")
 @json_option
-def show(grant: str, as_json: bool) -> None:
+def show(grant: str, user: str | None, trace_id: str | None, as_json: bool) -> None:
     """Show a grant's chain, the limits in force and what is left. Exits 1 unless it can be used now."""
     given = read_grant(grant)
     with Guard() as guard:
         root, trusted = given.links[0].issuer, [*guard.roots, *guard.ledger.roots()]
-        status = grant_status(guard.state, Chain(given, [*trusted, root]))
+        status = grant_status(guard.state, Chain(given, [*trusted, root]), user=user, trace_id=trace_id)
     if root not in trusted:
         status |= {"status": "untrusted_root", "reason": f"{root} is not a trusted root of this home"}
     if as_json:

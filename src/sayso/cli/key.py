@@ -108,3 +108,21 @@ def trust(key: str, as_json: bool) -> None:
     print_json(described(public)) if as_json else say(
         f"{public.name} ({public.fingerprint}) is a trusted root."
     )
+
+
+@command.command()
+@click.argument("old")
+@click.argument("new")
+@json_option
+def replace(old: str, new: str, as_json: bool) -> None:
+    """Trust the root key NEW in the place of OLD. What OLD signed for on the record still verifies."""
+    home = Home()
+    retired = home.public_key(old)
+    successor = home.public_key(new)
+    home.replace_root(retired, successor)
+    if as_json:
+        print_json({"old": described(retired), "new": described(successor)})
+        return
+    say(f"{successor.name} ({successor.fingerprint}) is a trusted root in the place of {retired.name}.")
+    say("No new run can start on a grant from the old key, so issue those grants again with the new one.")
+    say("To stop a run that is still open, revoke its grant with the old key.")

@@ -272,15 +272,16 @@ class Ledger:
             yield stored_grant(fact.key.rpartition(":")[2], self.fact)
 
     def has_seen_in_use(self, link_id: str) -> bool:
-        """Whether a run or a call on this link, or on one delegated from it, is on record."""
-        recorded = self.store.fact(f"link:{link_id}")
-        if recorded is None:
+        """Whether a run or a call on this link's line, or on one delegated from it, is on record."""
+        if self.store.fact(f"link:{link_id}") is None:
             return False
+        lineage = stored_grant(link_id, self.fact).links[-1].lineage
+        first = self.store.fact(f"link:{lineage}")
         unrelated = {""}
-        for entry in self.entries(recorded.entry):
+        for entry in self.entries(first.entry if first else 0):
             link = entry.leaf.link
             if entry.leaf.kind in ("run", "decision") and link not in unrelated:
-                if any(each.id == link_id for each in stored_grant(link, self.fact).links):
+                if any(each.lineage == lineage for each in stored_grant(link, self.fact).links):
                     return True
                 unrelated.add(link)
         return False
