@@ -16,7 +16,7 @@ from sayso.authority import hosts, paths
 from sayso.authority.amounts import number
 from sayso.sanitize.payloads import column_names, encoding_of, held_by
 
-Effect = Literal["read", "write"]
+Effect = Literal["read", "fetch", "change", "write", "delete"]
 MAX_DEPTH = 64
 MAX_VALUES = 5_000_000
 SCALARS = frozenset({str, int, float, bool, type(None), Decimal})
@@ -149,8 +149,11 @@ def leaves(value: Any, found: list[Any] | None = None) -> list[Any]:
     return found
 
 
-def select(value: Any, path: Sequence[str]) -> list[Any] | None:
-    """The values at a path such as `items.*.price`, or None if any is missing."""
+def select(value: Any, path: Sequence[str], *, optional: bool = False) -> list[Any] | None:
+    """The values at a path such as `items.*.price`, or None if any is missing.
+
+    With `optional`, what is absent or null is left out. A value of another shape still gives None.
+    """
     found = [value]
     for step in path:
         members: list[Any] = []
@@ -159,10 +162,10 @@ def select(value: Any, path: Sequence[str]) -> list[Any] | None:
                 members += item.values() if type(item) is dict else item
             elif type(item) is dict and step in item:
                 members.append(item[step])
-            else:
+            elif not (optional and (item is None or type(item) is dict)):
                 return None
         found = members
-    return found
+    return [item for item in found if item is not None] if optional else found
 
 
 def mapped(value: Any, change: Callable[[Any], Any], rekey: Callable[[Any], Any] = str) -> Any:

@@ -1,6 +1,7 @@
 """What one argument may be."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 from msgspec import UNSET, Struct, structs
 
 from sayso.authority import hosts, paths
+from sayso.authority.addresses import addresses_in, domain_pattern, in_domains
 from sayso.authority.amounts import number
 from sayso.authority.call import MAX_DEPTH, Call, identity_of, loosely, show
+from sayso.authority.formats import Format, format_of
 
 Test = Callable[[Any, Call], bool]
 MAX_PATTERN_TEXT, MAX_PATTERN_SIZE = 100_000, 5_000_000  # characters and RE2 instructions, for all together
@@ -53,7 +56,17 @@ class Patterns:
 def _listed(values: tuple[Any, ...]) -> Test:
     words = {value for value in values if type(value) is str}
     others = {identity_of(value) for value in values if type(value) is not str}
-    return lambda value, call: value in words if type(value) is str else identity_of(value) in others
+    mailboxes = {word.lower() for word in words if addresses_in(word) == [word.lower()]}
+
+    def test(value: Any, call: Call) -> bool:
+        if type(value) is not str:
+            return identity_of(value) in others
+        if value in words:
+            return True
+        addresses = addresses_in(value) if mailboxes else []
+        return bool(addresses) and mailboxes.issuperset(addresses)
+
+    return test
 
 
 def _unlisted(values: tuple[Any, ...]) -> Test:
@@ -61,8 +74,20 @@ def _unlisted(values: tuple[Any, ...]) -> Test:
     def kind(value: Any) -> type:
         return Decimal if number(value) is not None else type(value)
 
-    listed, kinds = _listed(tuple(map(loosely, values))), {type(None), *map(kind, values)}
-    return lambda value, call: (kind(value) in kinds or not values) and not listed(loosely(value), call)
+    listed = _listed(tuple(map(loosely, values)))
+    kinds = {type(None), *map(kind, values)}
+    mailboxes = {address for value in values if type(value) is str for address in addresses_in(value)}
+
+    def test(value: Any, call: Call) -> bool:
+        if values and kind(value) not in kinds:
+            return False
+        if mailboxes and type(value) is str:
+            words = re.split(r"""[\s<>,;:()"]+""", loosely(value))
+            if not mailboxes.isdisjoint(words):  # such as after a display name, or in a list
+                return False
+        return not listed(loosely(value), call)
+
+    return test
 
 
 def _within(low: Decimal | None, high: Decimal | None) -> Test:
@@ -98,6 +123,18 @@ def _on_hosts(patterns: tuple[str, ...]) -> Test:
     return lambda value, call: type(value) is str and hosts.url_allowed(patterns, value)
 
 
+def _in_domains(patterns: tuple[str, ...]) -> Test:
+    def test(value: Any, call: Call) -> bool:
+        texts = value if type(value) is list else [value]
+        return all(type(text) is str and in_domains(patterns, text) for text in texts)
+
+    return test
+
+
+def _in_format(name: Format) -> Test:
+    return lambda value, call: format_of(value) == name
+
+
 def _is_user(value: Any, call: Call) -> bool:
     return type(value) in (str, int) and str(value) == call.user
 
@@ -118,6 +155,9 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     under: tuple[str, ...] | None = None
     hosts: tuple[str, ...] | None = None
     equals_user: bool = False
+    domains: tuple[str, ...] | None = None
+    format: Format | None = None
+    optional: bool = False  # whether an argument that is absent or null passes
 
     def __post_init__(self) -> None:
         for bound in (self.min, self.max):
@@ -130,8 +170,11 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
                 raise ValueError(f"{folder!r} is not an absolute path")
         if self.hosts:
             structs.force_setattr(self, "hosts", tuple(map(hosts.host_entry, self.hosts)))
+        if self.domains:
+            structs.force_setattr(self, "domains", tuple(map(domain_pattern, self.domains)))
 
     def tests(self) -> list[Test]:
+        """One test for each part that is given."""
         tests = [] if self.equals is UNSET else [_listed((self.equals,))]
         if self.min is not None or self.max is not None:
             tests.append(_within(self.min, self.max))
@@ -146,7 +189,8 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
         """Whether every value that passes is one that the signer foresaw."""
         in_range = self.max is not None and (self.min is not None or not below_zero)
         listed = self.equals is not UNSET or self.one_of is not None or self.equals_user or in_range
-        return listed or self.under is not None or (self.hosts is not None and "*" not in self.hosts)
+        confined = self.under is not None or self.domains is not None or self.format is not None
+        return listed or confined or (self.hosts is not None and "*" not in self.hosts)
 
     def __str__(self) -> str:
         """What it allows, in words."""
@@ -161,10 +205,12 @@ class Constraint(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
             (self.matches, "only text that matches {}".format),
             (self.under, lambda folders: f"only paths under {' or '.join(folders) or 'no folder'}"),
             (self.hosts, lambda names: f"only URLs on {', '.join(names) or 'no host'}"),
+            (self.domains, lambda names: f"only addresses at {', '.join(names) or 'no domain'}"),
+            (self.format, "only a {} in ISO 8601".format),
         ):
             if given is not None:
                 words.append(phrase(given))
-        return " and ".join(words)
+        return " and ".join(words) + (", if it is given" if self.optional else "")
 
 
 _MAKERS: tuple[tuple[str, Callable[[Any], Test]], ...] = (
@@ -173,6 +219,8 @@ _MAKERS: tuple[tuple[str, Callable[[Any], Test]], ...] = (
     ("matches", _matching),
     ("under", _under),
     ("hosts", _on_hosts),
+    ("domains", _in_domains),
+    ("format", _in_format),
 )
 _OPERATORS = frozenset(Constraint.__struct_fields__)
 
@@ -201,7 +249,7 @@ def flatten(rules: Any, place: str, base: str, patterns: Patterns) -> dict[str, 
                 continue
             if value is None and key != "equals":
                 raise ValueError(f"{place}.{path}.{key}: None would not limit anything")
-            if key in ("under", "hosts") and isinstance(value, str | os.PathLike):
+            if key in ("under", "hosts", "domains") and isinstance(value, str | os.PathLike):
                 value = [value]
             if key == "under" and isinstance(value, list | tuple):
                 value = [_absolute(folder, base) for folder in value]

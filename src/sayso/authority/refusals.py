@@ -49,6 +49,7 @@ class Need(NamedTuple):
     rule: str = ""  # the limit that asks for it, such as "tools.refund.approval" or "posture"
     doubts: Sequence[Doubt] = ()
     advice: str = ""  # how such a call could pass without approval
+    fixes: tuple[str, ...] = ()  # the policy lines that together would let this very call pass
 
 
 def refusal_of(agent: str, tool: str, code: str, because: str) -> Refusal:

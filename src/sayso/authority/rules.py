@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -40,7 +40,13 @@ class _Test(NamedTuple):
     rule: str
 
 
-_ArgumentRule = tuple[str, list[str], list[_Test]]  # a path, its steps, and what every link asks of it
+class _ArgumentRule(NamedTuple):
+    """What the links ask of the values at one path."""
+
+    path: str
+    steps: list[str]
+    optional: bool
+    tests: list[_Test]
 
 
 class Rules:
@@ -89,8 +95,11 @@ class Rules:
         if isinstance(rules, Refusal):
             return rules
         arguments = call.arguments
-        for path, steps, tests in rules:
-            values = (arguments[path],) if len(steps) == 1 and path in arguments else select(arguments, steps)
+        for path, steps, optional, tests in rules:
+            if len(steps) == 1 and path in arguments and not optional:
+                values: list[Any] | None = [arguments[path]]
+            else:
+                values = select(arguments, steps, optional=optional)
             if values is None:
                 _, allowed, layer, rule = tests[0]
                 doing = f"{call.tool} without {path}"
@@ -193,7 +202,7 @@ class Rules:
                         "model", tool, layer, f"allowed only {', '.join(names) or 'no model'}", rule="models"
                     )
             return []
-        tests: defaultdict[str, list[_Test]] = defaultdict(list)
+        tests: defaultdict[tuple[str, bool], list[_Test]] = defaultdict(list)
         seen = set()  # children often repeat their parent
         for layer in self.layers:
             if layer.limits.tools is None:
@@ -211,8 +220,14 @@ class Rules:
                     if (key := (path, msgspec.json.encode(constraint))) not in seen:
                         seen.add(key)
                         rule = f"tools.{pattern}.args.{path}"
-                        tests[path] += [_Test(test, constraint, layer, rule) for test in constraint.tests()]
-        return [(path, path.split("."), asked) for path, asked in tests.items() if asked]
+                        tests[path, constraint.optional] += [
+                            _Test(test, constraint, layer, rule) for test in constraint.tests()
+                        ]
+        return [
+            _ArgumentRule(path, path.split("."), optional, asked)
+            for (path, optional), asked in tests.items()
+            if asked
+        ]
 
     @cached_property
     def _too_costly(self) -> str:

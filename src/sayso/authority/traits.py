@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct, structs
@@ -14,6 +14,8 @@ from sayso.errors import ConfigError
 
 # A fixed amount, the path of the argument that holds the amount, or a function of the arguments.
 Price = Decimal | str | Callable[..., Any]
+# All of a result, these fields of it, or each plain field that no untrusted prose mentions.
+Trusted = bool | frozenset[str] | Literal["fields"]
 FileAction = Literal["read", "read_tree", "write", "edit", "delete"]
 
 
@@ -29,7 +31,7 @@ class Traits(Struct, frozen=True):
 
     effect: Effect | None = None
     cost: dict[str, Price] | None = None
-    trusted: bool | frozenset[str] | None = None
+    trusted: Trusted | None = None
     content: frozenset[str] | None = None
     once: bool | frozenset[str] | None = None
     redact: bool | None = None
@@ -38,6 +40,7 @@ class Traits(Struct, frozen=True):
     files: dict[str, FileAction] | None = None  # what it does to the path in each of these arguments
     workdir: str | None = None  # the argument that holds the folder in which relative paths start
     words: frozenset[str] | None = None  # how a reply may say that it was done, such as "refunded"
+    any_links: frozenset[str] | None = None  # the `content` arguments that may hold a stranger's link
 
     @property
     def uses_system(self) -> bool:
@@ -66,6 +69,7 @@ class Traits(Struct, frozen=True):
     def arguments_named(self) -> set[str]:
         paths = [price for price in (self.cost or {}).values() if isinstance(price, str)]
         paths += [*(self.content or ()), *(self.once if isinstance(self.once, frozenset) else ())]
+        paths += self.any_links or ()
         paths += [name for name in (self.shell, self.patch, *(self.files or ())) if name]
         return {path.partition(".")[0] for path in paths}
 
@@ -87,8 +91,9 @@ def _price(value: Any, place: str) -> Price:
 
 def build_traits(given: Mapping[str, Any], place: str) -> Traits:
     effect, cost, redact = given.get("effect"), given.get("cost"), given.get("redact")
-    if effect not in (None, "read", "write"):
-        raise ConfigError(f'{place}.effect: expected "read" or "write", not {effect!r}')
+    if effect not in (None, *get_args(Effect)):
+        known = ", ".join(f'"{name}"' for name in get_args(Effect))
+        raise ConfigError(f"{place}.effect: expected one of {known}, not {effect!r}")
     if not isinstance(redact, bool | None):
         raise ConfigError(f"{place}.redact: expected true or false, not {redact!r}")
     if cost is not None:
@@ -98,7 +103,11 @@ def build_traits(given: Mapping[str, Any], place: str) -> Traits:
     content = _names(given.get("content"), f"{place}.content", or_flag=False)
     if any("." in name for name in content or ()):
         raise ConfigError(f"{place}.content: name whole arguments, not fields of them")
-    trusted, once = (_names(given.get(key), f"{place}.{key}", or_flag=True) for key in ("trusted", "once"))
+    any_links = _names(given.get("any_links"), f"{place}.any_links", or_flag=False)
+    trusted = given.get("trusted")
+    if trusted != "fields":
+        trusted = _names(trusted, f"{place}.trusted", or_flag=True)
+    once = _names(given.get("once"), f"{place}.once", or_flag=True)
     if once == frozenset():
         raise ConfigError(f"{place}.once: name the arguments that identify one effect, or say true for all")
     words = _names(given.get("words"), f"{place}.words", or_flag=False)
@@ -108,4 +117,14 @@ def build_traits(given: Mapping[str, Any], place: str) -> Traits:
         )
     except msgspec.ValidationError as error:
         raise ConfigError(f"{place}: {error}") from None
-    return Traits(effect, cost, trusted, content, once, redact, words=words, **structs.asdict(system))
+    return Traits(
+        effect,
+        cost,
+        trusted,
+        content,
+        once,
+        redact,
+        words=words,
+        any_links=any_links,
+        **structs.asdict(system),
+    )

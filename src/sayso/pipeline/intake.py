@@ -14,6 +14,7 @@ from sayso.recording.encoding import encode
 from sayso.sanitize.findings import edited
 from sayso.screen import Channel, Screening
 from sayso.taint import results
+from sayso.taint.fields import plain_fields
 
 _OVERLAP = 400  # characters of a stream that are screened again with the next piece
 
@@ -66,15 +67,13 @@ class Intake:
             must_wait()
         taint = self._run.taint if self._run else None
         sure, texts = results.sort_by_trust(data, self._tool.trusted, self._unread)
-        learns = (
-            sure
-            and taint
-            and not (taint.source and taint.planted_elsewhere(self._guard.recorder.ledger.store.counter))
-        )
+        # This may have to wait for the ledger and start again, so it comes before the screen's findings.
+        if taint and self._tool.trusted:
+            as_fields = self._tool.trusted == "fields"
+            values = plain_fields(data) if as_fields else sure
+            taint.trust_result(values, self._doubtful, self._guard.recorder.ledger.store, as_fields=as_fields)
         if texts:
-            result = self._untrusted(result, "\n\n".join(texts), sure)
-        if learns and taint:
-            taint.trust_result(sure, self._doubtful)
+            result = self._untrusted(result, texts, sure)
         if not self._tool.redact:
             return result
         for leaf in leaves(data):
@@ -91,7 +90,7 @@ class Intake:
         text = Opaque(error).text()
         if text == repr(Opaque(error)) or self._tool.trusted is True:
             return True
-        cleaned = self._untrusted(text, text, [])
+        cleaned = self._untrusted(text, [text], [])
         if self._tool.redact:
             cleaned = self._guard.recorder.redaction.text(cleaned)
         if cleaned == text:
@@ -99,8 +98,10 @@ class Intake:
         error.args = (cleaned,)
         return Opaque(error).text() in (cleaned, repr(cleaned))
 
-    def _untrusted(self, result: Any, text: str, sure: list[Any]) -> Any:
-        guard, before = self._guard, self._before if type(result) is str else ""
+    def _untrusted(self, result: Any, texts: list[str], sure: list[Any]) -> Any:
+        guard = self._guard
+        text = "\n\n".join(texts)
+        before = self._before if type(result) is str else ""
         is_record = type(result) is not str or results.is_json(result)
         if guard.classifier:
             must_wait()
@@ -110,7 +111,7 @@ class Intake:
             else Screening(True)
         )
         if self._run:
-            self._run.taint.add(text, self._source)
+            self._run.taint.add(text, self._source, texts, "" if self._tool.trusted else self._tool.name)
         self._before = "" if screening.sure else (before + text[-_OVERLAP:])[-_OVERLAP:]
         if screening.allow or (not screening.sure and screening.spans[-1][1] <= len(before)):
             return result  # a weak sign in the overlap was recorded with the piece before
@@ -120,6 +121,8 @@ class Intake:
             removed = set(screening.sure_spans if withheld else ())
             shown = [screened[slice(*span)] for span in screening.spans if span not in removed]
             self._reader.taint.doubt(shown, self._source)
+            hidden = [screened[slice(*span)] for span in removed]
+            self._reader.taint.doubt(hidden, self._source, are_shown=False)
         if withheld:
             result = self._without(result, text, screening, len(before), sure)
         finding = {

@@ -3,15 +3,14 @@
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from sayso import wire
-from sayso.authority.call import SCALARS, Opaque, plain
-from sayso.errors import ConfigError
+from sayso.authority.call import SCALARS, Opaque
+from sayso.authority.traits import Trusted
 from sayso.sanitize import PSEUDONYM
 from sayso.sanitize.payloads import copied
-from sayso.taint.state import is_field_name
+from sayso.taint.fields import structure_of
+from sayso.taint.values import is_field_name
 
 if TYPE_CHECKING:
     from sayso.screen import Screening
@@ -38,7 +37,7 @@ def gap_marker() -> str:
 
 
 def sort_by_trust(
-    data: Any, trusted: bool | frozenset[str], unread: Callable[[], object] = lambda: None
+    data: Any, trusted: Trusted, unread: Callable[[], object] = lambda: None
 ) -> tuple[list[Any], list[str]]:
     """The trusted scalars and the untrusted texts in plain data. Trusted fields reach through lists.
 
@@ -82,10 +81,10 @@ def sort_by_trust(
         elif type(value) is str and value:
             texts.append(value)
 
-    if type(data) is str and is_json(data):  # fields of a result that came as JSON text
-        with suppress(ValueError, ConfigError):
-            data = plain(wire.loads(data, "a result"))
-    walk(data, [] if isinstance(trusted, bool) else [field.split(".") for field in trusted], trusted is True)
+    if type(data) is str:
+        data = structure_of(data)
+    paths = [field.split(".") for field in trusted] if isinstance(trusted, frozenset) else []
+    walk(data, paths, trusted is True)
     return sure, list(dict.fromkeys(texts))  # a column repeats its values
 
 

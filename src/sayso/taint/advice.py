@@ -1,0 +1,186 @@
+"""What to tell a human about a held call: each doubtful value, and the policy lines that would let it pass.
+
+Together the lines pass this very call. Each is the narrowest kind that fits, and none quotes an address or an
+id, since advice is shown redacted. A line that gives up a defence comes with a warning that says so.
+"""
+
+import json
+import posixpath
+import re
+from typing import Any, NamedTuple
+
+from sayso.authority.addresses import addresses_in, domain_of
+from sayso.authority.amounts import number
+from sayso.authority.call import leaves, select, show
+from sayso.authority.formats import format_of
+from sayso.authority.hosts import url_allowed
+from sayso.authority.refusals import Doubt
+from sayso.taint.links import as_link
+from sayso.taint.provenance import Sources
+from sayso.taint.tracing import Path, Tracing, Untraced
+from sayso.taint.untrusted import Untrusted
+from sayso.taint.values import spelled
+
+MAX_DOUBTS = 100
+_DOUBTS_IN_REASON = 3
+_MAX_BOUNDS = 10  # with more doubtful paths than this, their arguments are treated as wholes
+_LARGEST_AMOUNT = 1_000_000  # a larger number is more likely an id or an account
+_REMARKS = {
+    "link": ", and is a link to a host that nobody trusted has named",
+    "mentioned": ", and a field vouches for no value that untrusted prose may have mentioned",
+    "deletion": ", and a field alone never vouches for a deletion",
+    "choice": ", and this conversation has followed as many untrusted links as it may",
+}
+
+
+class Fix(NamedTuple):
+    """One line of policy, after the name of its table."""
+
+    line: str
+    warning: str = ""
+
+
+class Explanation(NamedTuple):
+    """Why a call is held, and what would let it pass."""
+
+    reason: str
+    doubts: list[Doubt]
+    advice: str
+    fixes: tuple[str, ...]
+
+
+def explain(tracing: Tracing, sources: Sources, untrusted: Untrusted, first_source: str) -> Explanation:
+    """Explain a call that did not pass. `first_source` is what first tainted the run."""
+    doubts = [_doubt(each, sources, untrusted, first_source) for each in tracing.untraced[:MAX_DOUBTS]]
+    causes = [doubt.explanation for doubt in doubts[:_DOUBTS_IN_REASON]]
+    if len(tracing.untraced) > _DOUBTS_IN_REASON:
+        causes.append(f"and {len(tracing.untraced) - _DOUBTS_IN_REASON} more")
+    cause = "; ".join(causes) or f"nothing in this write has a trusted source, and {first_source} came first"
+    fixes = _fixes(tracing, sources, untrusted)
+    lines = [f"`{fix.line}` ({fix.warning})" if fix.warning else f"`{fix.line}`" for fix in fixes]
+    return Explanation(
+        f"untrusted content may be steering it: {cause}",
+        doubts,
+        f"The policy's owner can let such a call pass with {' and '.join(lines)}",
+        tuple(fix.line for fix in fixes),
+    )
+
+
+def _doubt(untraced: Untraced, sources: Sources, untrusted: Untrusted, first_source: str) -> Doubt:
+    path = ".".join(untraced.path)
+    value = untraced.value
+    origin = None if type(value) is bool else untrusted.origin_of(value)
+    if flagged := untrusted.flagged_in(value, sources.was_told):
+        came = f"came from text that the screen flagged in {flagged}"
+    elif origin:
+        came = f"came from {origin.source}"
+    else:
+        came = f"has no trusted source, and {first_source} came first"
+    subject = f"{show(value)} in {path}" if untraced.cause == "link" else f"{path}={show(value)}"
+    remark = _REMARKS.get(untraced.cause, "")
+    return Doubt(path, value, f"{subject} {came}{remark}", origin.sentence if origin else "")
+
+
+def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix]:
+    call = tracing.question.call
+    by_path: dict[Path, list[Untraced]] = {}
+    for untraced in tracing.untraced:
+        by_path.setdefault(untraced.path, []).append(untraced)
+
+    narrow: dict[Path, list[Fix]] = {}
+    content = set()
+    for path, group in by_path.items():
+        if path[0] in call.content:
+            continue
+        if len(by_path) <= _MAX_BOUNDS and (found := _narrow_fixes(tracing, group, sources, untrusted)):
+            narrow[path] = found
+        else:
+            content.add(path[0])
+    fixes = [fix for path, found in narrow.items() if path[0] not in content for fix in found]
+
+    table = _table("tools", call.tool)
+    if not (fixes or tracing.traced - content or call.effect == "change"):
+        if call.effect == "fetch":
+            return [Fix(f'{table} effect = "read"', "it could then send anything to any host")]
+        warning = "no argument is traced then, so only if it is a small step that sends nothing to anyone"
+        return [Fix(f'{table} effect = "change"', warning)]
+    if content:
+        names = " or ".join(sorted(content))
+        warning = f"untrusted content could then choose {names}, so never for a destination or a target"
+        fixes.append(Fix(f"{table} content = {_toml(sorted(content | call.content))}", warning))
+    linked = {path[0] for path in by_path if path[0] in call.content}
+    linked |= {name for name in content if any(map(tracing.strangers_links, leaves(call.arguments[name])))}
+    if linked:
+        names = _toml(sorted(linked | tracing.question.any_links))
+        fixes.append(Fix(f"{table} any_links = {names}", "it could then pass on a stranger's links"))
+    return list(dict.fromkeys(fixes))
+
+
+def _narrow_fixes(
+    tracing: Tracing, group: list[Untraced], sources: Sources, untrusted: Untrusted
+) -> list[Fix]:
+    """Lines that pass the values at one path, and still check them. There may be none."""
+    call = tracing.question.call
+    path = group[0].path
+    if any(each.cause in ("flagged", "key") for each in group):
+        return []
+    # A bound applies to every value at its path, also to those that traced.
+    values = select(call.arguments, path) if not any("." in step for step in path) else None
+    bounds = _bounds(values) if values else []
+    is_destination = any(fix.warning for fix in bounds)
+    if (is_destination or not bounds) and call.effect != "delete" and len(group) <= MAX_DOUBTS:
+        tools = {_tool_to_trust(each.value, sources, untrusted) for each in group}
+        if "" not in tools:
+            warning = "untrusted content could then choose among the values in its fields"
+            return [Fix(f'{_table("tools", tool)} trusted = "fields"', warning) for tool in sorted(tools)]
+    table = _table("tools", call.tool, "args", *path)
+    return [Fix(f"{table} {fix.line}", fix.warning) for fix in bounds]
+
+
+def _tool_to_trust(value: Any, sources: Sources, untrusted: Untrusted) -> str:
+    tool = untrusted.tool_with_field(value)
+    return tool if tool and not (untrusted.prose_mentions(value) or sources.was_planted(value)) else ""
+
+
+def _bounds(values: list[Any]) -> list[Fix]:
+    """The constraints that allow all of these values, without their table."""
+    if all(type(value) is bool for value in values):
+        return [Fix("one_of = [true, false]")]
+    if any(type(value) is not str for value in values):
+        return _number_bounds(values)
+    formats = set(map(format_of, values))
+    if len(formats) == 1 and None not in formats:
+        return [Fix(f"format = {_toml(formats.pop())}")]
+    if all(map(addresses_in, values)):
+        domains = sorted({domain_of(address) for value in values for address in addresses_in(value)})
+        warning = "untrusted content could then choose any address there, and others are refused"
+        return [Fix(f"domains = {_toml(domains)}", warning)]
+    hosts = sorted({link.host for link in map(as_link, values) if link})
+    if all(url_allowed(hosts, value) for value in values):
+        warning = "anything could then be sent to that host, and others are refused"
+        return [Fix(f"hosts = {_toml(hosts)}", warning)]
+    if all(re.fullmatch(r"(/\w[\w .-]*){2,}", value) for value in values):
+        folders = sorted(set(map(posixpath.dirname, values)))
+        warning = "untrusted content could then choose any file there, and others are refused"
+        return [Fix(f"under = {_toml(folders)}", warning)]
+    return []
+
+
+def _number_bounds(values: list[Any]) -> list[Fix]:
+    amounts = [amount for amount in map(number, values) if amount is not None]
+    if len(amounts) < len(values) or max(map(abs, amounts)) > _LARGEST_AMOUNT:
+        return []
+    warning = "untrusted content could then choose any number up to that, so never for an id"
+    bounds = [Fix(f"max = {spelled(max(0, *amounts))}", warning)]
+    if min(amounts) < 0:
+        bounds.append(Fix(f"min = {spelled(min(amounts))}"))
+    return bounds
+
+
+def _toml(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _table(*names: str) -> str:
+    keys = [name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name) for name in names]
+    return f"[{'.'.join(keys)}]"

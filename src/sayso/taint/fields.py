@@ -1,0 +1,130 @@
+"""Telling a result's plain fields, such as an id or an address, from its prose.
+
+Whoever wants to steer an agent has to name the target in words. So what prose mentions is never trusted as a
+field. A short phrase is both: a field as a whole, and prose that mentions each of its parts.
+"""
+
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from sayso import wire
+from sayso.authority.call import leaves, plain
+from sayso.errors import ConfigError
+from sayso.taint.values import UNSPACED, is_field_name, is_traceable, spelled
+
+MAX_PRINTED = 200_000  # characters of a printed Python structure; a longer one counts as prose
+_LONGEST_WORD = 300
+_LONGEST_PHRASE = 60
+_MOST_WORDS = 5
+_MOST_UNSPACED = 12  # characters, in scripts that are written without spaces
+# A date, a time or a decimal is one unit, so that "2024-05-13" does not mention the id 13.
+_UNIT = rf"\d++(?:[-:/.]\d++)++|[{UNSPACED}]|[^\W_{UNSPACED}]++"
+
+
+def structure_of(text: str) -> Any:
+    """The data that a text spells as JSON or as a printed Python structure. Other text stays as it is."""
+    stripped = text.strip()
+    if not stripped.endswith(("}", "]", ")")):
+        return text
+    if stripped[0] in "{[":
+        with suppress(ValueError, ConfigError):
+            return plain(wire.loads(stripped, "a result"))
+    if len(stripped) <= MAX_PRINTED and re.match(r"[{\[(]|[A-Z]\w*\(\w+=", stripped):
+        # The parser raises the last two for text that is nested too deeply.
+        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+            return plain(_printed_structure(stripped))
+    return text
+
+
+def _printed_structure(text: str) -> Any:
+    """Read what `repr` prints, with records such as `Order(id=7)`. Nothing is evaluated."""
+    import ast
+    import io
+    import tokenize
+
+    def read(node: ast.expr | None) -> Any:
+        match node:
+            case ast.Constant(value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
+                return -value
+            case ast.List(members) | ast.Tuple(members) | ast.Set(members):
+                return [read(member) for member in members]
+            case ast.Dict(keys, members):
+                record = {str(read(key)): read(member) for key, member in zip(keys, members, strict=True)}
+                if len(record) == len(keys):  # a repeated key would hide the text of its first value
+                    return record
+            case ast.Call(ast.Attribute(ast.Name("datetime")), _, _):
+                return ast.unparse(node)  # its numbers are no values of their own
+            case ast.Call(ast.Name(name), members, keywords) if is_field_name(name):
+                return [*map(read, members), *({str(each.arg): read(each.value)} for each in keywords)]
+        raise ValueError("not plain data")
+
+    # The parser drops comments, and the agent would still read them.
+    with suppress(tokenize.TokenError), warnings.catch_warnings(action="ignore"):
+        tokens = tokenize.generate_tokens(io.StringIO(text).readline) if "#" in text else ()
+        if not any(token.type == tokenize.COMMENT for token in tokens):
+            return read(ast.parse(text, mode="eval").body)
+    raise ValueError("not plain data")
+
+
+def is_plain_field(value: Any) -> bool:
+    """Whether a scalar is a number, one word or a short name."""
+    if type(value) is not str:
+        return is_traceable(value)
+    if not 0 < len(value) <= _LONGEST_WORD or not value.isprintable() or "\\n" in value:
+        return False
+    if not value.isascii() and len(re.findall(f"[{UNSPACED}]", value)) > _MOST_UNSPACED:
+        return False
+    return " " not in value or (len(value) <= _LONGEST_PHRASE and value.count(" ") < _MOST_WORDS)
+
+
+def scalars_of(data: Any) -> list[Any]:
+    """The distinct scalars and keys of a result, which may have come as text."""
+    found = {}
+    for leaf in leaves(data):
+        # Protocols such as MCP wrap a tool's own JSON in a text field.
+        inner = structure_of(leaf) if type(leaf) is str else leaf
+        for scalar in leaves(inner):
+            if is_traceable(scalar):
+                found[type(scalar), scalar] = scalar
+    return list(found.values())
+
+
+def plain_fields(data: Any) -> list[Any]:
+    """The values that a result holds as fields of their own."""
+    return [scalar for scalar in scalars_of(data) if is_plain_field(scalar)]
+
+
+def _units(text: str) -> list[str]:
+    text = re.sub(r"\\+[nrt]", " ", text).casefold()
+    text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=\d)\.0++\b(?!\.\d)", "", text)  # 1,200.00 is 1200
+    return [re.sub(r"(?<=\.\d)0\Z", "", unit) if "." in unit else unit for unit in re.findall(_UNIT, text)]
+
+
+def _pairs(units: list[str]) -> list[str]:
+    return [f"{first} {second}" for first, second in pairwise(units)]
+
+
+def mentions_in(texts: Iterable[str]) -> Iterator[str]:
+    """The keys of all that these texts mention. A field does not mention itself."""
+    for text in texts:
+        if not is_plain_field(text):
+            units = _units(text)
+            yield from units
+            yield from _pairs(units)
+        elif " " in text:
+            whole = _units(text)
+            for length in range(1, len(whole)):
+                for start in range(len(whole) - length + 1):
+                    yield " ".join(whole[start : start + length])
+
+
+def ways_to_mention(value: Any) -> list[list[str]]:
+    """Lists of keys. Prose mentions the value if it has every key of one list."""
+    units = _units(spelled(value))
+    return [[" ".join(units)], _pairs(units)] if len(units) > 2 else [[" ".join(units)]]

@@ -1,0 +1,227 @@
+"""Tracing each value in a call to a source that may steer it.
+
+The rules that let more through apply only to what a human has declared: an effect, a bound or a trusted tool.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from sayso.authority.addresses import addresses_in
+from sayso.authority.amounts import number
+from sayso.authority.call import Call, Opaque, identity_of, leaves
+from sayso.authority.hosts import is_url
+from sayso.authority.rules import Rules
+from sayso.taint.links import Link, as_link, links_in
+from sayso.taint.provenance import FromField, Sources
+from sayso.taint.untrusted import Untrusted
+from sayso.taint.values import is_field_name, is_traceable
+
+Path = tuple[str, ...]
+Role = Literal["value", "bounded", "key", "field name"]
+Cause = Literal["unknown", "flagged", "key", "link", "mentioned", "deletion", "choice"]
+
+
+class Question(NamedTuple):
+    """A call to trace, with what its tool and its grant say about its arguments."""
+
+    call: Call
+    rules: Rules
+    defaults: Mapping[str, Any]
+    owned: frozenset[str] = frozenset()  # the arguments for which `owner=` has vouched
+    any_links: frozenset[str] = frozenset()  # the `content` arguments that may hold a stranger's link
+    choice_left: float = 0  # the bits that a fetch may still signal by its choice among a stranger's links
+
+
+class Untraced(NamedTuple):
+    """A value that has no source which may steer the call."""
+
+    path: Path
+    value: Any
+    cause: Cause
+
+
+class Tracing:
+    """What the arguments of one call trace to.
+
+    `is_complete` is false if another process may have read untrusted content that is not known here.
+    `heard_of_others` is true if this process learned from the ledger that the run is tainted.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        sources: Sources,
+        untrusted: Untrusted,
+        *,
+        is_complete: bool,
+        heard_of_others: bool,
+    ) -> None:
+        self.question = question
+        self.traced: set[str] = set()  # the arguments that have a traced or bounded value
+        self.untraced: list[Untraced] = []
+        self.doubtful: list[Any] = []  # all that untrusted content may have chosen, held or not
+        self.choice = 0  # the bits that the call signals by its choice among a stranger's links
+        self._call = question.call
+        self._rules = question.rules
+        self._sources = sources
+        self._untrusted = untrusted
+        self._is_complete = is_complete
+        self._misses_text = heard_of_others and not is_complete
+        bounded = self._rules.bounded(self._call.tool)
+        for name, argument in self._call.arguments.items():
+            self._trace_argument(name, argument, bounded)
+
+    @property
+    def passes(self) -> bool:
+        """Whether the call needs no approval. A write with nothing to trace could be anyone's idea."""
+        return not self.untraced and (bool(self.traced) or self._call.effect == "change")
+
+    def strangers_links(self, value: Any) -> list[Link]:
+        """The links in a text whose host only untrusted content supplied."""
+        return [
+            link
+            for link in (links_in(value) if type(value) is str else ())
+            if not (self._is_named_host(link) or self._sources.has_link(link))
+            and (self._misses_text or self._untrusted.may_name_site(link))
+        ]
+
+    def _trace_argument(self, name: str, argument: Any, bounded: list[Path]) -> None:
+        question = self.question
+        if name in question.owned:
+            self.traced.add(name)
+            return
+        default = question.defaults.get(name)
+        if name in question.defaults and identity_of(default) == identity_of(argument):
+            return
+        is_content = name in self._call.content
+        if default and argument in (None, "", [], {}) and not is_content:
+            argument = False  # emptying a default is a choice, and like a flag it has no source
+        for path, value, role in _scalars(argument, (name,), bounded):
+            if is_content:
+                self._trace_content(path, value, role)
+            elif role != "field name" or self._misses_text or self._untrusted.has_word(value):
+                self._trace_value(path, value, role)
+
+    def _trace_content(self, path: Path, value: Any, role: Role) -> None:
+        if role == "field name":
+            return
+        self._doubt(value)
+        if self._call.effect in ("read", "change") or path[0] in self.question.any_links:
+            return
+        for link in self.strangers_links(value):
+            self.untraced.append(Untraced(path, link.host + link.rest, "link"))
+
+    def _trace_value(self, path: Path, value: Any, role: Role) -> None:
+        cause = self._objection(path, value, role)
+        if cause is None:
+            if role != "field name":
+                self.traced.add(path[0])
+            return
+        for leaf in leaves(value):
+            self._doubt(leaf)
+        if self._call.effect != "change" or (role != "bounded" and _leaves_its_folder(value)):
+            is_key = role in ("key", "field name")
+            self.untraced.append(Untraced(path, value, "key" if is_key else cause))
+
+    def _objection(self, path: Path, value: Any, role: Role) -> Cause | None:
+        """Why a value may not steer the call, or None if it may."""
+        if role != "field name" and any(map(self._is_flagged, leaves(value))):
+            return "flagged"
+        if is_traceable(value) and self._sources.vouch_for(value):
+            return None
+        is_bounded = role == "bounded" and not self._is_unbounded_debt(path, value)
+        if is_bounded or (type(value) is str and is_url(value) and self._rules.on_listed_host(value)):
+            self.doubtful += [leaf for leaf in leaves(value) if type(leaf) is str]
+            return None
+        if not is_traceable(value):
+            return "unknown"
+        if self._call.effect == "fetch" and type(value) is str and (link := as_link(value)):
+            self._doubt(value)
+            return self._fetch_objection(link)
+        causes = [self._field_objection(part) for part in _mailboxes_or_self(value)]
+        return next(filter(None, causes), None)
+
+    def _field_objection(self, value: Any) -> Cause | None:
+        if self._sources.vouch_for(value):
+            return None
+        if not self._sources.has_field(value):
+            return "unknown"
+        if not self._is_complete or self._untrusted.prose_mentions(value):
+            return "mentioned"
+        if self._call.effect == "delete":
+            return "deletion"
+        self.doubtful.append(FromField(value))
+        return None
+
+    def _fetch_objection(self, link: Link) -> Cause | None:
+        if self._is_named_host(link):
+            return None
+        if not (link.is_public and self._untrusted.has_link(link)):
+            return None if self._is_trusted_link(link) else "unknown"
+        # Following one of n links, or none, tells whoever offered them this many bits.
+        self.choice += math.ceil(math.log2(self._untrusted.count_links() + 1))
+        return None if self.choice <= self.question.choice_left else "choice"
+
+    def _is_trusted_link(self, link: Link) -> bool:
+        """Whether a trusted result held the link, in a spelling with another scheme."""
+        return self._sources.has_link(link) and not self._untrusted.may_name_site(link)
+
+    def _is_named_host(self, link: Link) -> bool:
+        return self._sources.was_told_site(link) or self._rules.on_listed_host(link.url)
+
+    def _is_flagged(self, value: Any) -> bool:
+        was_told = self._sources.was_told
+        return any(self._untrusted.flagged_in(part, was_told) for part in [value, *_mailboxes(value)])
+
+    def _is_unbounded_debt(self, path: Path, value: Any) -> bool:
+        """A `max` alone says nothing of how far below zero a number may go."""
+        if (number(value) or 0) >= 0:
+            return False
+        floors = self._rules.bounded(self._call.tool, below_zero=True)
+        return not any(_is_rule_for(rule, path) for rule in floors)
+
+    def _doubt(self, value: Any) -> None:
+        if type(value) is Opaque:
+            self.doubtful.append(value.text())
+        elif is_traceable(value):
+            self.doubtful.append(value)
+
+
+def _mailboxes(value: Any) -> list[str]:
+    return addresses_in(value) if type(value) is str else []
+
+
+def _mailboxes_or_self(value: Any) -> list[Any]:
+    return _mailboxes(value) or [value]
+
+
+def _leaves_its_folder(value: Any) -> bool:
+    """Whether a value is a path that climbs out of its folder, or starts from a home folder."""
+    return type(value) is str and re.search(r"\A~\w*[/\\]|(?:\A|[/\\])\.\.(?:[/\\]|\Z)", value) is not None
+
+
+def _is_rule_for(rule: Path, path: Path) -> bool:
+    return len(rule) == len(path) and all(
+        step in ("*", taken) for step, taken in zip(rule, path, strict=True)
+    )
+
+
+def _scalars(value: Any, path: Path, bounded: list[Path]) -> Iterator[tuple[Path, Any, Role]]:
+    """Each value that is not empty, with its path and role. A bounded value is not taken apart."""
+    bounded = [rule for rule in bounded if len(rule) >= len(path) and rule[len(path) - 1] in ("*", path[-1])]
+    if any(len(rule) == len(path) for rule in bounded):
+        # An `optional` bound lets nothing through as well, and nothing is no reason to trust a call.
+        if value is not None:
+            yield path, value, "bounded"
+    elif type(value) is dict:
+        for key, member in value.items():
+            if not any(rule[len(path)] == key for rule in bounded):
+                yield path, key, "field name" if is_field_name(key) else "key"
+            yield from _scalars(member, (*path, key), bounded)
+    elif type(value) is list:
+        for member in value:
+            yield from _scalars(member, (*path, "*"), bounded)
+    elif value is not None and value != "":
+        yield path, value, "value"
