@@ -87,7 +87,7 @@ class Policy:
         if "tools" in extra:  # relative folders in the caller's own tools are the caller's, not the file's
             limits = structs.replace(limits, tools=build_limits(extra, now).tools)
         relied_on = {
-            name: kept for name, each in self.traits.items() if (kept := each.safeguards(limits.budget))
+            name: kept for name, each in self.traits.items() if (kept := each.safeguards(limits.units))
         }
         return structs.replace(limits, traits=relied_on) if relied_on else limits
 

@@ -1,10 +1,12 @@
-"""Taking in what a tool hands back: update the taint, screen it, and redact it where asked."""
+"""Taking in what a tool hands back: update the taint, screen it, and redact it where asked.
+
+The run is tainted before the agent can read a word of the result.
+"""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
-from sayso.authority.call import SCALARS, Opaque, leaves, plain
+from sayso.authority.call import Opaque, leaves, plain
 from sayso.concurrency.blocking import SLOW, must_wait
 from sayso.errors import ConfigError, TrustError
 from sayso.pipeline.guard_state import GuardState
@@ -16,17 +18,8 @@ from sayso.screen import Channel, Screening
 from sayso.taint import results
 from sayso.taint.fields import plain_fields
 
+_MAX_FINDINGS = 100
 _OVERLAP = 400  # characters of a stream that are screened again with the next piece
-
-
-def _read(result: Any) -> Any:
-    with suppress(Exception):
-        return plain(result)
-    try:  # too deep, too large or broken, but it may still be shown
-        str(result)
-    except Exception as error:
-        raise ConfigError(f"it can be neither read nor printed ({type(error).__name__})") from None
-    return Opaque(result)
 
 
 class Intake:
@@ -61,7 +54,7 @@ class Intake:
 
     def take(self, result: Any) -> Any:
         """What the agent gets in place of `result`."""
-        data = result if type(result) in SCALARS else _read(result)
+        data = results.as_data(result)
         self.encoded = encode(data)
         if len(self.encoded) > SLOW:
             must_wait()
@@ -82,6 +75,7 @@ class Intake:
         return self._guard.recorder.redaction.redactor.payload(result)
 
     def _unread(self) -> None:
+        """Note an object, such as a cursor, that may hold more than it prints."""
         if self._run:
             self._run.taint.elsewhere(self._source)
 
@@ -99,17 +93,16 @@ class Intake:
         return Opaque(error).text() in (cleaned, repr(cleaned))
 
     def _untrusted(self, result: Any, texts: list[str], sure: list[Any]) -> Any:
+        """Taint the run with a result's untrusted texts, screen them, and return what the agent may see."""
         guard = self._guard
         text = "\n\n".join(texts)
         before = self._before if type(result) is str else ""
         is_record = type(result) is not str or results.is_json(result)
         if guard.classifier:
             must_wait()
-        screening = (
-            guard.immunity.check(before + text, self._channel, fields=is_record)
-            if guard.screening.enabled
-            else Screening(True)
-        )
+        screening = Screening(True)
+        if guard.screening.enabled:
+            screening = guard.immunity.check(before + text, self._channel, fields=is_record)
         if self._run:
             self._run.taint.add(text, self._source, texts, "" if self._tool.trusted else self._tool.name)
         self._before = "" if screening.sure else (before + text[-_OVERLAP:])[-_OVERLAP:]
@@ -131,10 +124,12 @@ class Intake:
             "score": round(screening.score, 3),
             "sure": screening.sure,
         }
-        self.findings += [{**finding, "withheld": withheld}] if len(self.findings) < 100 else []
+        if len(self.findings) < _MAX_FINDINGS:
+            self.findings.append({**finding, "withheld": withheld})
         return result
 
     def _without(self, result: Any, text: str, screening: Screening, shift: int, sure: list[Any]) -> Any:
+        """The result with a marker in place of each sure span. The spans start `shift` before `text`."""
         marker = results.gap_marker()
 
         def screen(part: str) -> Screening:

@@ -9,6 +9,7 @@ from sayso.authority.rules import Rules
 from sayso.pipeline.plan import Plan
 from sayso.pipeline.request import CallRequest
 from sayso.pipeline.run_state import RunState
+from sayso.pipeline.system_effects import judged_arguments
 from sayso.taint.tracing import Question
 
 MAX_CHOICE = 100  # the bits that a conversation may signal by its choice among a stranger's links
@@ -39,8 +40,15 @@ def trace_steering(request: CallRequest, run: RunState, rules: Rules) -> Steerin
         return _UNTRACED
     store = request.guard.recorder.ledger.store
     choice_left = MAX_CHOICE - int(store.counter(_choice_counter(run))) if tool.effect == "fetch" else 0
-    any_links = tool.traits.any_links or frozenset()
-    question = Question(request.call, rules, tool.defaults, tool.owner_arguments, any_links, choice_left)
+    question = Question(
+        request.call,
+        rules,
+        tool.defaults,
+        owned=tool.owner_arguments,
+        any_links=tool.traits.any_links or frozenset(),
+        judged=judged_arguments(request, rules),
+        choice_left=choice_left,
+    )
     tracing = run.taint.trace(question, store, has_trusted_tools=has_trusted_tools)
     if not must_trace:
         return Steering(None, tracing.doubtful)

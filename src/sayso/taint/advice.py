@@ -27,6 +27,7 @@ _MAX_BOUNDS = 10  # with more doubtful paths than this, their arguments are trea
 _LARGEST_AMOUNT = 1_000_000  # a larger number is more likely an id or an account
 _REMARKS = {
     "link": ", and is a link to a host that nobody trusted has named",
+    "command": ", and is a host that flagged text named",
     "mentioned": ", and a field vouches for no value that untrusted prose may have mentioned",
     "deletion": ", and a field alone never vouches for a deletion",
     "choice": ", and this conversation has followed as many untrusted links as it may",
@@ -76,7 +77,7 @@ def _doubt(untraced: Untraced, sources: Sources, untrusted: Untrusted, first_sou
         came = f"came from {origin.source}"
     else:
         came = f"has no trusted source, and {first_source} came first"
-    subject = f"{show(value)} in {path}" if untraced.cause == "link" else f"{path}={show(value)}"
+    subject = f"{show(value)} in {path}" if untraced.cause in ("link", "command") else f"{path}={show(value)}"
     remark = _REMARKS.get(untraced.cause, "")
     return Doubt(path, value, f"{subject} {came}{remark}", origin.sentence if origin else "")
 
@@ -98,6 +99,8 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
             content.add(path[0])
     fixes = [fix for path, found in narrow.items() if path[0] not in content for fix in found]
 
+    if content & tracing.question.judged:
+        return [Fix('posture = "open"', "nothing is traced then, in any tool, so approve the call instead")]
     table = _table("tools", call.tool)
     if not (fixes or tracing.traced - content or call.effect == "change"):
         if call.effect == "fetch":
@@ -122,7 +125,7 @@ def _narrow_fixes(
     """Lines that pass the values at one path, and still check them. There may be none."""
     call = tracing.question.call
     path = group[0].path
-    if any(each.cause in ("flagged", "key") for each in group):
+    if any(each.cause in ("flagged", "key", "command") for each in group):
         return []
     # A bound applies to every value at its path, also to those that traced.
     values = select(call.arguments, path) if not any("." in step for step in path) else None

@@ -178,6 +178,10 @@ class Taint:
                 heard_of_others=self._heard_of_others,
             )
 
+    def doubtful_in(self, question: Question, store: Tables) -> list[Any]:
+        """The values in a call that untrusted content may have chosen."""
+        return self.trace(question, store, has_trusted_tools=True).doubtful if self.source else []
+
     def explain(self, tracing: Tracing) -> Explanation:
         """Say why a traced call did not pass, and what would let it."""
         with self._lock:

@@ -20,7 +20,7 @@ from sayso.taint.values import is_field_name, is_traceable
 
 Path = tuple[str, ...]
 Role = Literal["value", "bounded", "key", "field name"]
-Cause = Literal["unknown", "flagged", "key", "link", "mentioned", "deletion", "choice"]
+Cause = Literal["unknown", "flagged", "key", "link", "mentioned", "deletion", "choice", "command"]
 
 
 class Question(NamedTuple):
@@ -31,6 +31,7 @@ class Question(NamedTuple):
     defaults: Mapping[str, Any]
     owned: frozenset[str] = frozenset()  # the arguments for which `owner=` has vouched
     any_links: frozenset[str] = frozenset()  # the `content` arguments that may hold a stranger's link
+    judged: frozenset[str] = frozenset()  # the commands and paths that `shell` limits confine
     choice_left: float = 0  # the bits that a fetch may still signal by its choice among a stranger's links
 
 
@@ -92,6 +93,9 @@ class Tracing:
         if name in question.owned:
             self.traced.add(name)
             return
+        if name in question.judged:
+            self._trace_judged(name, argument)
+            return
         default = question.defaults.get(name)
         if name in question.defaults and identity_of(default) == identity_of(argument):
             return
@@ -103,6 +107,14 @@ class Tracing:
                 self._trace_content(path, value, role)
             elif role != "field name" or self._misses_text or self._untrusted.has_word(value):
                 self._trace_value(path, value, role)
+
+    def _trace_judged(self, name: str, argument: Any) -> None:
+        self.traced.add(name)
+        for leaf in leaves(argument):
+            self._doubt(leaf)
+            for link in links_in(leaf) if type(leaf) is str else ():
+                if self._untrusted.flagged_site(link) and not self._sources.was_told_site(link):
+                    self.untraced.append(Untraced((name,), link.host, "command"))
 
     def _trace_content(self, path: Path, value: Any, role: Role) -> None:
         if role == "field name":

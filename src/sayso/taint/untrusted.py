@@ -92,7 +92,7 @@ class Untrusted:
             self._memory.gaps.add(_FLAGGED)
             return
         text = passage.replace("\\n", " ")
-        keys = [link.key for link in links_in(text)]
+        keys = [key for link in links_in(text) for key in (link.key, f"site {link.site}")]
         if is_shown:
             # A single character, such as a list's number, is in any text.
             keys += [key for token in tokens_of(text) if len(token) > 1 for key in keys_of(token)]
@@ -150,6 +150,10 @@ class Untrusted:
         memory = self._memory
         is_flagged = _FLAGGED in memory.gaps or link.key in memory[_FLAGGED]
         return link.key in memory[_LINKS] and not is_flagged
+
+    def flagged_site(self, link: Link) -> bool:
+        """Whether flagged text may have named a link's host."""
+        return _FLAGGED in self._memory.gaps or f"site {link.site}" in self._memory[_FLAGGED]
 
     def may_name_site(self, link: Link) -> bool:
         """Whether untrusted content may have named a link's host."""
