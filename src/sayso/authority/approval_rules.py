@@ -1,40 +1,68 @@
-"""A limit that holds a call for a human's approval: always, or above a threshold."""
+"""A limit that holds a call for a human's approval: always, above a threshold, or above a running total.
 
-from collections.abc import Sequence
+A value that is missing or is no number never passes a threshold, so that "999" cannot dodge one.
+"""
+
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from sayso.authority.amounts import number
-from sayso.authority.call import Call, select
+from sayso.authority.amounts import EXACT, ZERO, amount, number
+from sayso.authority.call import select
 from sayso.authority.keys import PublicKey
 
 
 class Approval(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Hold a call for `need` of the people in `by`: always, or when an argument is `above` a number."""
+    """Hold a call for `need` of the people in `by`.
+
+    With neither `above` nor `total`, every call is held. `above` holds a call whose argument is above a
+    number. `total` holds a call that takes the sum of an argument, over all admitted calls, above a number.
+    There is one sum for each value of the argument `per`, and with `per_user`, for each end user.
+    """
 
     above: dict[str, Decimal] = {}
     by: tuple[str, ...] = ()
     need: Annotated[int, Meta(ge=1)] = 1
+    total: dict[str, Decimal] = {}
+    per: str = ""
+    per_user: bool = False
 
     def __post_init__(self) -> None:
         if not all(threshold.is_finite() for threshold in self.above.values()):
             raise ValueError("a threshold must be a finite number")
+        if any(amount(threshold) is None for threshold in self.total.values()):
+            raise ValueError("a total must be a number from 0 up")
+        if (self.per or self.per_user) and not self.total:
+            raise ValueError("`per` and `per_user` say how to add up a `total`, and there is none")
         if self.need > max(1, len(set(map(PublicKey.parse, self.by)))):
             raise ValueError(f"{self.need} approvals are needed, but `by` names fewer keys")
 
-    def applies_to(self, call: Call) -> str | None:
-        """None if the rule lets this call pass. Otherwise, the words that say which threshold it is above."""
-        if not self.above:
+    def applies_to(self, arguments: dict[str, Any]) -> str | None:
+        """None if the call passes, totals aside. Otherwise, the words that say which threshold it is above."""
+        if not (self.above or self.total):
             return ""
         for path, threshold in self.above.items():
-            if not _at_most(call, path, threshold):
-                return f" with {path} above {threshold}"
+            if not _is_at_most(arguments, path, threshold):
+                return f" when {path} is above {threshold}"
         return None
 
 
-def _at_most(call: Call, path: str, threshold: Decimal) -> bool:
-    """False also for what is missing or no number: a threshold is not dodged by "999"."""
-    values: Sequence[object] | None = select(call.arguments, path.split("."))
-    return values is not None and all((n := number(v)) is not None and n <= threshold for v in values)
+def _is_at_most(arguments: dict[str, Any], path: str, threshold: Decimal) -> bool:
+    values = select(arguments, path.split("."))
+    if values is None:
+        return False
+    return all(exact is not None and exact <= threshold for exact in map(number, values))
+
+
+def sum_at(arguments: dict[str, Any], path: str) -> Decimal | None:
+    """What a call adds to a total. None if a value is missing, negative or no number."""
+    values = select(arguments, path.split("."))
+    if values is None:
+        return None
+    total = ZERO
+    for exact in map(amount, values):
+        if exact is None:
+            return None
+        total = EXACT.add(total, exact)
+    return total

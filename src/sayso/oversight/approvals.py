@@ -1,33 +1,38 @@
-"""Holding calls for a human, and recording the human's answer.
+"""Holding calls for a human: what the pipeline asks about a call that needs approval.
 
-The pipeline asks, and gets back terms to commit with its own decision. So an approval is used up in the very
+The pipeline gets back terms to commit with its own decision. So an approval is used up in the very
 transaction that admits its call, and can never serve twice. Nothing here calls back into the pipeline.
+
+A hold and its approval belong to one caller and one end user, and to one conversation if the run names one.
 """
 
 import os
+import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from decimal import Decimal
+from functools import partial
+from typing import Any, NamedTuple
 
-from msgspec import structs
+import msgspec
+from msgspec import Raw, structs
 
+from sayso.authority import answers
+from sayso.authority.amounts import ONE, ZERO
+from sayso.authority.answers import Scope
 from sayso.authority.call import Call, Opaque, identity_of, revealed
 from sayso.authority.chain import Chain
-from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.refusals import Need, Refusal, refusal_of
-from sayso.errors import Denied, expect
-from sayso.ledger.store import Conflict
-from sayso.oversight.holds import SLOT, HeldCall, Hold, HoldState, Slot, quorums_of, stored_holds
-from sayso.oversight.sealing import HoldDetails, HoldSealer
-from sayso.oversight.signers import may_answer, sign_statement
+from sayso.oversight import holds
+from sayso.oversight.answering import Answering
+from sayso.oversight.holds import SLOT, HeldCall, Hold, HoldState, Quorums, Slot
+from sayso.oversight.queue import Queue
+from sayso.oversight.sealing import reason_for
 from sayso.recording.recorder import Recorder
-from sayso.recording.revocations import REJECTED
-from sayso.recording.terms import Terms
+from sayso.recording.revocations import Audience, Rejection
+from sayso.recording.terms import Actor, Terms
 
 HOLD_SECONDS = 24 * 3600
-_SWEEP_SECONDS = 60
-HumanAnswer = Literal["approved", "rejected", "reopened"]
+_split_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class CallToApprove(NamedTuple):
@@ -36,16 +41,20 @@ class CallToApprove(NamedTuple):
     call: Call
     defaults: Mapping[str, Any]  # of the tool's arguments
     chain: Chain
-    run: str
+    actor: Actor
+    names_conversation: bool
     needs: list[Need]
+    affordable: dict[str, Decimal]  # the most that each budget's counter may be, for the call to run
 
 
 class Approved(NamedTuple):
-    """Humans have approved the call. Committing `terms` uses the approval up."""
+    """Humans have approved the call. Committing `terms` uses the approval."""
 
     hold: str
     by: list[str]
     terms: Terms
+    scope: Scope
+    recorded: dict[str, Raw] | None  # the held call's arguments as they are on record, unless erased
 
 
 class Waiting(NamedTuple):
@@ -56,222 +65,247 @@ class Waiting(NamedTuple):
     terms: Terms
 
 
+class Reworded(NamedTuple):
+    """The call has an approval, but for other content. Committing `terms` notes that its agent was told."""
+
+    refusal: Refusal
+    terms: Terms
+
+
 class Approvals:
-    """The held calls of one ledger. `on_hold` is called with each new one."""
+    """The held calls of one ledger. Approvers read `queue` and write through `answers`.
+
+    Each of `listeners` is called with every new hold, once it is on record.
+    """
 
     def __init__(self, recorder: Recorder, on_hold: Callable[[HeldCall], object] | None = None) -> None:
         self._recorder = recorder
-        self._on_hold = on_hold
-        self._last_sweep = 0.0
+        self.queue = Queue(recorder)
+        self.answers = Answering(recorder, self.queue)
+        self.listeners = [on_hold] if on_hold else []
 
-    @cached_property
-    def _sealer(self) -> HoldSealer:
-        return HoldSealer(self._recorder.home)
+    def state(self, hold_id: str) -> HoldState:
+        """Where a hold stands."""
+        return self.queue.state(hold_id)
 
-    # What the pipeline asks
+    def pending(self) -> list[HeldCall]:
+        """The calls that wait for an answer, oldest first."""
+        return self.queue.pending()
 
-    def rejection_of(self, call: Call, defaults: Mapping[str, Any]) -> int | None:
-        """The entry in which a human rejected this call, if that rejection still stands."""
+    def answer(self, hold_id: str, by: Any, answer: Any, comment: str, ttl: float | None = None) -> HoldState:
+        """Sign and record an answer."""
+        return self.answers.give(hold_id, by, answer, comment, ttl=ttl)
+
+    # Rejections
+
+    def rejections_of(self, call: Call, defaults: Mapping[str, Any]) -> list[Rejection]:
+        """The rejections of this call that are in force, whomever they were for."""
         stops = self._recorder.stops
         spellings = self._spellings(call, defaults)
-        if not any(map(stops.rejected.get, spellings)):
-            return None
-        stops.refresh()  # it may have been lifted
-        entries = (entry for key in spellings for entry in stops.rejected.get(key, {}).values())
-        return next(entries, None)
+        if not stops.rejections(spellings):
+            return []
+        stops.refresh()  # they may have been lifted
+        return stops.rejections(spellings)
 
-    def ask(self, asked: CallToApprove, now: float) -> Approved | Waiting | Refusal:
-        """Find the call's approval, or make its hold. This writes nothing: the caller commits the terms."""
-        call, chain = asked.call, asked.chain
-        for name, value in call.steering():
-            if type(value) is Opaque:
-                because = f"it needs approval, and {name}={value} cannot be shown"
-                return refusal_of(chain.holder.name, call.tool, "argument", because)._replace(argument=name)
-
-        digest = self._recorder.redaction.digest_of(
-            "hold", chain[0].id, chain.holder.id, call.tool, revealed(call.arguments)
-        )
-        slot = Slot(self._recorder.ledger, digest)
-        quorums = quorums_of(asked.needs)
-        reason = "; and ".join(dict.fromkeys(need.reason for need in asked.needs))
-        hold = slot.hold
-        if hold and hold.call == digest and now < hold.expires:
-            if hold.state == "approved" and hold.satisfies(quorums, now):
-                return Approved(hold.id, [key.name for key in hold.approved_by(now)], slot.becomes(None))
-            if hold.state == "waiting" and hold.needs == quorums:
-                return Waiting(hold, reason, Terms())
-        hold = self._new_hold(asked, digest, reason, now)
-        return Waiting(hold, reason, slot.becomes(hold))
-
-    def announce(self, hold: Hold, entry: int, now: float) -> None:
-        """Tell the program about a hold that `entry` has just stored. This never raises."""
-        try:
-            if now > self._last_sweep + _SWEEP_SECONDS:
-                self._sweep(now)
-            if self._on_hold:
-                self._on_hold(self._shown(structs.replace(hold, entry=entry), now))
-        except Exception as error:  # the call is held either way, and its caller must learn that
-            import logging
-
-            said = self._recorder.redaction.text(repr(error))
-            logging.getLogger("sayso").error("announcing a held call failed: %s", said)
+    def audience(self, actor: Actor, names_conversation: bool) -> Audience:
+        """The user and the conversation that a run's calls belong to."""
+        return Audience(actor.user, self.queue.trace_digest(actor.trace) if names_conversation else "")
 
     def _spellings(self, call: Call, defaults: Mapping[str, Any]) -> list[str]:
-        """Digests of the call with and without its defaults, since another route may not fill them in."""
+        """Digests of the call with and without its defaults, since another route may not fill them in.
+
+        If it has content, also of the call without that, so that rewording it does not make a new call.
+        """
         chosen = {
             name: value
             for name, value in call.arguments.items()
             if name not in defaults or identity_of(value) != identity_of(defaults[name])
         }
         digest_of = self._recorder.redaction.digest_of
-        digests = (digest_of("call", call.tool, revealed(each)) for each in (call.arguments, chosen))
+        digests = [digest_of("call", call.tool, revealed(each)) for each in (call.arguments, chosen)]
+        if call.content:
+            digests += [
+                digest_of("steering", call.tool, _steering(call, each)) for each in (call.arguments, chosen)
+            ]
         return list(dict.fromkeys(digests))
 
-    def _new_hold(self, asked: CallToApprove, digest: str, reason: str, now: float) -> Hold:
-        doubts = [(doubt.path, doubt.explanation) for need in asked.needs for doubt in need.doubts]
-        return Hold(
-            v=1,
-            id=digest[:SLOT] + os.urandom(2).hex(),
-            call=digest,
-            spellings=self._spellings(asked.call, asked.defaults),
-            link=asked.chain.id,
-            run=asked.run,
-            tool=self._recorder.redaction.text(asked.call.tool),
-            created=now,
-            expires=min(now + HOLD_SECONDS, asked.chain.limits.expires or now),
-            needs=quorums_of(asked.needs),
-            sealed=self._sealer.seal(HoldDetails(revealed(asked.call.arguments), reason, doubts)),
-        )
+    # Approvals
 
-    # What approvers see
+    def ask(self, asked: CallToApprove, now: float) -> Approved | Waiting | Reworded | Refusal:
+        """Find the call's approval, or make its hold. This writes nothing: the caller commits the terms."""
+        call = asked.call
+        for name, value in call.steering():
+            if type(value) is Opaque:
+                because = f"it needs approval, and {name}={value} cannot be shown"
+                refusal = refusal_of(asked.chain.holder.name, call.tool, "argument", because)
+                return refusal._replace(argument=name)
 
-    def pending(self) -> list[HeldCall]:
-        """The calls that wait for an answer, oldest first."""
-        now = self._recorder.clock()
-        return [self._shown(hold, now) for hold in self._sweep(now)]
+        trace = self.queue.trace_digest(asked.actor.trace)
+        digest, slot, hold = self._find(asked, trace, now)
+        quorums = holds.quorums_of(asked.needs)
+        if hold and hold.state == "approved" and (by := self._approvers(asked, hold, "call", now)):
+            terms = slot.becomes(None)
+            terms.add(facts={f"{answers.USED}{hold.entry}": b""})
+            return Approved(hold.id, by, terms, "call", self._recorded_arguments(hold))
 
-    def state(self, hold_id: str) -> HoldState:
-        """Where a hold stands. `closed` means used, expired or unknown."""
-        hold = Slot(self._recorder.ledger, hold_id).hold
-        if hold is None or hold.id != hold_id:
-            return "closed"
-        if hold.state != "rejected" and self._recorder.clock() >= hold.expires:
-            return "closed"
-        return hold.state
+        similar = self._digest("similar", asked, _steering(call, call.arguments))
+        if _may_stand(asked) and (approved := self._standing(asked, similar, trace, now)):
+            return approved
 
-    def _shown(self, hold: Hold, now: float) -> HeldCall:
-        details = self._sealer.open(hold)
-        chain = self._recorder.ledger.chain(hold.link)
-        names = _names_in(chain)
-        needs = []
-        for keys, quorum in hold.needs:
-            approvers = [names.get(key, key.name) for key in map(PublicKey.parse, keys)]
-            needs.append(f"{quorum} of {', '.join(approvers)}")
-        return HeldCall(
-            id=hold.id,
-            entry=hold.entry,
-            tool=hold.tool,
-            arguments=details.arguments,
-            reason=details.reason,
-            chain=chain.names,
-            run=hold.run,
-            created=hold.created,
-            expires=hold.expires,
-            needs=list(dict.fromkeys(needs)),
-            approved_by=[key.name for key in hold.approved_by(now)],
-            doubts=details.doubts,
-        )
+        reason = reason_for(asked.needs)
+        if hold and hold.state == "waiting":
+            if all(quorum in hold.needs for quorum in quorums):
+                return Waiting(hold, reason, self._follow_grant(slot, hold, asked.chain))
+            quorums += [quorum for quorum in hold.needs if quorum not in quorums]
+        elif call.content and (reworded := self._reworded(asked, similar, digest, trace)):
+            return reworded
+        hold = self._new_hold(asked, digest, similar, trace, quorums, now)
+        return Waiting(hold, reason, slot.becomes(hold))
 
-    def _sweep(self, now: float) -> list[Hold]:
-        """Drop expired and revoked holds, with their values, and return those that still wait."""
-        self._last_sweep = now
-        self._recorder.stops.refresh()
-        waiting = []
-        for slot, hold in stored_holds(self._recorder.ledger):
-            if hold.state == "rejected":
+    def _digest(self, purpose: str, asked: CallToApprove, arguments: Any, conversation: str = "") -> str:
+        chain = asked.chain
+        parts = [purpose, chain[0].lineage, chain.first_holders[-1].id, asked.call.tool, arguments]
+        if asked.actor.user or conversation:  # otherwise the digest is the one that version 1 stored
+            parts += [asked.actor.user, conversation]
+        return self._recorder.redaction.digest_of(*parts)
+
+    def _find(self, asked: CallToApprove, trace: str, now: float) -> tuple[str, Slot, Hold | None]:
+        """The call's digest and place, with its hold if it has one."""
+        arguments = revealed(asked.call.arguments)
+
+        def look(conversation: str) -> tuple[str, Slot, Hold | None]:
+            digest = self._digest("hold", asked, arguments, conversation)
+            slot = Slot(self._recorder.ledger, digest)
+            hold = slot.hold
+            is_open = hold and hold.call == digest and hold.state != "rejected" and now < hold.expires
+            return digest, slot, hold if is_open else None
+
+        if not asked.names_conversation:
+            return look("")
+        # A run may resume an earlier one by the id that sayso made up for it. Version 1 knew no conversations.
+        digest, slot, unnamed = look("")
+        if unnamed and (unnamed.trace == trace or unnamed.v == 1):
+            return digest, slot, unnamed
+        return look(trace)
+
+    def _approvers(self, asked: CallToApprove, hold: Hold, scope: Scope, now: float) -> list[str]:
+        """The names of those who approved, provided that they meet all of the call's present needs."""
+        tool = answers.tool_digest(hold.id, asked.call.tool)
+        people = [
+            person
+            for person, vote in hold.approvals(self._recorder.ledger.fact, now, scope).items()
+            if person != asked.chain.holder and (vote.statement.v == 1 or vote.statement.tool == tool)
+        ]
+        if holds.approvals_missing(people, holds.quorums_of(asked.needs)):
+            return []
+        return [person.name for person in people]
+
+    def _standing(self, asked: CallToApprove, similar: str, trace: str, now: float) -> Approved | None:
+        for hold in holds.standing_approvals(self._recorder.ledger, now, f"{similar}:"):
+            if hold.scope == "conversation" and hold.trace != trace:
                 continue
-            if now >= hold.expires or self._is_revoked(hold):
-                with suppress(Conflict):  # it was answered or used just now
-                    self._record("expiry", hold, slot.becomes(None))
-            elif hold.state == "waiting":
-                waiting.append(hold)
-        return sorted(waiting, key=lambda hold: hold.entry)
+            if set(hold.content) == asked.call.content and (
+                by := self._approvers(asked, hold, hold.scope, now)
+            ):
+                terms = Terms(
+                    ceilings={f"{answers.WITHDRAWN}{hold.entry}": ZERO},
+                    facts={f"{answers.COVERED}{hold.entry}": b""},
+                )
+                return Approved(hold.id, by, terms, hold.scope, self._recorded_arguments(hold))
+        return None
 
-    def _is_revoked(self, hold: Hold) -> bool:
-        revocations = self._recorder.stops.revocations
-        return bool(revocations) and revocations.stopping(self._recorder.ledger.chain(hold.link)) is not None
+    def _recorded_arguments(self, hold: Hold) -> dict[str, Raw] | None:
+        [(_, _, _, body)] = self._recorder.ledger.store.rows(hold.entry, hold.entry + 1)
+        return _split_members(_split_members(body)["arguments"]) if body else None
 
-    # What approvers do
+    def _follow_grant(self, slot: Slot, hold: Hold, chain: Chain) -> Terms:
+        """Tie a waiting call to the grant of its latest try, since the earlier one may no longer work."""
+        if hold.link == chain.id:
+            return Terms()
+        return slot.becomes(structs.replace(hold, link=chain.id))
 
-    def answer(
-        self, hold_id: str, by: Identity, answer: HumanAnswer, comment: str, ttl: float = 0
-    ) -> HoldState:
-        """Sign and record an answer, and return the hold's new state. `reopened` lifts a rejection."""
-        expect(hold_id, str, "the id of a held call")
-        expect(by, Identity, "by")
-        while True:
-            with suppress(Conflict):  # another answer came in first, so look again
-                return self._answer(hold_id, by, answer, comment, ttl)
-
-    def _answer(self, hold_id: str, by: Identity, answer: HumanAnswer, comment: str, ttl: float) -> HoldState:
-        now = self._recorder.clock()
-        slot = Slot(self._recorder.ledger, hold_id)
-        hold = slot.hold
-        state = self.state(hold_id)
-        if hold is None or state == "closed":
-            reason = f"no call waits as {hold_id}: it was used or has expired, or this is not its whole id"
-            raise Denied(reason, code="not_held")
-        if (state == "rejected") != (answer == "reopened"):
-            raise Denied(f"the call {hold_id} is {state}, so it cannot be {answer}", code=state)
-        self._check_may_answer(hold, by, answer)
-
-        token, facts = sign_statement(
-            by, "approval", now, hold=hold.id, call=hold.call, answer=answer, until=now + ttl
-        )
-        if answer == "approved":
-            hold.votes.append(token)
-            if hold.satisfies(hold.needs, now):
-                hold.state = "approved"
-                hold.expires = max(hold.approved_by(now).values())
-        else:
-            is_rejection = answer == "rejected"
-            hold.state = "rejected" if is_rejection else "closed"
-            hold.rejected_by = f"ed25519:{by.public.id}"
-            facts |= {f"{REJECTED}{key}:{hold.id}": b"" if is_rejection else None for key in hold.spellings}
-        if hold.state != "waiting":
-            hold.sealed = b""  # nobody needs to read the real arguments any more
-
-        terms = slot.becomes(None if hold.state == "closed" else hold)
-        terms.add(facts=facts)
-        self._record("approval", hold, terms, {"by": by.name, "comment": comment}, answer)
-        return hold.state
-
-    def _check_may_answer(self, hold: Hold, by: Identity, answer: HumanAnswer) -> None:
+    def _reworded(self, asked: CallToApprove, similar: str, digest: str, trace: str) -> Reworded | None:
+        """An agent is told once about the approval. If it still sends other content, that is a new call."""
         ledger = self._recorder.ledger
-        chain = ledger.chain(hold.link)
-        # The grant's own approvers can always say no, and no one below them can take that back.
-        if answer == "approved":
-            named = hold.approvers
-        elif answer == "rejected":
-            named = [*chain.approvers, *hold.approvers]
-        else:
-            named = [*chain.approvers, PublicKey.parse(hold.rejected_by)]
-        if not may_answer(ledger, chain, by.public, named):
-            because = "not an approver of it, or the caller or its delegate"
-            error = Denied(f"{by.name} may not answer {hold.id}: {because}", code="not_approver")
-            raise self._recorder.refused("approval", error, by)
+        hold_id = (ledger.fact(holds.APPROVED_SIMILAR + similar) or b"").decode(errors="replace")
+        hold = Slot(ledger, hold_id).hold if hold_id else None
+        if hold is None or hold.call == digest or self.state(hold_id) != "approved":
+            return None
+        told = f"reworded:{hold.entry}"
+        if (hold.is_named or asked.names_conversation) and hold.trace != trace:
+            return None
+        if ledger.store.counter(told):
+            return None
+        because = (
+            f"a human approved it as it was worded in entry {hold.entry}. To send that, repeat the call with"
+            f" {' and '.join(hold.content)} exactly as they were then. To ask for approval of this new"
+            " wording, repeat this call"
+        )
+        refusal = refusal_of(asked.chain.holder.name, asked.call.tool, "reworded", because)
+        return Reworded(refusal, Terms(ceilings={told: ONE}, marks={told: "1"}))
 
-    def _record(
-        self, kind: str, hold: Hold, terms: Terms, fields: Mapping[str, Any] | None = None, decision: str = ""
-    ) -> None:
-        recorder = self._recorder
-        actor = recorder.actor(recorder.ledger[hold.entry].get("trace"), run=hold.run, link=hold.link)
-        exact = {"hold": hold.id, "tool": hold.tool}
-        recorder.commit(kind, actor, terms, fields, exact, decision=decision, of=hold.entry)
+    def _new_hold(
+        self, asked: CallToApprove, digest: str, similar: str, trace: str, quorums: Quorums, now: float
+    ) -> Hold:
+        call = asked.call
+        hold_id = digest[:SLOT] + os.urandom(2).hex()
+        return Hold(
+            v=2,
+            id=hold_id,
+            call=digest,
+            spellings=self._spellings(call, asked.defaults),
+            link=asked.chain.id,
+            run=asked.actor.run,
+            tool=self._recorder.redaction.text(call.tool),
+            created=now,
+            expires=now + HOLD_SECONDS,
+            needs=quorums,
+            sealed=self.queue.sealer.seal(call, asked.needs),
+            user=asked.actor.user,
+            trace=trace,
+            # It may take the place of a hold that an unnamed run made, and is then shared as that one was.
+            is_named=digest != self._digest("hold", asked, revealed(call.arguments)),
+            tool_digest=answers.tool_digest(hold_id, call.tool),
+            similar=similar,
+            content=tuple(sorted(call.content)),
+            may_stand=_may_stand(asked),
+            affordable=asked.affordable,
+        )
+
+    def announce(self, hold: Hold, entry: int, now: float) -> None:
+        """Tell the listeners about a hold that `entry` has just stored. This never raises."""
+        stored = structs.replace(hold, entry=entry)
+        self._attempt(lambda: self.queue.sweep_near(stored, now))
+        if self.listeners:
+            self._attempt(lambda: self._tell(self.queue.show(stored, now)))
+
+    def _tell(self, held: HeldCall) -> None:
+        for listener in self.listeners:
+            self._attempt(partial(listener, held))
+
+    def _attempt(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except Exception as error:  # the call is held either way, and its caller must learn that
+            import logging
+
+            said = self._recorder.redaction.text(repr(error))
+            logging.getLogger("sayso").error("announcing a held call failed: %s", said)
 
 
-def _names_in(chain: Chain) -> dict[PublicKey, str]:
-    """The name that a chain gives to each key that might approve a call under it."""
-    in_rules = [key for link in chain for rule in link.limits.approval.values() for key in rule.by]
-    keys = [*map(PublicKey.parse, in_rules), *(link.issuer for link in chain), *chain.approvers]
-    return {key: key.name for key in keys}
+def _steering(call: Call, arguments: Mapping[str, Any]) -> Any:
+    return revealed({name: value for name, value in arguments.items() if name not in call.content})
+
+
+def _may_stand(asked: CallToApprove) -> bool:
+    """Whether an answer about the steering values alone can meet the call's needs.
+
+    It cannot where the doubt is about the content, or about this very try: a running total, a possible
+    repeat, an earlier rejection, or what a surface has noticed, such as a tool that changed.
+    """
+    for need in asked.needs:
+        if need.rule in ("", "rejected") or need.rule.endswith((".total", ".once")):
+            return False
+        if any(re.split(r"[.\[]", doubt.path)[0] in asked.call.content for doubt in need.doubts):
+            return False
+    return True

@@ -2,6 +2,8 @@
 
 The counter `once:KEY` is 1 from the decision on, and `done:KEY` from a good outcome on. With the first but
 not the second, nobody knows whether the effect took place, and the call is refused until someone does.
+
+`once=True` keeps each end user's calls apart. Named arguments identify the effect alone, whoever asks.
 """
 
 import re
@@ -37,7 +39,11 @@ def reserve(request: CallRequest) -> Reservation | Refusal:
     if isinstance(values, Refusal):
         return values
     recorder = request.guard.recorder
-    key = recorder.redaction.digest_of("once", request.tool.name, values)
+    # Two customers who ask for the same thing make two effects.
+    whose = (
+        [request.run.user_tag] if request.run and request.run.user_tag and request.tool.once is True else []
+    )
+    key = recorder.redaction.digest_of("once", request.tool.name, values, *whose)
     terms = Terms(
         ceilings={RESERVED + key: ONE, DONE + key: ZERO},
         marks={RESERVED + key: "1"},
@@ -47,7 +53,9 @@ def reserve(request: CallRequest) -> Reservation | Refusal:
     if all(text.lower() == text.upper() for text in texts):
         return Reservation(key, terms, may_repeat=False)
 
-    alike = f"alike:{recorder.redaction.digest_of('alike', request.tool.name, mapped(values, loosely))}"
+    alike = "alike:" + recorder.redaction.digest_of(
+        "alike", request.tool.name, mapped(values, loosely), *whose
+    )
     seen = recorder.ledger.store.counter(alike)
     last_key = recorder.ledger.fact(alike)
     terms.add(marks={alike: "1"}, facts={alike: key.encode()}, ceilings={alike: seen + 1})
@@ -65,11 +73,11 @@ def _identifying_values(request: CallRequest) -> dict[str, Any] | Refusal:
             refusal = request.refusal("argument", f"{path} identifies its effect, and is missing or not data")
             rule = f"tools.{request.tool.name}.once"
             return refusal._replace(rule=rule, missing=path if is_missing else "")
-    spelled: dict[str, Any] = mapped(values, _one_spelling)
+    spelled: dict[str, Any] = mapped(values, one_spelling)
     return spelled
 
 
-def _one_spelling(value: Any) -> Any:
+def one_spelling(value: Any) -> Any:
     """Ignore surrounding spaces and invisible characters, and treat 7 and "7" as equal."""
     if type(value) is not str:
         return value

@@ -1,0 +1,57 @@
+"""Why a held call could not run even if it were approved.
+
+This only informs approvers. The pipeline checks every limit again when an approval is used.
+"""
+
+from functools import lru_cache
+
+from sayso.authority.chain import Chain
+from sayso.oversight.holds import Hold, Obstacle
+from sayso.recording.recorder import Recorder
+from sayso.recording.revocations import Audience
+
+
+class Obstacles:
+    """Judges the holds of one ledger. Refresh the recorder's `stops` first."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.chain = lru_cache(maxsize=1024)(lambda link: recorder.ledger.chain(link))
+
+    def current_chain(self, link: str, now: float) -> Chain:
+        """The chain that ends in this link, or if that no longer works, its latest renewal that does."""
+        chain: Chain = self.chain(link)
+        if self.of_chain(chain, now) is None:
+            return chain
+        for fact in reversed(self._recorder.ledger.store.facts(f"renewed:{chain.lineage}:")):
+            renewal: Chain = self.chain(fact.key.rpartition(":")[2])
+            if self.of_chain(renewal, now) is None:
+                return renewal
+        return chain
+
+    def of_chain(self, chain: Chain, now: float) -> Obstacle | None:
+        """Why no call can run under this chain."""
+        if stopped := self._recorder.stops.revocations.stopping(chain):
+            link, by = stopped
+            return Obstacle("revoked", f"{by.name} revoked the grant to {link.holder.name}")
+        if now >= (chain.limits.expires or now):
+            return Obstacle("expired", "its grant has expired")
+        return None
+
+    def of_hold(self, hold: Hold, now: float) -> Obstacle | None:
+        """Why this call could not run now."""
+        if obstacle := self.of_chain(self.current_chain(hold.link, now), now):
+            return obstacle
+        audience = audience_of(hold)
+        for rejection in self._recorder.stops.rejections(hold.spellings):
+            if rejection.hold != hold.id and rejection.refuses(audience):
+                return Obstacle("rejected", f"the same call was rejected as {rejection.hold}")
+        counter = self._recorder.ledger.store.counter
+        if any(counter(name) > most for name, most in hold.affordable.items()):
+            return Obstacle("budget", "the budget that it was held under can no longer pay for it")
+        return None
+
+
+def audience_of(hold: Hold) -> Audience:
+    """The user and the conversation that a hold belongs to."""
+    return Audience(hold.user, hold.trace if hold.is_named else "")
