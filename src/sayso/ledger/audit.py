@@ -11,7 +11,7 @@ from sayso.authority.amounts import ZERO
 from sayso.authority.keys import PublicKey
 from sayso.errors import Tampered
 from sayso.ledger.accounts import SPENT
-from sayso.ledger.entry import Leaf, digest
+from sayso.ledger.entry import Leaf, decode_leaf, digest
 from sayso.ledger.history import FAULTS, History, failure, read_leaf, weigh
 from sayso.ledger.note import Verifier
 from sayso.ledger.sealed import Record, SealedTree
@@ -46,7 +46,7 @@ class Auditor:
 
     def __init__(self, record: Record, key: Verifier, roots: Roots) -> None:
         self.record, self.key, self.tree = record, key, SealedTree(record, key)
-        self.history = History(lambda name: (fact := record.fact(name)) and fact.value, roots)
+        self.history = History(lambda name: (fact := record.fact(name)) and fact.value, roots, self._leaf_at)
         self._bodies = bytearray()
         self._stamps: list[tuple[int, Leaf]] = []
 
@@ -82,6 +82,11 @@ class Auditor:
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:
         """For a subclass that has more to compare with each block's leaves."""
+
+    def _leaf_at(self, index: int) -> Leaf:
+        start = index - index % WIDTH  # an export can only be read by whole blocks
+        rows = self.record.rows(start, min(self.record.size(), start + WIDTH))
+        return decode_leaf(rows[index - start][1])
 
     def _replay(self, rows: list[Row]) -> list[Leaf]:
         leaves, apply, bodies = [], self.history.apply, self._bodies
@@ -150,11 +155,12 @@ class _StoreAuditor(Auditor):
 
     def _check_counters(self) -> None:
         history = self.history
-        expected = history.spend | history.counters
+        expected = dict(history.counters)
 
         def compare(key: str, value: Decimal) -> int:
-            total = expected.pop(key, ZERO)
-            if value != total and (history.folded is None or str(key).startswith(SPENT)):
+            is_spend = str(key).startswith(SPENT)
+            total = history.spend.take(key) if is_spend else expected.pop(key, ZERO)
+            if value != total and (history.folded is None or is_spend):
                 raise Tampered(f"the counter {key} is {value}, but the entries add up to {total}")
             return weigh(key, value) - weigh(key, total)
 
@@ -162,6 +168,9 @@ class _StoreAuditor(Auditor):
             rows = self.tables.scan("counters", "key", "value")
             surplus = sum(compare(key, stored_amount(key, value)) for key, value in rows)
             surplus += sum(compare(key, ZERO) for key in list(expected))
+            for key, total in history.spend:
+                if total:
+                    raise Tampered(f"the counter {key} is 0, but the entries add up to {total}")
         except ArithmeticError:
             raise Tampered("a counter holds a number that no entries could add up to") from None
         if surplus != (history.folded or 0):
