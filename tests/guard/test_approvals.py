@@ -214,7 +214,8 @@ def test_an_approver_sees_content_that_is_an_object_and_is_warned_of_code_that_p
         id = hold(send, mail=first, command=command)
         assert world.guard.pending()[0].arguments == {"mail": str(first), "command": shown}
         world.guard.approve(id, by=world.alice)
-        hold(send, mail=second, command=command)
+        with world.refused("reworded"):
+            send(mail=second, command=command)
 
 
 @pytest.mark.parametrize("kind", ["sync", "async"])

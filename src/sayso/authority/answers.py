@@ -82,7 +82,7 @@ def statement_bytes(statement: Statement) -> bytes:
 
 
 def read_statement(data: bytes) -> Statement:
-    """What the bytes say, so that a signer can check them first. Raises `ConfigError` if they are malformed."""
+    """What the bytes say, for a signer to check first. Raises `ConfigError` if they are malformed."""
     return jws.payload(f"{data.decode(errors='replace')}.", KIND, Statement)
 
 

@@ -39,7 +39,7 @@ class Approval(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
             raise ValueError(f"{self.need} approvals are needed, but `by` names fewer keys")
 
     def applies_to(self, arguments: dict[str, Any]) -> str | None:
-        """None if the call passes, totals aside. Otherwise, the words that say which threshold it is above."""
+        """None if the call passes, totals aside. Otherwise, words that say which threshold it is above."""
         if not (self.above or self.total):
             return ""
         for path, threshold in self.above.items():

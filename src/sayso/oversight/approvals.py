@@ -182,7 +182,8 @@ class Approvals:
 
         if not asked.names_conversation:
             return look("")
-        # A run may resume an earlier one by the id that sayso made up for it. Version 1 knew no conversations.
+        # A run may resume an earlier one by the id that sayso made up for it.
+        # And version 1 did not tie a hold to any conversation.
         digest, slot, unnamed = look("")
         if unnamed and (unnamed.trace == trace or unnamed.v == 1):
             return digest, slot, unnamed

@@ -172,7 +172,7 @@ class Queue:
     # One hold
 
     def state(self, hold_id: str) -> HoldState:
-        """Where a hold stands. `closed` means used, expired, taken back, unknown, or without a valid grant."""
+        """Where a hold stands. `closed` means used, expired, taken back, unknown, or its grant ended."""
         hold = self._stored(hold_id)
         now = self._recorder.clock()
         if hold is None or _has_expired(hold, now):
