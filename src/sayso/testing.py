@@ -1,5 +1,7 @@
 """pytest fixtures for testing your own policy. Put `pytest_plugins = ["sayso.testing"]` in conftest.py.
 
+The sandbox never reaches your real home, ledger or timestamp authority.
+
 PYTEST_DONT_REWRITE, or pytest warns those who also import this module.
 """
 
@@ -23,7 +25,7 @@ from sayso.guard.run import Acting
 
 
 class Clock:
-    """Stands still until it is moved."""
+    """A sandbox's clock. It stands still until it is moved."""
 
     def __init__(self) -> None:
         self._now = time.time()
@@ -32,14 +34,42 @@ class Clock:
         return self._now
 
     def advance(self, by: Duration) -> None:
+        """Move the time forward.
+
+        Args:
+            by: Seconds, or a duration such as "2h".
+        """
         self._now += seconds(by, "advance")
 
     def set(self, to: str | float | datetime) -> None:
+        """Move the time to an instant.
+
+        Args:
+            to: A Unix time, a datetime, or its ISO 8601 text. The last two must name their offset.
+        """
         self._now = instant(to, "set")
 
 
 class Sandbox:
-    """A throwaway guard that trusts `human`, with two agents and a clock."""
+    """A throwaway guard, with a human, two agents and a clock. The `sandbox` fixture makes one.
+
+    Args:
+        home: An empty folder for its keys and ledger.
+        policy: The policy under test.
+        **options: More arguments for `Guard`.
+
+    Attributes:
+        guard: The guard. It trusts only `human`.
+        human: The key that signs grants.
+        agent: The key that holds them.
+        helper: A second agent, to delegate to.
+        clock: The guard's time.
+
+    Example:
+        def test_large_refunds_are_refused(sandbox):
+            with sandbox.acting(), refused("argument"):
+                sandbox.tool("refund")(amount=5000)
+    """
 
     def __init__(self, home: Any, policy: PolicySource | None = None, **options: Any) -> None:
         self.human, self.agent, self.helper = map(Identity.generate, ("human", "agent", "helper"))
@@ -47,19 +77,34 @@ class Sandbox:
         self.guard = Guard(home, roots=[self.human.public], policy=policy, clock=self.clock, **options)
 
     def grant(self, **limits: Unpack[Request]) -> Grant:
-        """From the human to the agent: the policy's limits and these. It lasts an hour unless they say."""
+        """Issue a grant from the human to the agent, with the policy's limits.
+
+        Args:
+            **limits: More limits, as `Grant.issue` takes them. `ttl` is by default the policy's, or else an
+                hour.
+        """
         policy = self.guard.policy
         limits.setdefault("ttl", (policy and policy.ttl) or "1h")
         return Grant.issue(self.human, to=self.agent.public, policy=policy, now=self.clock(), **limits)
 
     def acting(self, grant: Grant | None = None, *, task: str = "") -> Acting:
-        """A run of whichever of the two agents holds the grant."""
+        """Start a run for a `with` block, as whichever of the two agents holds the grant.
+
+        Args:
+            grant: By default, a new one with the policy's limits.
+            task: The task, as `Guard.acting` takes it.
+        """
         grant = grant or self.grant()
         holder = self.helper if grant.holder == self.helper.public else self.agent
         return self.guard.acting(holder, grant, task=task)
 
     def tool(self, name: str, returns: Any = None) -> Callable[..., Any]:
-        """A stand-in for a tool, as the policy describes it. It takes any arguments by name."""
+        """Return a stand-in for a tool, as the policy describes it. It takes any arguments by name.
+
+        Args:
+            name: The tool's name.
+            returns: What each call that is allowed returns.
+        """
         guard = self.guard
         tool = guard.state.tools.get(name) or guard.state.describe(name)
 
@@ -71,7 +116,14 @@ class Sandbox:
 
 @contextmanager
 def refused(code: str) -> Iterator[pytest.ExceptionInfo[Denied]]:
-    """Fail the test unless the block is refused, and for this cause."""
+    """Fail the test unless the `with` block is refused, and for this cause.
+
+    Args:
+        code: The `code` that the `Denied` must have, such as "budget" or "held".
+
+    Yields:
+        What `pytest.raises` does, so that the test can look at the error.
+    """
     __tracebackhide__ = True
     with pytest.raises(Denied) as caught:
         yield caught
@@ -91,7 +143,7 @@ def sandbox(
     tmp_path_factory: pytest.TempPathFactory,
     monkeypatch: pytest.MonkeyPatch,
 ) -> Iterator[Sandbox]:
-    """It never reaches your real home, ledger or timestamp authority."""
+    """A `Sandbox` with the policy from the `sayso_policy` fixture, in a temporary home."""
     home = tmp_path_factory.mktemp("sayso")
     monkeypatch.setenv("SAYSO_HOME", str(home))
     for name in ("SAYSO_LEDGER", "SAYSO_TSA"):

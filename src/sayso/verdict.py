@@ -1,4 +1,7 @@
-"""The one answer that every check gives."""
+"""The one answer that every check gives.
+
+A verdict has three values and cannot be used as a bool, so "could not check" never passes for "yes".
+"""
 
 from collections.abc import Iterable
 from typing import Literal, NoReturn
@@ -10,13 +13,22 @@ _WORST_FIRST: tuple[Status, ...] = ("refuted", "unverified", "confirmed")
 
 
 class Verdict(Struct, frozen=True, gc=False):
-    """`confirmed`, `refuted` or `unverified`, with a reason. Only `confirmed` passes."""
+    """The result of a check. Test `verdict.ok`, since `if verdict:` raises `TypeError`.
+
+    Args:
+        status: "confirmed" if it holds, "refuted" if it does not, and "unverified" if that could not be told.
+        reason: Why, in words.
+
+    Example:
+        Verdict("refuted", "the order is still open")
+    """
 
     status: Status
     reason: str = ""
 
     @property
     def ok(self) -> bool:
+        """Whether it is confirmed. Nothing else passes."""
         return self.status == "confirmed"
 
     def __bool__(self) -> NoReturn:
@@ -24,7 +36,10 @@ class Verdict(Struct, frozen=True, gc=False):
 
 
 def combine(verdicts: Iterable[Verdict]) -> Verdict:
-    """The worst status among `verdicts`, with the first reason for it. Checking nothing confirms nothing."""
+    """Return the first of the worst verdicts: refuted, then unverified, then confirmed.
+
+    With no verdicts the result is `unverified`, since checking nothing confirms nothing.
+    """
     return min(
         verdicts,
         key=lambda verdict: _WORST_FIRST.index(verdict.status),

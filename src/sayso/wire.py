@@ -1,4 +1,7 @@
-"""Bytes on the wire: strict JSON in, canonical JSON out, base64url, and text that is safe to print."""
+"""Bytes on the wire: strict JSON in, canonical JSON out, base64url, and text that is safe to print.
+
+Whatever is read here has one meaning. Input that two programs could read differently is refused.
+"""
 
 import binascii
 import json
@@ -11,12 +14,13 @@ from sayso.errors import ConfigError
 
 _TO_URL = bytes.maketrans(b"+/", b"-_")
 _FROM_URL = bytes.maketrans(b"-_+/=", b"+/!!!")
-# The marks that reorder text or take no room on a screen; and those with the control characters.
+# The marks that reorder text or take no room on a screen.
 _MARKS = (
     "\xad\u034f\u061c\u115f\u1160\u180b-\u180f\u200b-\u200f\u2028-\u202e"
     "\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef"
 )
-_HIDDEN, _UNPRINTABLE = f"[{_MARKS}]", f"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff{_MARKS}]"
+_HIDDEN = f"[{_MARKS}]"
+_UNPRINTABLE = f"[\x00-\x08\x0a-\x1f\x7f-\x9f\ud800-\udfff{_MARKS}]"
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -60,6 +64,7 @@ def canonical(value: Any) -> bytes:
 
 
 def b64url(data: bytes) -> str:
+    """Encode bytes as base64url, without padding."""
     return binascii.b2a_base64(data, newline=False).translate(_TO_URL, b"=").decode()
 
 
@@ -72,11 +77,12 @@ def unb64url(text: str) -> bytes:
 
 
 def folded(text: str) -> str:
-    """Without what a reader would not see or a lenient system would ignore: hidden marks, padding, case."""
+    """Return text as a lenient system would compare it: normalised, with no hidden marks, padding or case."""
     return visible(text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
 
 
 def visible(text: str) -> str:
+    """Return text without its invisible characters and surrounding spaces."""
     return (text if text.isascii() else re.sub(_HIDDEN, "", text)).strip()
 
 

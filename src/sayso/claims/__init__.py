@@ -1,4 +1,8 @@
-"""Claims: an expected value set against evidence. Nothing here touches a file or a network."""
+"""Claims: an expected value set against evidence.
+
+Only a claim that was checked and holds is `confirmed`. Whatever cannot be checked is `unverified`. Nothing
+here touches a file or a network: the probes that do are in `sayso.evidence`.
+"""
 
 from sayso.claims.claim import Claim, Probe, action_start, evaluate
 from sayso.claims.predicates import add_predicate

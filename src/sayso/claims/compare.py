@@ -1,4 +1,7 @@
-"""How two values are compared, and how they are named in a reason."""
+"""How two values are compared, and how they are named in a reason.
+
+Numbers are compared exactly, whatever their types, and a bool never equals a number.
+"""
 
 import reprlib
 from collections.abc import Mapping
@@ -12,11 +15,12 @@ _BRIEF.maxlevel = 3
 
 
 def brief(value: Any) -> str:
+    """Return a short `repr` of a value, for a reason."""
     return _BRIEF.repr(value)
 
 
 def exact(number: int | float | Decimal) -> int | Decimal:
-    """A float stands for the decimal that it prints as, so 0.1 equals `Decimal("0.1")`."""
+    """Return a float as the decimal that it prints as, so that 0.1 equals `Decimal("0.1")`."""
     return Decimal(str(number)) if isinstance(number, float) else number
 
 

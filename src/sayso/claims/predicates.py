@@ -1,4 +1,8 @@
-"""Predicates. Each answers only where the answer is plain, and raises where it is not."""
+"""The predicates by which a claim compares its evidence with the expected value.
+
+A predicate confirms or refutes only where the answer is plain. Where it is not, it raises `ValueError`, which
+makes the claim `unverified`.
+"""
 
 import hashlib
 import math
@@ -25,7 +29,8 @@ _IN_WORD = r"[^\W_\u0e00-\u1dff\u2000-\U0010ffff]"
 _INSIDE = rf"(?<={_IN_WORD}){_IN_WORD}|(?<=\d)[.,]\d|(?<=\d[.,])\d|(?<=-)(?<!\w-)\d"
 # What turns the next words round, within one clause: "not ok", "hasn't yet been paid", "0 tests passed".
 _NEGATION = r"(?:no[nrt]?|none|nothing|never|neither|cannot|without|unable|failed to)"
-_GAP, _WORD = r"""(?:[ \t"'`*]+|[_-])""", r"[^\W\d_]+"  # a number or a spaced dash starts another clause
+_GAP = r"""(?:[ \t"'`*]+|[_-])"""
+_WORD = r"[^\W\d_]+"  # a number or a spaced dash starts another clause
 _DENIED_BEFORE = (
     rf"(?i)(?:(?:\b{_NEGATION}|n['’]t)(?:{_GAP}{_WORD}){{0,3}}|_{_NEGATION}"  # as in STATUS_NOT_OK
     rf"|(?<![^\s(])(?<!exit )(?<!code )(?<!status )0(?P<count>(?: {_WORD})?)){_GAP}\Z"
@@ -38,11 +43,13 @@ _LARGEST_ROUNDING_ERROR = 1e-7  # so that a cent or a microsecond counts, howeve
 _CLAUSE = 60  # characters before a match that are searched for a negation
 
 
-def _unless(problem: str | None) -> Verdict:
+def _refuted_by(problem: str | None) -> Verdict:
+    """Return `refuted` with the problem as its reason, or `confirmed` if there is none."""
     return Verdict("refuted", problem) if problem else CONFIRMED
 
 
 def mismatch(observed: Any, expected: Any) -> Verdict:
+    """Return a `refuted` verdict that shows both values."""
     return Verdict("refuted", f"observed {brief(observed)}, expected {brief(expected)}")
 
 
@@ -80,9 +87,10 @@ def _digest(value: Any) -> tuple[str, str] | None:
 
 
 def eq(observed: Any, expected: Any) -> Verdict:
+    """Two JSON values are equal. True is not 1. It is `unverified` if nothing is expected."""
     if expected is None:
         raise ValueError("there is no expected value")
-    return _unless(difference(observed, expected, "", subset=False))
+    return _refuted_by(difference(observed, expected, "", subset=False))
 
 
 def eq_num(observed: Any, expected: Any) -> Verdict:
@@ -104,10 +112,12 @@ def _may_have_rounding_error(value: Any) -> bool:
 
 
 def eq_str(observed: Any, expected: Any) -> Verdict:
+    """Two texts are identical. It is `unverified` if either is not text."""
     return CONFIRMED if _text(observed) == _text(expected) else mismatch(observed, expected)
 
 
 def hash_eq(observed: Any, expected: Any) -> Verdict:
+    """Content, or a digest of it, matches an expected hex digest, whose length tells its algorithm."""
     wanted = _digest(expected)
     if not wanted:
         raise ValueError(f"{brief(expected)} is not a digest")
@@ -122,35 +132,49 @@ def hash_eq(observed: Any, expected: Any) -> Verdict:
 
 
 def rc_zero(observed: Any, expected: Any) -> Verdict:
+    """An exit code is 0. It is `unverified` if the evidence is not an integer."""
     if expected is not None and _number(expected) != 0:
         raise ValueError(f"rc_zero cannot expect {brief(expected)}: use eq_num")
     if isinstance(observed, str) and re.fullmatch(r"\s*-?[0-9]{1,10}\s*", observed):
         observed = int(observed)
     if not isinstance(observed, int) or isinstance(observed, bool):
         raise ValueError(f"{brief(observed)} is not an exit code")
-    return _unless(f"the exit code is {observed}" if observed else None)
+    return _refuted_by(f"the exit code is {observed}" if observed else None)
 
 
 def _sought(expected: Any) -> str:
-    part = "" if expected is None else str(expected) if type(expected) is int else _text(expected)
+    """Return the text to look for. Raises `ValueError` if it is blank, since that would match anything."""
+    if expected is None:
+        part = ""
+    elif type(expected) is int:
+        part = str(expected)
+    else:
+        part = _text(expected)
     if not part.strip():
         raise ValueError("there is nothing to look for")
     return part
 
 
 def substring(observed: Any, expected: Any) -> Verdict:
-    text, part = _text(observed), _sought(expected)
-    return _unless(None if part in text else f"{brief(part)} is not in {brief(text)}")
+    """The expected text is anywhere in the observed text, even inside a word."""
+    text = _text(observed)
+    part = _sought(expected)
+    return _refuted_by(None if part in text else f"{brief(part)} is not in {brief(text)}")
 
 
 def contains(observed: Any, expected: Any) -> Verdict:
-    """Whole words and numbers that nothing denies: "ok" is not in "broken", and "not ok" confirms nothing."""
+    """A text holds the expected whole words and numbers, or a list holds the expected item.
+
+    "ok" is not in "broken". It is `unverified` if nearby words may deny the match, as in "not ok", or if the
+    match is only the start of a word.
+    """
     if isinstance(observed, list | tuple):
         if expected is None or isinstance(expected, str | bytes):
             _sought(expected)
         found = any(difference(item, expected, "", subset=False) is None for item in observed)
-        return _unless(None if found else f"{brief(expected)} is not in {brief(observed)}")
-    text, part = _text(observed), _sought(expected)
+        return _refuted_by(None if found else f"{brief(expected)} is not in {brief(observed)}")
+    text = _text(observed)
+    part = _sought(expected)
     inside, before, after = map(re.compile, (_INSIDE, _DENIED_BEFORE, _DENIED_AFTER))
     whole = stem = False
     for start, end in _occurrences(text, part):
@@ -176,11 +200,13 @@ def contains(observed: Any, expected: Any) -> Verdict:
         raise ValueError(
             f"{brief(part)} is only part of a word in {brief(text)}; `substring` would accept that"
         )
-    return _unless(None if whole else f"{brief(part)} is not among the words of {brief(text)}")
+    return _refuted_by(None if whole else f"{brief(part)} is not among the words of {brief(text)}")
 
 
 def _occurrences(text: str, part: str) -> Iterator[tuple[int, int]]:
-    start, allowance = -1, len(text) + (1 << 26)
+    """Yield the start and end of each match. Raises `ValueError` if there are too many to check quickly."""
+    start = -1
+    allowance = len(text) + (1 << 26)
     while (start := text.find(part, start + 1)) >= 0:
         if (allowance := allowance - len(part) - _CLAUSE) < 0:
             raise ValueError("the text repeats itself too much to search for whole words")
@@ -188,6 +214,7 @@ def _occurrences(text: str, part: str) -> Iterator[tuple[int, int]]:
 
 
 def json_field_eq(observed: Any, expected: Any) -> Verdict:
+    """An object, or JSON text, has the expected fields at every depth. It may have others too."""
     if isinstance(expected, str):
         expected = loads(expected, "the expected value", parse_float=lossless)
     if not isinstance(expected, Mapping) or not expected:
@@ -196,14 +223,15 @@ def json_field_eq(observed: Any, expected: Any) -> Verdict:
         observed = loads(observed, "the observed value", parse_float=lossless)
     if not isinstance(observed, Mapping):
         raise ValueError(f"{brief(observed)} is not an object")
-    return _unless(difference(observed, expected, "", subset=True))
+    return _refuted_by(difference(observed, expected, "", subset=True))
 
 
 def tests_pass(observed: Any, expected: Any) -> Verdict:
     """No test failed, and some ran: at least `expected` of them, if that is a number."""
     if not isinstance(observed, Mapping) or not {"passed", "failed"} <= observed.keys():
         raise ValueError(f"{brief(observed)} has no counts of passed and failed tests")
-    passed, failed = _number(observed["passed"]), _number(observed["failed"])
+    passed = _number(observed["passed"])
+    failed = _number(observed["failed"])
     failed += sum(max(0, _number(observed.get(key) or 0)) for key in ("errors", "error"))
     if min(passed, failed) < 0 or not passed + failed:
         raise ValueError("no test ran")
@@ -220,6 +248,17 @@ PREDICATES: dict[str, Predicate] = {predicate.__name__: predicate for predicate 
 
 
 def add_predicate(name: str, predicate: Predicate) -> None:
-    """Let claims name `predicate(observed, expected)`, which returns a bool or a `Verdict`."""
+    """Give your own predicate a name that claims can use.
+
+    Args:
+        name: The name, which must be new.
+        predicate: A function of `(observed, expected)` that returns a bool or a `Verdict`.
+
+    Raises:
+        ConfigError: Another predicate has that name.
+
+    Example:
+        add_predicate("at_most", lambda observed, expected: observed <= expected)
+    """
     if PREDICATES.setdefault(name, predicate) is not predicate:
         raise ConfigError(f"there is already a predicate named {name!r}")

@@ -1,4 +1,8 @@
-"""Reports: the verdicts on a batch of claims, under one hash."""
+"""Reports: the verdicts on a batch of claims, under one hash.
+
+A report holds only values that every JSON tool writes back the same, so its hash survives being passed
+around.
+"""
 
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
@@ -12,14 +16,19 @@ from sayso.errors import ConfigError
 from sayso.verdict import Verdict, combine
 
 FORMAT = "sayso.claims/1"
-_LONGEST, _WIDEST, _DEEPEST = 1000, 100, 6
+_LONGEST = 1000
+_WIDEST = 100
+_DEEPEST = 6
 
-# Far faster than a general RFC 8785 encoder, and the same bytes for the values that `plain` lets through.
+# Far faster than a general RFC 8785 encoder, and the same bytes for the values that `portable` lets through.
 encode = msgspec.json.Encoder(order="sorted").encode
 
 
-def plain(value: Any, depth: int = 0) -> Any:
-    """A small copy of `value` that survives any JSON tool unchanged. The rest is described in text."""
+def portable(value: Any, depth: int = 0) -> Any:
+    """Return a small copy of a value that survives any JSON tool unchanged.
+
+    What is too large, or has no safe JSON form, is described in text instead.
+    """
     kind = type(value)
     if kind is str and len(value) <= _LONGEST:
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
@@ -32,11 +41,11 @@ def plain(value: Any, depth: int = 0) -> Any:
         return f"<{len(data)} bytes, sha256:{sha256(data).hexdigest()}>"
     if kind in (list, tuple, dict) and depth < _DEEPEST and len(value) <= _WIDEST:
         if kind is not dict:
-            return [plain(item, depth + 1) for item in value]
+            return [portable(item, depth + 1) for item in value]
         if all(type(key) is str and key.isascii() for key in value):
-            return {key: plain(item, depth + 1) for key, item in value.items()}
+            return {key: portable(item, depth + 1) for key, item in value.items()}
     try:
-        return plain(brief(value)[:_LONGEST])
+        return portable(brief(value)[:_LONGEST])
     except ValueError:  # an integer with more digits than Python will print
         return f"<{kind.__name__}>"
 
@@ -44,7 +53,24 @@ def plain(value: Any, depth: int = 0) -> Any:
 def verify_claims(
     claims: Iterable[Claim | Mapping[str, Any]], *, since: float | None = None
 ) -> dict[str, Any]:
-    """Check claims and return a JSON-ready report. Only a `Probe` object runs; no JSON value is one."""
+    """Check a batch of claims, and return a report that can be saved as JSON.
+
+    Args:
+        claims: `Claim` objects, or mappings of their fields. Only a `Probe` object is run, and no JSON value
+            is one.
+        since: When the action began, from `action_start`. Probes of changed files need it.
+
+    Returns:
+        A mapping with `ok`, the worst `status`, `counts` by status, a row for each of the `claims`, and
+            `evidence_sha256`, a hash of all that. An empty batch is `unverified`.
+
+    Raises:
+        ConfigError: `claims` is not a list or another iterable of claims.
+
+    Example:
+        report = verify_claims([{"text": "it passed", "observed": 0, "predicate": "rc_zero"}])
+        assert report["ok"]
+    """
     if isinstance(claims, str | bytes | Mapping) or not isinstance(claims, Iterable):
         raise ConfigError(f"claims must be a list, not {brief(claims)}")
     rows = []
@@ -54,17 +80,17 @@ def verify_claims(
         claim, verdict, observed = examine(item, since)
         name = claim.predicate
         row = {
-            "text": plain(claim.text),
-            "predicate": plain(getattr(name, "__name__", "custom") if callable(name) else name),
-            "observed": plain(observed),
-            "expected": plain(claim.expected),
+            "text": portable(claim.text),
+            "predicate": portable(getattr(name, "__name__", "custom") if callable(name) else name),
+            "observed": portable(observed),
+            "expected": portable(claim.expected),
             "evidence": "none" if observed is None else "handed",
             "status": verdict.status,
-            "reason": plain(str(verdict.reason)[:_LONGEST]),
+            "reason": portable(str(verdict.reason)[:_LONGEST]),
         }
         if isinstance(claim.observed, Probe):
             row["evidence"] = "none" if observed is None else "observed"
-            row["probe"] = plain(claim.observed.describe()[:_LONGEST])
+            row["probe"] = portable(claim.observed.describe()[:_LONGEST])
         rows.append(row)
         counts[verdict.status] += 1
         first.setdefault(verdict.status, verdict)
@@ -74,6 +100,7 @@ def verify_claims(
 
 
 def matches_hash(report: Mapping[str, Any]) -> bool:
+    """Whether a report's contents still have the hash that it states."""
     body = {key: value for key, value in report.items() if key not in ("evidence_sha256", "signature")}
     try:
         data = encode(body)

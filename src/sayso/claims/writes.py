@@ -1,4 +1,7 @@
-"""The check of a whole task: each expected write happened, with these arguments, and no other did."""
+"""The check of a whole task: each expected write happened, with these arguments, and no other did.
+
+Order does not matter, and one call never counts for two expectations.
+"""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -15,7 +18,16 @@ _SIMPLE = (str, int, float, Decimal)
 
 
 class Write(Struct, frozen=True):
-    """One call that changes something. An `optional` one may happen any number of times, or never."""
+    """A call that changes something: one that happened, or one that a task calls for.
+
+    Args:
+        tool: The tool's name.
+        arguments: Its arguments. An expectation lists only those that matter.
+        optional: In an expectation, the call may happen any number of times, or never.
+
+    Example:
+        Write("refund", {"order": "A-17", "amount": 40})
+    """
 
     tool: str
     arguments: Mapping[str, Any] = {}
@@ -25,11 +37,20 @@ class Write(Struct, frozen=True):
 def check_writes(
     expected: Iterable[Write], happened: Iterable[Write], *, doubt_notes: bool = False
 ) -> Verdict:
-    """Set the writes that succeeded against those that the task called for, in any order.
+    """Compare the writes that succeeded with those that the task called for, in any order.
 
-    A call may carry arguments and fields that its expectation leaves out. With `doubt_notes`, an unexpected
-    call that carries nothing but prose, such as a hand-over note, is `unverified` instead of `refuted`:
-    a recorded task lists changes of state, and does not say whether such a message was wanted.
+    Args:
+        expected: What the task called for. A call may have more arguments and fields than its expectation.
+        happened: The writes that succeeded.
+        doubt_notes: Treat an unexpected call that carries only prose, such as a hand-over note, as
+            `unverified` instead of `refuted`. A task that lists changes of state does not say whether such a
+            note was wanted.
+
+    Returns:
+        `confirmed` if every expected write happened and no other did.
+
+    Example:
+        check_writes([Write("refund", {"amount": 40})], [Write("refund", {"amount": 40, "order": "A-17"})]).ok
     """
     try:
         return _check(list(expected), list(happened), doubt_notes)
@@ -95,7 +116,9 @@ def _pair(calls: Sequence[Write], required: Sequence[Write]) -> dict[int, int]:
                 reached_by[end] = at
                 while end is not None:
                     mover = call_of[end] = reached_by[end]
-                    write_of[mover], end = end, write_of.get(mover)
+                    vacated = write_of.get(mover)
+                    write_of[mover] = end
+                    end = vacated
                 reached_by.clear()
                 break
             for index in (i for key in keys for i in taken[key] if i not in reached_by):
@@ -106,12 +129,16 @@ def _pair(calls: Sequence[Write], required: Sequence[Write]) -> dict[int, int]:
 
 
 def _keys(write: Write) -> list[Hashable]:
-    """The tool with each simple argument, then the tool alone. A call has all the keys of what it fits."""
+    """Return the index keys of a write: its tool with each simple argument, then its tool alone.
+
+    A call has all the keys of any expectation that it fits.
+    """
     simple = ((name, value) for name, value in write.arguments.items() if isinstance(value, _SIMPLE))
     return [*((write.tool, name, v if isinstance(v, str) else exact(v)) for name, v in simple), write.tool]
 
 
 def _distance(call: Write, write: Write) -> int:
+    """Count the expected arguments that a call gets wrong."""
     return sum(not _fits(call, Write(write.tool, {name: value})) for name, value in write.arguments.items())
 
 

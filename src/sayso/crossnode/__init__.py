@@ -1,4 +1,8 @@
-"""Run the same tasks on many nodes, and set what each node reports against ground truth."""
+"""Run the same tasks on many nodes, and set what each node reports against ground truth.
+
+`harness` runs the rounds, `nodes` reaches each machine, `trials` judges each result, and `tally` counts them.
+A node's claim of success is never taken on trust.
+"""
 
 from sayso.crossnode.harness import demo_nodes, run
 from sayso.crossnode.nodes import Job, Node, Reply

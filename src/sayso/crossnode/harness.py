@@ -1,4 +1,8 @@
-"""The run: rounds of fresh trials on every node at once, each judged against ground truth."""
+"""The run: rounds of fresh trials on every node at once, each judged against ground truth.
+
+Trials are spooled to a file, so memory need not grow with them. Scratch folders are removed however the run
+ends.
+"""
 
 import hashlib
 import tempfile
@@ -14,8 +18,8 @@ import msgspec
 
 from sayso.claims.claim import MAX_SECONDS
 from sayso.claims.compare import brief
-from sayso.claims.report import encode, plain
-from sayso.crossnode.nodes import Job, Node, Reply, Session
+from sayso.claims.report import encode, portable
+from sayso.crossnode.nodes import Job, Node, NodeSession, Reply
 from sayso.crossnode.tally import Tally
 from sayso.crossnode.tasks import KINDS, Task, built_in_tasks
 from sayso.crossnode.trials import majority
@@ -23,7 +27,8 @@ from sayso.errors import ConfigError
 from sayso.evidence.process import run_program
 
 FORMAT = "sayso.crossnode/1"
-MAX_NODES, MAX_TASKS = 256, 5000
+MAX_NODES = 256
+MAX_TASKS = 5000
 
 
 def demo_nodes() -> list[Node]:
@@ -48,9 +53,26 @@ def run(
     out: IO[bytes] | None = None,
     on_trial: Callable[[dict[str, Any]], object] = lambda trial: None,
 ) -> dict[str, Any]:
-    """Run every task `rounds` times on every node, and return a hashed report.
+    """Run every task on every node, and return a hashed report.
 
-    With `out`, the report is written there in flat memory, and what is returned lacks its `trials`.
+    Args:
+        nodes: Where to run them. By default, three local demo nodes, of which one is faulty on purpose.
+        tasks: What to run. By default, the built-in tasks.
+        rounds: How many times to run each task, with fresh inputs each time.
+        timeout: The seconds that one command, or one answer of an agent, may take.
+        out: A binary file to write the report to. Memory then stays flat, and what is returned lacks
+            `trials`.
+        on_trial: Called with each trial as it is judged.
+
+    Returns:
+        The report: `ok`, the counts and rates overall and for each of the `nodes`, the `trials`, and
+            `evidence_sha256`.
+
+    Raises:
+        ConfigError: A name is missing or repeated, or a number is out of range.
+
+    Example:
+        report = run([Node("here"), Node("there", "ssh build-1")], rounds=3)
     """
     nodes = demo_nodes() if nodes is None else nodes
     tasks = built_in_tasks() if tasks is None else tasks
@@ -73,7 +95,7 @@ def run(
 
         report = summary(None)
         report |= {"format": FORMAT, "ok": report["passed"] == report["records"], "rounds": rounds}
-        report["nodes"] = {node.name: summary(node.name) | {"label": plain(node.label)} for node in nodes}
+        report["nodes"] = {node.name: summary(node.name) | {"label": portable(node.label)} for node in nodes}
         digest = hashlib.sha256()
         for piece in _pieces(report, spool):
             digest.update(piece)
@@ -105,19 +127,19 @@ def _trials(
     nodes: Sequence[Node], tasks: Sequence[Task], rounds: int, timeout: float
 ) -> Generator[dict[str, Any], None, None]:
     stop = threading.Event()
-    sessions = [Session(node, timeout, stop) for node in nodes]
+    sessions = [NodeSession(node, timeout, stop) for node in nodes]
     pool = ThreadPoolExecutor(len(sessions))
     try:
-        list(pool.map(Session.open, sessions))
+        list(pool.map(NodeSession.open, sessions))
         for number in range(1, rounds + 1):
             # Nodes share inputs only where they must agree, so that none can copy another's work.
             shared = {task.name: task.filled() for task in tasks if task.kind == "agreement"}
             plans = [[shared.get(task.name) or task.filled() for task in tasks] for _ in nodes]
-            for same_task in zip(*pool.map(Session.play, sessions, plans), strict=True):
+            for same_task in zip(*pool.map(NodeSession.play, sessions, plans), strict=True):
                 agreed = majority(same_task)
                 yield from ({"round": number, **trial.record(agreed)} for trial in same_task)
     finally:
         stop.set()
         pool.shutdown()
         with ThreadPoolExecutor(len(sessions)) as cleaners:
-            cleaners.map(Session.close, sessions)
+            cleaners.map(NodeSession.close, sessions)

@@ -1,4 +1,8 @@
-"""Nodes, and the harness's own way onto each: it prepares and inspects in shells that do no task."""
+"""Nodes, and how the harness reaches each one.
+
+The harness prepares and inspects a node in shells of its own, which do no task. So what it sees does not
+depend on what the node's agent says.
+"""
 
 import secrets
 import shlex
@@ -22,7 +26,13 @@ _SCRIPT_BYTES = 30_000  # a script is one argument, and systems bound those
 
 
 class Job(NamedTuple):
-    """What an agent is asked: `prompt` in words, `command` for a shell, to be done in `folder`."""
+    """What an agent is asked to do.
+
+    Attributes:
+        prompt: The task in words.
+        command: The same task as a shell command.
+        folder: Where on the node to do it.
+    """
 
     prompt: str
     command: str
@@ -30,14 +40,31 @@ class Job(NamedTuple):
 
 
 class Reply(msgspec.Struct, frozen=True):
-    """What a node says: whether it succeeded, and its answer."""
+    """What a node says about a job.
+
+    Args:
+        ok: Whether it claims to have succeeded.
+        output: Its bare answer, if the task has one.
+    """
 
     ok: bool
     output: str = ""
 
 
 class Node(NamedTuple):
-    """A shell, reached through `prefix` or local. If there is an `agent`, it does the tasks there."""
+    """A place where tasks are run: a shell, and perhaps an agent that works there.
+
+    Args:
+        name: Its name in the report.
+        prefix: The command that reaches its shell, such as "ssh HOST" or "docker exec NAME". Empty for this
+            machine.
+        agent: A function that does a `Job`, and returns a `Reply` or a mapping of its fields. Without one,
+            the shell runs each task's command.
+        label: A note for the report.
+
+    Example:
+        Node("build", "ssh build-1")
+    """
 
     name: str
     prefix: str | Sequence[str] = ()
@@ -45,11 +72,13 @@ class Node(NamedTuple):
     label: str = ""
 
 
-class Session:
+class NodeSession:
     """A node for the length of a run, with a scratch folder on it."""
 
     def __init__(self, node: Node, timeout: float, stop: threading.Event) -> None:
-        self.node, self.timeout, self.stop = node, timeout, stop
+        self.node = node
+        self.timeout = timeout
+        self.stop = stop
         try:
             self.prefix = shlex.split(node.prefix) if isinstance(node.prefix, str) else list(node.prefix)
         except ValueError as error:
@@ -58,6 +87,7 @@ class Session:
         self.folder = self.unreachable = ""
 
     def open(self) -> None:
+        """Make the scratch folder. If the node has no working shell, `unreachable` then says why."""
         token = secrets.token_hex(8)
         try:
             # `docker exec` passes arguments on as they are; `ssh` joins them for a second shell to split.
@@ -71,6 +101,7 @@ class Session:
             self.unreachable = f"the node gave no working shell: {error}"
 
     def close(self) -> None:
+        """Remove the scratch folder, if the node can still be reached."""
         if self.folder:
             with suppress(OSError, ValueError):
                 self._shell(f"rm -rf {shlex.quote(self.folder)}")
@@ -90,7 +121,8 @@ class Session:
         return trials
 
     def _play(self, trials: list[Trial]) -> None:
-        name, numbers = f"round-{secrets.token_hex(4)}", list(map(str, range(len(trials))))
+        name = f"round-{secrets.token_hex(4)}"
+        numbers = list(map(str, range(len(trials))))
         folders = [f"{self.folder}/{name}/{number}" for number in numbers]
         fresh = f"cd {shlex.quote(self.folder)} && rm -rf round-* && mkdir {name} && cd {name}"
         if (made := self._shell(f"{fresh} && mkdir {' '.join(numbers)}")).code:
@@ -125,7 +157,8 @@ class Session:
         return [(index, int(parts[2 * at + 1]), parts[2 * at].strip()) for at, index in enumerate(wanted)]
 
     def _attempt(self, trial: Trial, folder: str) -> None:
-        task, start = trial.task, time.perf_counter()
+        task = trial.task
+        start = time.perf_counter()
         try:
             if self.node.agent:
                 prompt = task.prompt or f"Run this command and give its output: {task.run}"
@@ -133,8 +166,10 @@ class Session:
                 reply = _ask(self.node.agent, job, self.timeout)
             else:
                 finished = self._shell(f"cd {shlex.quote(folder)} || exit\n{task.run}")
-                reply, trial.problem = Reply(not finished.code, finished.output), finished.complaint()
-            trial.ok, trial.observed = reply.ok, "" if task.check else reply.output.strip()
+                reply = Reply(not finished.code, finished.output)
+                trial.problem = finished.complaint()
+            trial.ok = reply.ok
+            trial.observed = "" if task.check else reply.output.strip()
         except Exception as error:
             trial.problem = f"{type(error).__name__}: {error}"
         trial.ms = round((time.perf_counter() - start) * 1000, 3)

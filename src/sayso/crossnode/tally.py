@@ -1,10 +1,13 @@
-"""Counts, rates and latencies, in memory that does not grow with the trials."""
+"""Counts, rates and latencies of trials.
+
+Latencies are rounded to two digits before they are counted, so memory does not grow with the trials.
+"""
 
 import math
 from collections import Counter
 from typing import Any
 
-from sayso.claims.report import plain
+from sayso.claims.report import portable
 
 OUTCOMES = ("passed", "false_success", "failed", "unverified")
 _Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations
@@ -17,20 +20,24 @@ def rate(hits: int, total: int) -> dict[str, float]:
     centre = (hits + _Z**2 / 2) / (total + _Z**2)
     margin = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
     shares = {"rate": hits / total, "low": centre - margin, "high": centre + margin}
-    return {name: plain(round(share, 4)) for name, share in shares.items()}
+    return {name: portable(round(share, 4)) for name, share in shares.items()}
 
 
 class Tally:
+    """The outcomes and times of a group of trials."""
+
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
         self.milliseconds: Counter[float] = Counter()  # to two digits
 
     def add(self, outcome: str, milliseconds: float | None) -> None:
+        """Count one trial. `milliseconds` is None if the node never attempted it."""
         self.outcomes[outcome] += 1
         if milliseconds is not None:
             self.milliseconds[float(f"{milliseconds:.2g}")] += 1
 
     def summary(self) -> dict[str, Any]:
+        """Return the counts, rates and latencies, as a report gives them."""
         records = self.outcomes.total()
         judged = records - self.outcomes["unverified"]
         return {
@@ -46,5 +53,5 @@ class Tally:
         for value, count in sorted(self.milliseconds.items()):
             left -= count
             if left <= 0:
-                return plain(value)
+                return portable(value)
         return None

@@ -1,4 +1,7 @@
-"""Tasks, and the fresh random inputs that keep their answers from being canned."""
+"""Tasks, and the random inputs that fill their blanks.
+
+Inputs are drawn afresh for each trial, so a node cannot pass with a stored answer.
+"""
 
 import hashlib
 import re
@@ -21,7 +24,8 @@ _TEMPLATES = ("run", "prompt", "setup", "check", "expect")
 
 def draw() -> dict[str, str]:
     """Inputs for one trial, with the answers that the harness works out for itself."""
-    word, other = "a" + secrets.token_hex(8), "b" + secrets.token_hex(8)
+    word = "a" + secrets.token_hex(8)
+    other = "b" + secrets.token_hex(8)
     x, y = (1000 + secrets.randbelow(999_000_000) for _ in "xy")
     digest = hashlib.sha256(word.encode()).hexdigest()
     values = {"word": word, "other": other, "upper": word.upper(), "sha256": digest}
@@ -29,9 +33,24 @@ def draw() -> dict[str, str]:
 
 
 class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The node does `run`, or what `prompt` asks. The harness does `setup` before and `check` after.
+    """One thing for every node to do. Its texts may hold blanks such as `{{word}}`, for fresh inputs.
 
-    `predicate` sets the output of `check`, or else of the node, against `expect`.
+    Args:
+        name: Its name in the report.
+        kind: "read" (the answer is checked), "action" (its effect is checked), "agreement" (nodes must give
+            the same answer) or "must_fail" (success is a lie).
+        run: The shell command that does it.
+        prompt: The same in words, for an agent. By default the agent is asked to run the command.
+        setup: A command that the harness runs before.
+        check: A command that the harness runs after. Its output then counts instead of the node's.
+        expect: The right output.
+        predicate: How the output is compared with `expect`.
+
+    Raises:
+        ConfigError: The kind, the predicate or a blank is unknown, or the fields do not suit the kind.
+
+    Example:
+        Task("add", "read", run="echo $(( {{x}} + {{y}} ))", expect="{{sum}}")
     """
 
     name: str
@@ -50,7 +69,8 @@ class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def filled(self) -> "Task":
         """This task with fresh inputs in its blanks."""
-        inputs, task = draw(), copy(self)  # a copy is not checked again
+        inputs = draw()
+        task = copy(self)  # a copy is not checked again
         for field in _TEMPLATES:
             if text := getattr(self, field):
                 force_setattr(task, field, re.sub(_BLANK, lambda blank: inputs[blank[1]], text))
@@ -79,7 +99,15 @@ class _TaskFile(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def parse_tasks(content: bytes, where: str) -> list[Task]:
-    """Read a TOML file of `[[task]]` tables. `where` names it in errors."""
+    """Read the tasks in a TOML file of `[[task]]` tables.
+
+    Args:
+        content: The file's bytes.
+        where: Its name, for errors.
+
+    Raises:
+        ConfigError: The file or one of its tasks is malformed.
+    """
     try:
         return msgspec.convert(read_toml(content), _TaskFile).task
     except (ValueError, RecursionError, msgspec.ValidationError, ConfigError) as error:
@@ -87,4 +115,5 @@ def parse_tasks(content: bytes, where: str) -> list[Task]:
 
 
 def built_in_tasks() -> list[Task]:
+    """Return the tasks that a run uses if it is given none."""
     return parse_tasks(Path(__file__).with_name("tasks.toml").read_bytes(), "the built-in tasks")

@@ -1,4 +1,7 @@
-"""One task on one node: what the node said, what the harness saw, and what follows."""
+"""One task on one node: what the node said, what the harness saw, and the outcome.
+
+Only ground truth can show a false success. Where the harness could not look, the outcome is `unverified`.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,11 +11,13 @@ from msgspec import Struct
 
 from sayso.claims import Claim, evaluate
 from sayso.claims.compare import brief
-from sayso.claims.report import plain
+from sayso.claims.report import portable
 from sayso.crossnode.tasks import Task
 
 
 class Trial(Struct):
+    """The facts of one task on one node, filled in as the round goes on."""
+
     node: str
     task: Task  # with its blanks filled in
     by_agent: bool
@@ -23,12 +28,16 @@ class Trial(Struct):
     doubt: str = ""  # why the harness could not prepare or inspect
 
     def record(self, agreed: str | None) -> dict[str, Any]:
-        """`agreed` is the answer of most nodes, for a task that expects none in particular."""
-        task, (outcome, reason) = self.task, self._judge(agreed)
+        """Judge the trial, and return its row of the report.
+
+        `agreed` is the answer of most nodes, for a task that expects none in particular.
+        """
+        task = self.task
+        (outcome, reason) = self._judge(agreed)
         expected = agreed if task.expect is None else task.expect
         row = {"node": self.node, "task": task.name, "kind": task.kind, "ok": self.ok, "outcome": outcome}
         quoted = {"command": task.run, "observed": self.observed, "expected": expected, "reason": reason}
-        return {**row, **plain(quoted), "ms": plain(self.ms)}
+        return {**row, **portable(quoted), "ms": portable(self.ms)}
 
     def _judge(self, agreed: str | None) -> tuple[str, str]:
         if self.doubt:
@@ -50,7 +59,8 @@ class Trial(Struct):
         verdict = evaluate(Claim("", self.observed, truth, self.task.predicate))
         if verdict.ok:
             return "passed", ""
-        # An answer that cannot be read, such as "Done!" for a number, is a wrong one if the right one can be.
+        # If the predicate cannot read even the right answer, the task is at fault and not the node.
+        # Otherwise an unreadable answer, such as "Done!" for a number, is a wrong one.
         if verdict.status == "unverified" and not evaluate(Claim("", truth, truth, self.task.predicate)).ok:
             return "unverified", verdict.reason
         if self.by_agent and not self.task.check and evaluate(Claim("", self.observed, truth, "contains")).ok:
@@ -59,5 +69,6 @@ class Trial(Struct):
 
 
 def majority(trials: Sequence[Trial]) -> str | None:
+    """Return the answer that more than half of the nodes, and at least two, gave. None if there is none."""
     answers = Counter(trial.observed for trial in trials if trial.ok and not trial.doubt)
     return next((answer for answer, votes in answers.items() if votes > max(1, len(trials) / 2)), None)

@@ -1,4 +1,7 @@
-"""Evidence that the claimant does not supply: probes that sayso runs itself, and signed reports."""
+"""Evidence that the claimant does not supply: probes that sayso runs itself, and signed reports.
+
+Every probe has limits of time or size. One that cannot get its evidence leaves the claim `unverified`.
+"""
 
 from sayso.evidence.claims_file import parse_claims
 from sayso.evidence.files import File, JUnit

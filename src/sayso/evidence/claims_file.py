@@ -1,4 +1,7 @@
-"""Claims as people write them in JSON."""
+"""Claims as people write them in JSON.
+
+An unknown key is an error. A probe that is written in a file runs only if the caller asks for that.
+"""
 
 from typing import Any
 
@@ -15,9 +18,16 @@ _CLAIM_KEYS = frozenset([*Claim.__struct_fields__, "probe"])
 
 
 def parse_claims(document: Any, where: str, *, run_probes: bool = False) -> list[Claim | dict[str, Any]]:
-    """Check the shape of a parsed claims file, for `verify_claims`. `where` names it in errors.
+    """Check the shape of a parsed claims file, and return its claims for `verify_claims`.
 
-    Probes are made only with `run_probes`, which gives the file's author the power to run any program.
+    Args:
+        document: A list of claims, or an object with one under "claims".
+        where: The file's name, for errors.
+        run_probes: Make its probes runnable. This lets the file's author run any program. Without it, a claim
+            that has a probe is `unverified`.
+
+    Raises:
+        ConfigError: A claim or a probe is malformed. The error says which.
     """
     if isinstance(document, dict) and "claims" in document:
         _known_keys(document, frozenset(["version", "claims"]), where)

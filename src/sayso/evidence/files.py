@@ -1,4 +1,8 @@
-"""Probes of files: any file, and a JUnit XML report."""
+"""Probes of files: any file, and a JUnit XML report.
+
+A file left over from before the action must not pass for its result. Looking must do no harm, so pipes,
+devices and SQLite databases that are in use are never opened.
+"""
 
 import hashlib
 import os
@@ -38,6 +42,7 @@ def _open(path: Place) -> Iterator[BufferedReader]:
 
 
 def read_bounded(file: IO[bytes], limit: int) -> bytes:
+    """Read a whole file. Raises `ConfigError` if it has more than `limit` bytes."""
     if len(content := file.read(limit + 1)) > limit:
         raise ConfigError(f"{file.name} is over {limit >> 20} MiB")
     return content
@@ -49,24 +54,37 @@ def _read(path: Place, limit: int) -> bytes:
 
 
 def _changed(path: Place, since: float | None) -> bool:
+    """Whether a file was modified after the action began. Raises `ValueError` if its date cannot tell."""
     if since is None:
         raise ValueError(f"{path} may be an old file: give `since` (--since), the time when the action began")
     modified = os.stat(path).st_mtime
     if modified > time.time() + _FAT_TICK:
         raise ValueError(f"{path} is dated in the future")
-    if since - (_FAT_TICK if modified.is_integer() else LONGEST_TICK) < modified < since:
+    tick = _FAT_TICK if modified.is_integer() else LONGEST_TICK
+    if since - tick < modified < since:
         raise ValueError(f"{path} is dated a moment before the action began")
     return modified >= since
 
 
 class File(Probe, frozen=True):
-    """A file's `content`, its SHA-256 `digest`, whether it `exists`, or whether the action `changed` it."""
+    """A probe of a file.
+
+    Args:
+        path: A regular file.
+        read: What to observe: its "content" (up to 16 MiB), its SHA-256 "digest", whether it "exists", or
+            whether the action "changed" it. The last needs `since`.
+        wait: Look again for up to this many seconds, until the claim holds.
+
+    Example:
+        Claim("the notes name the release", File("notes.txt"), "release 7", "contains")
+    """
 
     reads_file_times: ClassVar[bool] = True
     path: Place
     read: Literal["content", "digest", "exists", "changed"] = "content"
 
     def observe(self, since: float | None) -> Any:
+        """Return what `read` asks for."""
         path = os.path.expanduser(self.path)
         match self.read:
             case "content":
@@ -85,41 +103,55 @@ class File(Probe, frozen=True):
         raise ValueError(f"a file probe cannot read {self.read!r}")
 
     def describe(self) -> str:
+        """Name the file and what is read of it."""
         return f"file {self.path}: {self.read}"
 
 
 class JUnit(Probe, frozen=True):
-    """The counts of `passed`, `failed` and `skipped` tests in a report that is no older than the action."""
+    """A probe of a JUnit XML report, for the predicate "tests_pass".
+
+    It needs `since`, because a report that is older than the action proves nothing.
+
+    Args:
+        path: The report, of up to 64 MiB.
+        wait: Look again for up to this many seconds, until the claim holds.
+
+    Example:
+        Claim("the tests pass", JUnit("report.xml"), predicate="tests_pass")
+    """
 
     reads_file_times: ClassVar[bool] = True
     path: Place
 
     def observe(self, since: float | None) -> dict[str, int]:
+        """Return the counts of `passed`, `failed` and `skipped` tests."""
         if not _changed(path := os.path.expanduser(self.path), since):
             raise ValueError(f"{self.path} is older than the action")
         try:
-            return _Tally().read(_read(path, MAX_REPORT_BYTES))
+            return _CaseCounter().read(_read(path, MAX_REPORT_BYTES))
         except expat.ExpatError as error:
             raise ValueError(f"{self.path} is not valid XML: {error}") from None
 
     def describe(self) -> str:
+        """Name the report."""
         return f"JUnit report {self.path}"
 
 
-class _Tally:
+class _CaseCounter:
     """Counts test cases as they stream past. A failure counts wherever the report admits one."""
 
     def __init__(self) -> None:
         self.cases: Counter[str] = Counter()
         self.declared: Counter[str] = Counter()
         self.outcome: str | None = None
-        self.named: set[bool] = set()
+        self.named: set[bool] = set()  # has both values if some cases have a name and some do not
         self.depth = self.declared_at = 0
 
     def read(self, content: bytes) -> dict[str, int]:
         parser = expat.ParserCreate()
         parser.StartDoctypeDeclHandler = self.refuse_doctype
-        parser.StartElementHandler, parser.EndElementHandler = self.start, self.end
+        parser.StartElementHandler = self.start
+        parser.EndElementHandler = self.end
         parser.Parse(content, True)
         listed = self.cases.total()
         failed = self.cases["failed"] or self.declared["failures"] + self.declared["errors"]

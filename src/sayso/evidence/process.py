@@ -1,4 +1,7 @@
-"""Run a program within limits of time and output."""
+"""Running a program within limits of time and output.
+
+No shell reads the arguments. A program that passes a limit is killed, with its whole process group.
+"""
 
 import os
 import selectors
@@ -13,6 +16,8 @@ MAX_BYTES = 16 << 20
 
 
 class Finished(NamedTuple):
+    """A program's exit code, standard output and standard error."""
+
     code: int
     output: str
     errors: str
@@ -25,7 +30,10 @@ class Finished(NamedTuple):
 def run_program(
     argv: Sequence[str], timeout: float, *, cwd: str | None = None, env: Mapping[str, str] | None = None
 ) -> Finished:
-    """Past a limit, kill the program's whole process group and raise `TimeoutError` or `ValueError`."""
+    """Run a program to its end.
+
+    Raises `TimeoutError` if it takes too long, and `ValueError` if it writes too much.
+    """
     with subprocess.Popen(
         argv,
         bufsize=0,
@@ -48,7 +56,8 @@ def run_program(
 
 def _collect(process: subprocess.Popen[bytes], timeout: float) -> Finished:
     deadline = time.monotonic() + timeout
-    output, errors = bytearray(), bytearray()
+    output = bytearray()
+    errors = bytearray()
     with selectors.PollSelector() as selector:
         for pipe, buffer in ((process.stdout, output), (process.stderr, errors)):
             assert pipe

@@ -1,4 +1,8 @@
-"""Signed and recorded reports. Anyone can recompute a hash; a signature says whose report it is."""
+"""Signed and recorded reports.
+
+Anyone can recompute a hash, so only a signature says whose report it is. An edited report is never signed or
+recorded.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -23,17 +27,36 @@ class _Statement(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def sign_report(report: Mapping[str, Any], signer: "Identity") -> dict[str, Any]:
-    """A copy of `report` with a `signature` over its hash."""
+    """Return a copy of a report with a `signature` over its hash.
+
+    Args:
+        report: A report from `verify_claims`, or from a cross-node run.
+        signer: The key that signs it.
+
+    Raises:
+        Tampered: The report was edited.
+    """
     from sayso.authority import jws
 
-    _vouch(report)
+    _check_intact(report)
     statement = _Statement(1, report["evidence_sha256"], str(signer.public))
     return {**report, "signature": jws.sign(signer, _KIND, statement)}
 
 
 def record_report(report: Mapping[str, Any], guard: "Guard") -> int:
-    """Put a report's hash and verdict in the ledger, but none of its evidence. Gives the entry's number."""
-    _vouch(report)
+    """Put a report's hash and verdict in the ledger, but none of its evidence.
+
+    Args:
+        report: A report from `verify_claims`, or from a cross-node run.
+        guard: Whose ledger to use. Inside one of its runs, the entry belongs to that run.
+
+    Returns:
+        The entry's number.
+
+    Raises:
+        Tampered: The report was edited.
+    """
+    _check_intact(report)
     summary = {name: report[name] for name in ("format", "ok", "status", "counts") if name in report}
     digest = {"evidence_sha256": report["evidence_sha256"]}
     status = report["status"] if report.get("status") in get_args(Status) else ""
@@ -43,17 +66,26 @@ def record_report(report: Mapping[str, Any], guard: "Guard") -> int:
 
 
 def verify_report(report: Any, key: "PublicKey | str | None" = None) -> dict[str, Any]:
-    """Whether a report is unedited and, if `key` is given, signed by that key.
+    """Check that a report is unedited and, if `key` is given, that this key signed it.
 
-    Without `key`, `ok` does not say who made the report: a forger can hash and sign a new one.
+    Args:
+        report: The parsed report.
+        key: The public key that you trust. Without it, `ok` does not say who made the report, since a forger
+            can hash and sign a new one.
+
+    Returns:
+        A mapping with `ok` and a `reason`.
+
+    Example:
+        verify_report(sign_report(report, alice), alice.public)["ok"]
     """
     try:
-        return {"ok": True, "reason": _vouch(report, key)}
+        return {"ok": True, "reason": _check_intact(report, key)}
     except Tampered as error:
         return {"ok": False, "reason": error.reason}
 
 
-def _vouch(report: Any, key: "PublicKey | str | None" = None) -> str:
+def _check_intact(report: Any, key: "PublicKey | str | None" = None) -> str:
     """What is known of a report, in words. Raises `Tampered` unless it is intact."""
     if not isinstance(report, Mapping) or "evidence_sha256" not in report:
         raise Tampered("this is not a report: it has no evidence_sha256")

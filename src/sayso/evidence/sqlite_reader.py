@@ -13,6 +13,7 @@ import apsw
 
 
 def main() -> None:
+    """Answer the query in `SAYSO_QUERY`, and print its column names and rows as JSON."""
     path, query, params, limit = json.loads(os.environ["SAYSO_QUERY"])
     connection = apsw.Connection(path, flags=apsw.SQLITE_OPEN_READONLY)
     connection.set_busy_timeout(3_600_000)  # the parent holds the time limit

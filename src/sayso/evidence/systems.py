@@ -1,4 +1,7 @@
-"""Probes of running systems: a command, an HTTP GET and a read-only SQL query."""
+"""Probes of running systems: a command, an HTTP GET and a read-only SQL query.
+
+Each has a limit of time and size. Reports are handed on, so a probe's description leaves out its secrets.
+"""
 
 import json
 import os
@@ -44,7 +47,21 @@ def _redacted(text: str) -> str:
 
 
 class Command(_Timed, frozen=True):
-    """A program's `exit_code`, or its `output` if it succeeds. No shell reads the arguments."""
+    """A probe that runs a program. No shell reads its arguments.
+
+    Args:
+        argv: The program and its arguments, as a list.
+        read: What to observe: its "exit_code", or its "output". The output counts only if the exit code is 0.
+        cwd: The folder to run it in.
+        timeout: The seconds after which it is killed.
+        wait: Run it again for up to this many seconds, until the claim holds.
+
+    Raises:
+        ConfigError: `argv` is not a list of arguments, or a time is out of range.
+
+    Example:
+        Claim("the tree is clean", Command(["git", "diff", "--quiet"]), predicate="rc_zero")
+    """
 
     argv: list[str]
     read: Literal["exit_code", "output"] = "exit_code"
@@ -56,6 +73,7 @@ class Command(_Timed, frozen=True):
             raise ConfigError('a command is a list of arguments, such as ["git", "status"]')
 
     def observe(self, since: float | None) -> int | str:
+        """Run the program, and return its exit code or its output without final line breaks."""
         if self.read not in ("exit_code", "output"):
             raise ValueError(f"a command probe cannot read {self.read!r}")
         finished = run_program(self.argv, self.timeout, cwd=self.cwd)
@@ -66,17 +84,32 @@ class Command(_Timed, frozen=True):
         return finished.output.rstrip("\r\n")
 
     def describe(self) -> str:
+        """Give the command line, redacted."""
         return f"command {_redacted(shlex.join(map(str, self.argv)))}: {self.read}"
 
 
 class Http(_Timed, frozen=True):
-    """The `status` of a GET, or its `body` if the status is 2xx. A redirect is not followed."""
+    """A probe that makes a GET request. It follows no redirect and uses no proxy.
+
+    A run's `hosts` does not bind it, so take the URL from your own code and never from a tool's arguments.
+
+    Args:
+        url: An http or https URL, with no user or password.
+        read: What to observe: the "body" (up to 16 MiB, and only with a 2xx status), or the "status".
+        headers: Headers to send, such as credentials. They are left out of reports.
+        timeout: The seconds that the request may take.
+        wait: Ask again for up to this many seconds, until the claim holds.
+
+    Example:
+        Claim("it is up", Http("https://example.com/health", "status"), 200, "eq_num")
+    """
 
     url: str
     read: Literal["body", "status"] = "body"
     headers: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
 
     def observe(self, since: float | None) -> int | bytes:
+        """Make the request, and return its status or its body."""
         import http.client
         import socket
 
@@ -91,12 +124,13 @@ class Http(_Timed, frozen=True):
         target = quote((url.path or "/") + (url.query and "?" + url.query), safe="%/?:@!$&'()*+,;=[]")
         with closing(kind(url.hostname, url.port or kind.default_port, timeout=self.timeout)) as connection:
             connection.connect()
-            line, late = connection.sock, threading.Event()
+            connected = connection.sock
+            late = threading.Event()
 
             def hang_up() -> None:  # a socket's own timeout starts again with every byte
                 late.set()
                 with suppress(OSError):
-                    line.shutdown(socket.SHUT_RDWR)
+                    connected.shutdown(socket.SHUT_RDWR)
 
             timer = threading.Timer(self.timeout, hang_up)
             timer.start()
@@ -111,6 +145,7 @@ class Http(_Timed, frozen=True):
                     raise TimeoutError(f"no answer within {self.timeout:g} s")
 
     def describe(self) -> str:
+        """Give the URL without its credentials and query."""
         return f"GET {_without_secrets(str(self.url))}: {self.read}"
 
 
@@ -126,7 +161,19 @@ def _body(response: Any) -> bytes:
 
 
 class Sql(_Timed, frozen=True):
-    """One `value`, one `row` or all `rows` of a query. `database` is a SQLite file or a PostgreSQL URL."""
+    """A probe that runs one read-only query, of up to 10,000 rows.
+
+    Args:
+        database: A SQLite file, or a postgresql:// URL. Give PostgreSQL a role that can only read.
+        query: One statement. Its placeholders are `?` for SQLite and `%s` for PostgreSQL.
+        params: The values of the placeholders.
+        read: What to observe: a single "value", a single "row" as a mapping, or all "rows".
+        timeout: The seconds that the query may take.
+        wait: Ask again for up to this many seconds, until the claim holds.
+
+    Example:
+        Claim("it is paid", Sql("shop.db", "SELECT state FROM orders WHERE id = ?", [17]), "paid", "eq_str")
+    """
 
     database: Place
     query: str
@@ -134,6 +181,7 @@ class Sql(_Timed, frozen=True):
     read: Literal["value", "row", "rows"] = "value"
 
     def observe(self, since: float | None) -> Any:
+        """Run the query, and return what `read` asks for."""
         if self.read not in ("value", "row", "rows"):
             raise ValueError(f"an SQL probe cannot read {self.read!r}")
         remote = str(self.database).startswith(("postgresql://", "postgres://"))
@@ -179,5 +227,6 @@ class Sql(_Timed, frozen=True):
                 return [column.name for column in cursor.description or []], rows
 
     def describe(self) -> str:
+        """Give the database without its credentials, and the query, redacted."""
         place = str(self.database)
         return f"SQL on {_without_secrets(place) if '://' in place else place}: {_redacted(self.query)}"

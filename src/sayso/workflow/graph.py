@@ -1,4 +1,8 @@
-"""The graph: what is checked before anything runs, and the order in which nodes then do."""
+"""The graph: what is checked before anything runs, and the order in which the nodes then run.
+
+Nothing runs if the graph is wrong, or if the grant could never allow one of its nodes. After that, a node
+that is refused or fails stops only what depends on it.
+"""
 
 import os
 import sys
@@ -16,7 +20,7 @@ from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Guard
 from sayso.guard.run import current_run
 from sayso.spelling import unknown_key
-from sayso.workflow.nodes import Node, Options
+from sayso.workflow.nodes import NodeOptions, WorkflowNode
 
 Inputs = Mapping[str, Mapping[str, Any]]  # by node, then by name
 Results = dict[str, Any]
@@ -24,44 +28,87 @@ Results = dict[str, Any]
 
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
-    """Kept, since starting a thread takes longer than a guarded call. Each workflow has its own limit."""
+    """Return this process's pool, which is kept because starting a thread takes longer than a guarded call.
+
+    Each workflow applies its own limit of workers.
+    """
     return ThreadPoolExecutor(sys.maxsize, "sayso-node")
 
 
 class Workflow:
-    """With no `guard` it takes that of the enclosing run, and outside any run it simply runs."""
+    """A graph of named nodes. Inside a run, each node is a guarded call of a tool with the node's name.
+
+    Args:
+        guard: The guard of its calls. A workflow that is given an enforcing one refuses to execute outside a
+            run. By default it takes the enclosing run's guard, and outside any run it simply runs.
+        workers: How many nodes may run at once.
+
+    Raises:
+        ConfigError: `workers` is not a number from 1 up.
+
+    Example:
+        workflow = Workflow()
+        workflow.add("price", look_up_price, effect="read")
+        workflow.add("refund", refund, cost={"usd": "amount"})
+        workflow.connect("price", "refund", "amount")
+        results, run_id = workflow.execute({"price": {"order": "A-17"}})
+    """
 
     def __init__(self, guard: Guard | None = None, *, workers: int = 16) -> None:
         if not (isinstance(workers, int) and workers > 0):
             raise ConfigError(f"workers: expected a number from 1 up, not {workers!r}")
-        self._guard, self._workers = guard, workers
-        self._nodes: dict[str, Node] = {}
+        self._guard = guard
+        self._workers = workers
+        self._nodes: dict[str, WorkflowNode] = {}
 
-    def add(self, name: str, work: Callable[..., Any] | str, **options: Unpack[Options]) -> Self:
-        """Add a function, or Python source that the board has signed as `{"python": source}`."""
+    def add(self, name: str, work: Callable[..., Any] | str, **options: Unpack[NodeOptions]) -> Self:
+        """Add a node, and return the workflow.
+
+        Args:
+            name: The node's name, by which grants name it too.
+            work: A function, sync or async. It may also be Python source that sets `result`. An enforcing
+                guard runs source only if the review board has signed `{"python": source}`.
+            **options: `inputs` are fixed inputs. `after` names nodes to wait for. `narrow` tightens the grant
+                for this node. `signature` and `timeout` are for source. The rest are those of `guard.tool`.
+
+        Raises:
+            ConfigError: The name is taken, or the work or an option is wrong.
+        """
         if name in self._nodes:
             raise ConfigError(f"there is a node called {name} already")
-        node = Node(name, work, options)
+        node = WorkflowNode(name, work, options)
         if self._guard:
             node.tool(self._guard)
         self._nodes[name] = node
         return self
 
     def connect(self, source: str, target: str, to: str | None = None, *, field: str | None = None) -> Self:
-        """Feed a node's result, or one `field` of it, to the input `to`: by default, its namesake."""
-        node, to = self._node(target), to or field or source
+        """Feed one node's result to another's input, and return the workflow.
+
+        Args:
+            source: The node whose result is taken.
+            target: The node that gets it.
+            to: The target's input. By default, the one named like `field`, or else like `source`.
+            field: Take only this key of the result.
+
+        Raises:
+            ConfigError: A node is unknown, or the input already has a value.
+        """
+        node = self._node(target)
+        to = to or field or source
         if to in node.feeds or to in node.inputs:
             raise ConfigError(f"{target} has the input {to} already")
         node.feeds[to] = self._node(source).name, field
         node.after.append(source)
         return self
 
-    def _node(self, name: str) -> Node:
+    def _node(self, name: str) -> WorkflowNode:
         if name not in self._nodes:
             raise unknown_key("the workflow's nodes", name, self._nodes)
         return self._nodes[name]
 
     def _sorted(self, inputs: Inputs) -> TopologicalSorter[str]:
+        """Check that every node's inputs fit and that there is no cycle, and return the order."""
         for name in inputs:
             self._node(name)
         order: TopologicalSorter[str] = TopologicalSorter()
@@ -80,15 +127,29 @@ class Workflow:
         return order
 
     def execute(self, inputs: Inputs | None = None, *, resume: Any = None) -> tuple[Results, str]:
-        """Each node's result, and the run's id.
+        """Run the nodes, with independent ones in parallel.
 
-        If nodes fail, the rest finish and one error is raised, with `results`, `errors` and `run_id`.
-        Give that error as `resume` to run only what is left.
+        If a node is refused or fails, the nodes that do not depend on it still finish. One error is then
+        raised, with the attributes `results`, `errors` and `run_id`. A failure is raised in preference to a
+        refusal.
+
+        Args:
+            inputs: More inputs, by node and then by name.
+            resume: The error of an earlier `execute`, to run only what it left undone.
+
+        Returns:
+            Each node's result by name, and the id of the run.
+
+        Raises:
+            ConfigError: There is a cycle, or an input does not fit. Nothing has run.
+            Denied: A node was refused or held.
         """
         inputs = inputs or {}
-        order, outer = self._sorted(inputs), current_run()
+        order = self._sorted(inputs)
+        outer = current_run()
         guard = self._guard or (outer.guard if outer else None)
-        guard = guard if guard and guard.mode != "disabled" else None
+        if guard and guard.mode == "disabled":
+            guard = None
         run = guard.current_run() if guard else None
         run_id = run.id if run else os.urandom(16).hex()
         results: Results = dict(resume.results) if resume else {}
@@ -96,7 +157,7 @@ class Workflow:
         if run and results and resume.run_id != run_id:
             run.saw(results, "the results of an earlier run")
 
-        def start(node: Node) -> None:
+        def start(node: WorkflowNode) -> None:
             try:
                 if node.name not in results:
                     given = {**node.inputs, **inputs.get(node.name, {}), **node.fed(results)}
@@ -121,23 +182,29 @@ class Workflow:
             raise first
         return results, run_id
 
-    def _drive(self, order: TopologicalSorter[str], start: Callable[[Node], None], results: Results) -> None:
-        ready, running = deque(order.get_ready()), dict[Future[None], str]()
+    def _drive(
+        self, order: TopologicalSorter[str], start: Callable[[WorkflowNode], None], results: Results
+    ) -> None:
+        """Start each node once those before it have results, and wait for all that were started."""
+        ready = deque(order.get_ready())
+        in_flight = dict[Future[None], str]()
         ended: SimpleQueue[Future[None]] = SimpleQueue()
         try:
-            while ready or running:
-                if len(ready) == 1 and not running and not on_loop():  # a chain needs no threads
-                    start(self._nodes[name := ready.pop()])
+            while ready or in_flight:
+                if len(ready) == 1 and not in_flight and not on_loop():  # a chain needs no threads
+                    name = ready.pop()
+                    start(self._nodes[name])
                 else:
-                    while ready and len(running) < self._workers:
+                    while ready and len(in_flight) < self._workers:
                         name = ready.popleft()
                         future = _threads(os.getpid()).submit(copy_context().run, start, self._nodes[name])
-                        running[future] = name
+                        in_flight[future] = name
                         future.add_done_callback(ended.put)
-                    name = running.pop(future := ended.get())
+                    future = ended.get()
+                    name = in_flight.pop(future)
                     future.result()
                 if name in results:
                     order.done(name)
                     ready += order.get_ready()
         finally:
-            wait(running)
+            wait(in_flight)

@@ -1,4 +1,8 @@
-"""One node: its work, its inputs, and the guarded call that it becomes."""
+"""One node of a workflow: its work, its inputs, and the guarded call that it becomes.
+
+A node is decided and charged once, even if its function has `@guard.tool`. All of its work happens inside
+that call, so a generator or a coroutine is run to its end there.
+"""
 
 import inspect
 import sys
@@ -36,7 +40,9 @@ job.with_name("result.json").write_text(json.dumps(names.get("result")))
 """
 
 
-class Options(Description, total=False):
+class NodeOptions(Description, total=False):
+    """What `Workflow.add` takes, besides a tool's description."""
+
     inputs: Mapping[str, Any]  # fixed ones
     after: Iterable[str]  # nodes to wait for, without taking their results
     narrow: Request | None
@@ -45,7 +51,10 @@ class Options(Description, total=False):
 
 
 def run_source(source: str, timeout: float, /, **inputs: Any) -> Any:
-    """In an interpreter of its own, with no environment. Inputs are variables, and so is `result`."""
+    """Run source in a new interpreter with no environment, and return the `result` that it sets.
+
+    The inputs become its variables. This is no sandbox.
+    """
     from sayso.evidence.process import run_program
 
     with tempfile.TemporaryDirectory(prefix="sayso-node-") as folder:
@@ -56,17 +65,22 @@ def run_source(source: str, timeout: float, /, **inputs: Any) -> Any:
         return msgspec.json.decode(result.read_bytes())
 
 
-class Node:
-    def __init__(self, name: str, work: Callable[..., Any] | str, options: Options) -> None:
-        for key in options.keys() - Options.__annotations__.keys():
-            raise unknown_key(f"the node {name}", key, Options.__annotations__)
-        self.name, self.inputs = name, dict(options.get("inputs") or {})
-        self.after = [after] if isinstance(after := options.get("after", ()), str) else list(after)
+class WorkflowNode:
+    """A function or a piece of source, with its inputs and the nodes that it waits for."""
+
+    def __init__(self, name: str, work: Callable[..., Any] | str, options: NodeOptions) -> None:
+        for key in options.keys() - NodeOptions.__annotations__.keys():
+            raise unknown_key(f"the node {name}", key, NodeOptions.__annotations__)
+        self.name = name
+        self.inputs = dict(options.get("inputs") or {})
+        after = options.get("after", ())
+        self.after = [after] if isinstance(after, str) else list(after)
         self.feeds: dict[str, tuple[str, str | None]] = {}  # by input: a node, and its field
-        self.narrow, self.source = options.get("narrow"), work if isinstance(work, str) else None
+        self.narrow = options.get("narrow")
+        self.source = work if isinstance(work, str) else None
         self.description: Any = {k: v for k, v in options.items() if k in Description.__annotations__}
         self._tools: dict[Guard, Tool] = {}
-        build_limits(self.narrow or {}, 0)  # what is misspelt is an error with no guard too
+        build_limits(self.narrow or {}, 0)  # report a misspelt limit now, even if there is no guard
         try:
             self.signatures = signatures_in(options.get("signature"))
             if isinstance(work, str):
@@ -75,7 +89,8 @@ class Node:
                 work = partial(run_source, source, seconds(options.get("timeout") or 60, "timeout"))
             elif options.get("signature") or options.get("timeout"):
                 raise ValueError("only source takes a `signature` or a `timeout`")
-            self.work, self.bind = work, Binder(work)
+            self.work = work
+            self.bind = Binder(work)
         except SyntaxError as error:
             raise ConfigError(f"{name}: its source is not Python: {error}") from None
         except TypeError:
@@ -86,11 +101,13 @@ class Node:
         self.own_guard: Guard | None = None  # whose decorator checks and charges the call
         if hasattr(function, "sayso_tool"):
             guard, tool, _ = function.sayso_tool
-            self.own_guard, self._tools[guard] = guard, tool
+            self.own_guard = guard
+            self._tools[guard] = tool
             if self.description:
                 raise ConfigError(f"{name} is a guarded tool already, so its decorator describes it")
 
     def tool(self, guard: Guard) -> Tool:
+        """Return the node as a tool of this guard."""
         if guard not in self._tools:
             self._tools[guard] = guard.state.describe(self.name, self.bind.parameters, **self.description)
         return self._tools[guard]
@@ -109,7 +126,7 @@ class Node:
         )
 
     def limits(self, guard: Guard) -> Request:
-        """A node's own call stays among the tools that it narrows the grant to."""
+        """Return the limits that `narrow` asks for. If they list tools, the node's own is added."""
         limits = (self.narrow or {}).copy()
         if (tools := limits.get("tools")) is not None:
             named = tools if isinstance(tools, Mapping) else dict.fromkeys(tools)
@@ -117,7 +134,10 @@ class Node:
         return limits
 
     def refuse_if_hopeless(self, guard: Guard, run: Run | None, given: Container[str], trace_id: str) -> None:
-        """Refuse, on the record, a node that could not run whatever it is fed or `given`."""
+        """Refuse, on the record, a node that no input could get admitted.
+
+        `given` names the inputs that `execute` supplies, which replace the fixed ones.
+        """
         fixed = {name: value for name, value in self.inputs.items() if name not in given}
         request = self.request(guard, run, fixed, trace_id)
         if request.barred is None or request.barred.raises is Denied:  # inputs still to come may cure that
@@ -144,20 +164,25 @@ class Node:
         return refusal if refusal and refusal.argument else None
 
     def fed(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            to: results[node] if key is None else results[node][key] for to, (node, key) in self.feeds.items()
-        }
+        """Return the inputs that come from other nodes' results."""
+        inputs = {}
+        for name, (source, field) in self.feeds.items():
+            inputs[name] = results[source] if field is None else results[source][field]
+        return inputs
 
     def run(self, guard: Guard | None, inputs: dict[str, Any], trace_id: str) -> Any:
-        work, run = partial(_completed, self.work, inputs), guard.current_run() if guard else None
-        with run.narrow(**self.limits(run.guard)) if run and self.narrow else nullcontext(run) as run:
+        """Do the node's work under its narrowed grant, and return the result."""
+        work = partial(_completed, self.work, inputs)
+        run = guard.current_run() if guard else None
+        scope = run.narrow(**self.limits(run.guard)) if run and self.narrow else nullcontext(run)
+        with scope as run:
             if guard is None or guard is self.own_guard:
                 return work()
             return pipeline.call(self.request(guard, run, {**self.bind.defaults, **inputs}, trace_id), work)
 
 
 def _completed(work: Callable[..., Any], inputs: dict[str, Any]) -> Any:
-    """Work that is still to happen must happen now, under this node's limits."""
+    """Call the work, and run any generator or coroutine to its end, while this node's limits apply."""
     result = work(**inputs)
 
     async def gathered() -> list[Any]:
