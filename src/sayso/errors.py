@@ -55,12 +55,14 @@ class Held(Denied):
         entry: int | None = None,
         advice: str = "",
         rules: Sequence[str] = (),
+        fixes: Sequence[str] = (),
     ) -> None:
         super().__init__(f"{reason}. {advice}" if advice else reason, entry=entry)
         self.id = id
         self.cause = reason  # without the advice
         self.rule = rules[0] if rules else ""
         self._rules = tuple(rules)
+        self.fixes = tuple(fixes)  # the policy lines that together would let this very call pass
 
     @property
     def rules(self) -> tuple[str, ...]:

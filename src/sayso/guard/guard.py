@@ -195,7 +195,7 @@ class Guard:
 
         Args:
             name: The name by which grants know it. By default, the function's.
-            effect: "read" if it changes nothing, else "write".
+            effect: What is at stake: "read", "fetch", "change", "write" (the default) or "delete".
             cost: What a call spends, by unit: an amount, the path of an argument, or a function of arguments.
             proof: A function of some of its arguments that returns claims. They are checked after it runs.
             before: A function of some of its arguments, called before it runs. The proof gets its result as
@@ -204,6 +204,7 @@ class Guard:
                 touches. The call is refused unless that is the run's `user`.
             trusted: True if no outsider can write its results, or the fields of which that holds.
             content: The arguments that are only text to pass on, and decide nothing.
+            any_links: The `content` arguments that may hold a link which only untrusted content supplied.
             once: True, or the arguments that identify its effect, to refuse a repeat.
             redact: Whether the agent gets pseudonyms in place of personal data in its results.
             shell: The argument that holds a shell command, whose effects the grant's `shell` limits judge.

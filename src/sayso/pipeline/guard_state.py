@@ -61,8 +61,8 @@ class GuardState:
         described = list(policy.traits.values()) if policy else []
         self.has_trusted_tools = any(traits.trusted for traits in described)
         self.redacts_results = any(traits.redact for traits in described)  # of any tool
-        # By root link and trace id, so that a later turn of a conversation knows which values were trusted.
-        self.taint_of = lru_cache(_MAX_REMEMBERED_TRACES)(lambda root, trace_id: Taint())
+        # By root link, trace id and end user, so that a later turn knows which values were trusted.
+        self.taint_of = lru_cache(_MAX_REMEMBERED_TRACES)(lambda root, trace_id, user_tag: Taint())
         self.conversation_of = lru_cache(_MAX_REMEMBERED_TRACES)(Conversation)
         self.users = EndUsers(recorder.redaction)
         self.on_hold = on_hold

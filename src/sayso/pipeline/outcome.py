@@ -86,9 +86,8 @@ class OpenCall:
         run = self.request.run
         try:
             item = self._take(item)
-            if run and (marks := run.taint.marks()):  # other processes must not wait for the stream's end
-                run.record("taint", of=self.entry, marks=marks)
-                run.taint.marked(marks)
+            if run:
+                run.record_taint(of=self.entry)  # other processes must not wait for the stream's end
         except ConfigError as error:
             raise self._withheld(error) from None
         except TrustError as error:
@@ -238,8 +237,8 @@ class OpenCall:
 
         if run and (self._intake or request.tool.is_write) and not self._exclusive:
             self._note_for_replies(run, status, is_done=is_done)
-        if run and terms.marks:
-            run.taint.marked(terms.marks)
+        if run and (terms.marks or terms.facts):
+            run.taint.marked(terms.marks or (), terms.facts)
         if run and run.task_checks and request.tool.is_write:
             for check in run.task_checks:
                 if is_done:
@@ -262,8 +261,9 @@ class OpenCall:
     def _terms(self, status: str, cost: Cost | None, *, is_done: bool, ran: bool) -> Terms:
         request, once_key = self.request, self.decision.once_key
         terms = Terms()
-        if request.run and request.run.taint.source:
-            terms.add(marks=request.run.taint.marks())
+        if request.run:
+            marks = request.run.taint.marks()
+            terms.add(marks=marks, facts=request.run.taint_notes(marks))
         if request.outcome_marks:
             terms.add(marks=request.outcome_marks(status))
         if once_key and is_done:

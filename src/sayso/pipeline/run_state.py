@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+from sayso.authority.call import Call, plain
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
@@ -31,7 +32,9 @@ from sayso.pipeline.users import NOBODY, EndUser
 from sayso.recording.encoding import encode
 from sayso.recording.terms import Actor
 from sayso.recording.traces import is_made_up, new_trace_id
+from sayso.taint.recall import recall
 from sayso.taint.state import Taint
+from sayso.taint.tracing import Question
 from sayso.verdict import Verdict
 
 
@@ -114,18 +117,28 @@ class RunState:
             or (self._trace_is_shared and not is_made_up(self.trace_id))
         )
 
-        if outer:
-            self.taint: Taint = outer.taint
-        elif self.identity:
-            self.taint = self.guard.taint_of(chain[0].id, self.trace_id)
-        else:
-            self.taint = Taint()
+        self.taint: Taint = self._taint_for(chain)
         traces = {self.recorded_trace, *(origin.trace for origin in origins)}
         self.taint_counters = [f"taint:{redaction.digest(encode(trace))}" for trace in traces]
         self.taint.share(self.taint_counters)
         if self.taint.source is None and any(origin.tainted for origin in origins):
             self.taint.elsewhere("a result in the run that delegated this grant")
         self._task_is_clean = self.taint.source is None
+
+    def _taint_for(self, chain: Chain) -> Taint:
+        """What is known about values is never shared between end users."""
+        outer = self.outer
+        if outer and outer.user_tag == self.user_tag:
+            return outer.taint
+        taint = self.guard.taint_of(chain[0].id, self.trace_id, self.user_tag) if self.identity else Taint()
+        if outer:
+            taint.share(outer.taint.clean)
+            if outer.taint.source:
+                taint.elsewhere(outer.taint.source)
+        if self._trace_is_shared and self.guard.mode != "disabled":
+            who = f"{chain.human.id}:{chain.first_holders[-1].id}:{self.user_tag}"
+            taint.make_lasting(self.digest_in_trace(who.encode()), self.guard.recorder.redaction.digest)
+        return taint
 
     def _join_conversation(self, chain: Chain) -> None:
         outer = self.outer
@@ -200,15 +213,16 @@ class RunState:
         fields = {"task": task, "task_trusted": None if is_trusted else False}
         nesting = {"within": self.outer.id} if self.outer else {}
         turn, facts = self.conversation.announcement(self.id) if self.is_in_named_trace else ({}, None)
-        recorder.record(
-            "run", fields, exact=exact | nesting, actor=self.actor, marks=marks | turn, facts=facts
-        )
-        self.conversation.add_run(self.id, is_announced=self.is_in_named_trace)
-        taint.marked(marks)
         if is_trusted:
             taint.trust_text(task)
         else:
             taint.distrust_text(task, "a task written in a tainted run")
+        facts = {**(facts or {}), **self.taint_notes(marks)}
+        recorder.record(
+            "run", fields, exact=exact | nesting, actor=self.actor, marks=marks | turn, facts=facts
+        )
+        self.conversation.add_run(self.id, is_announced=self.is_in_named_trace)
+        taint.marked(marks, facts)
 
     def digest_in_trace(self, data: bytes = b"") -> str:
         """A keyed digest of this run's trace followed by `data`, with which to name a counter."""
@@ -276,9 +290,54 @@ class RunState:
     def saw(self, text: str, source: str) -> None:
         """Taint the run with untrusted text, and tell the other processes of its trace."""
         self.taint.add(text, source)
-        if (marks := self.taint.marks()) and self.guard.mode != "disabled":
-            self.taint.marked(marks)
-            soon(partial(self.record, "taint", {"source": source}, marks=marks))
+        if self.guard.mode != "disabled":
+            soon(partial(self.record_taint, {"source": source}))
+
+    def recall_result(
+        self, tool: Tool | None, result: Any, source: str, arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        """Take in a result from a history as a live call would have. With no `tool`, none of it is trusted.
+
+        Pass the call's `arguments` if they are known, so that what the tool only echoed is not trusted.
+        """
+        guard = self.guard
+        if guard.mode == "disabled":
+            return
+        self.ensure_recorded()
+        store = guard.recorder.ledger.store
+        doubtful = []
+        if tool and arguments and guard.has_trusted_tools:
+            call = Call(tool.name, plain(arguments), tool.effect, tool.content)
+            doubtful = self.taint.doubtful_in(Question(call, self.grant.rules, tool.defaults), store)
+        screen = (
+            partial(guard.immunity.check, channel="tool", learn=False) if guard.screening.enabled else None
+        )
+        name = tool.name if tool else ""
+        trusted = tool.trusted if tool else False
+        recall(
+            self.taint,
+            result,
+            source,
+            tool=name,
+            trusted=trusted,
+            doubtful=doubtful,
+            store=store,
+            screen=screen,
+        )
+        soon(partial(self.record_taint, {"source": source}))
+
+    def taint_notes(self, marks: Iterable[str]) -> dict[str, bytes]:
+        """What later turns and other workers must learn from this run, as facts to commit with `marks`."""
+        return self.taint.notes(marks, with_prose=self.guard.has_trusted_tools)
+
+    def record_taint(self, fields: Mapping[str, Any] | None = None, of: int | None = None) -> None:
+        """Tell the other processes of the trace what this run has read, unless they know it all."""
+        self.ensure_recorded()
+        marks = self.taint.marks()
+        facts = self.taint_notes(marks)
+        if marks or facts:
+            self.record("taint", fields, of=of, marks=marks, facts=facts)
+            self.taint.marked(marks, facts)
 
     def origin(self) -> Origin:
         """What a link that is signed in this run says about it."""
@@ -301,6 +360,10 @@ class RunState:
         counters = self.taint_counters
         self.taint_counters = []
         if self.outer is None:
+            return
+        if self.taint is not self.outer.taint:
+            if self.taint.source:
+                self.outer.taint.elsewhere(self.taint.source)
             return
         own = [counter for counter in counters if counter not in self.outer.taint_counters]
         with suppress(Unavailable):

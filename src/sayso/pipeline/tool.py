@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from sayso.authority.amounts import EXACT, ZERO, amount
 from sayso.authority.call import Effect, plain, select, show
-from sayso.authority.traits import FileAction, Price, Traits
+from sayso.authority.traits import FileAction, Price, Traits, Trusted
 from sayso.claims import Claim
 from sayso.errors import ConfigError
 from sayso.spelling import unknown_key
@@ -32,6 +32,7 @@ class Description(TypedDict, total=False):
     owner: Callable[..., Any]
     trusted: bool | Iterable[str]
     content: Iterable[str]
+    any_links: Iterable[str]
     once: bool | Iterable[str]
     redact: bool
     shell: str
@@ -86,7 +87,7 @@ class Tool:
         self.effect = traits.effect or "write"
         self.is_write = self.effect != "read"
         self.declared_effect = traits.effect
-        self.trusted = traits.trusted or False
+        self.trusted: Trusted = traits.trusted or False
         self.content = traits.content or frozenset()
         self.once = traits.once or False
         self.redact = traits.redact or False
