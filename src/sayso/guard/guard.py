@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, get_arg
 
 from msgspec import structs
 
+from sayso.authority.answers import Scope
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.policy import Policy, PolicySource
@@ -321,31 +322,64 @@ class Guard:
         """
         return revoke(self.recorder, target, expect(by, Identity, "by"), reason)
 
-    def pending(self) -> list[HeldCall]:
-        """The calls that wait for a human's answer, oldest first."""
-        return self.state.approvals.pending()
+    def pending(
+        self,
+        *,
+        limit: int | None = None,
+        after: int = -1,
+        tool: str | None = None,
+        user: str | None = None,
+        agent: str | None = None,
+        conversation: str | None = None,
+    ) -> list[HeldCall]:
+        """The calls that wait for a human's answer, oldest first.
 
-    def approve(self, id: str, *, by: Identity, comment: str = "", ttl: Duration = "1h") -> HoldState:
-        """Approve a held call, for one use. Returns "approved", or "waiting" if more people must approve.
+        Args:
+            limit: The most to return.
+            after: The `entry` of the last call on the page before.
+            tool: Only calls of this tool.
+            user: Only calls for the end user with this id.
+            agent: Only calls under a chain that has this name in it.
+            conversation: Only calls with this trace id.
+        """
+        tag = user and self.recorder.redaction.user_tag(user)
+        queue = self.state.approvals.queue
+        return queue.pending(limit, after, tool=tool, user=tag, agent=agent, conversation=conversation)
+
+    def standing(self) -> list[HeldCall]:
+        """The standing approvals that are in force, newest first, each with the call that it began with."""
+        return self.state.approvals.queue.standing()
+
+    def approve(
+        self, id: str, *, by: Identity, comment: str = "", scope: Scope = "call", ttl: Duration | None = None
+    ) -> HoldState:
+        """Approve a held call. Returns "approved", or "waiting" if more people must approve.
 
         Args:
             id: The hold's id, from `Held.id` or `pending`.
             by: One of its approvers.
             comment: For the record.
-            ttl: How long the approval can be used.
+            scope: "call" is for one use. "conversation" and "always" also cover later calls of this tool
+                with the same steering values, in this conversation or in any.
+            ttl: How long the approval can be used. By default an hour, a day or 30 days, by its scope.
 
         Raises:
-            Denied: No call waits under this id, or `by` may not answer it.
+            Denied: No call waits under this id, `by` may not answer it, or it could not run anyway.
         """
-        return self.state.approvals.answer(id, by, "approved", comment, seconds(ttl, "ttl"))
+        lasts = None if ttl is None else seconds(ttl, "ttl")
+        return self.state.approvals.answers.give(id, by, "approved", comment, scope, lasts)
 
     def reject(self, id: str, *, by: Identity, comment: str = "") -> HoldState:
-        """Refuse a held call, and every later try of it. Its arguments and errors are those of `approve`."""
-        return self.state.approvals.answer(id, by, "rejected", comment)
+        """Refuse a held call and its later tries. The agent sees `comment`. It raises as `approve` does."""
+        return self.state.approvals.answers.give(id, by, "rejected", comment)
 
     def reopen(self, id: str, *, by: Identity, comment: str = "") -> HoldState:
         """Lift a rejection, so that the next try is decided afresh. It raises as `approve` does."""
-        return self.state.approvals.answer(id, by, "reopened", comment)
+        return self.state.approvals.answers.give(id, by, "reopened", comment)
+
+    def withdraw(self, id: str, *, by: Identity, comment: str = "") -> HoldState:
+        """Take back an unused or a standing approval, or your own while the call waits for others."""
+        return self.state.approvals.answers.give(id, by, "withdrawn", comment)
 
     def wait(self, id: str, timeout: Duration) -> HoldState:
         """Wait for the answer to a held call. Returns "approved", "rejected", "closed" or still "waiting"."""

@@ -119,6 +119,8 @@ class Admission:
         if run and moment.grant:
             # (6) Work out which approvals it needs, and use one up or hold the call.
             self._steering = trace_steering(request, run, moment.grant.rules)
+            if moment.grant.rules.posture in ("restricted", "locked"):
+                holding.note_exemption(plan, request)
             if needs := self._needs(moment.grant.rules, terms):
                 plan = holding.with_approval(plan, request, moment, needs)
                 if plan.status in ("held", "denied"):
@@ -285,6 +287,8 @@ class Admission:
             needs += holding.rule_needs(request, self._moment, terms)
         needs += self._system.needs
         needs += request.needs
+        if self._recorder.stops.rejected:
+            needs += holding.rejection_needs(request, self._moment)
         if self._reservation and self._reservation.may_repeat:
             reason = "it may repeat an earlier call, spelled in another letter case"
             needs.append(Need(reason, rules.approvers, rule=f"tools.{request.tool.name}.once"))
