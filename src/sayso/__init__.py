@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sayso.llm.governed import governed_execution
     from sayso.llm.pinning import enforce_config
     from sayso.llm.recordings import record_answers, replay_answers
+    from sayso.oversight.grant_file import GrantFile
     from sayso.peers import Agent, need, need_async, set_default_trust, share
     from sayso.sanitize import find_sensitive, redact
     from sayso.specifications.anchor import AssetTamperedError, is_anchor_active
@@ -53,6 +54,7 @@ _LAZY = {
     "llm.governed": ["governed_execution"],
     "llm.pinning": ["enforce_config"],
     "llm.recordings": ["record_answers", "replay_answers"],
+    "oversight.grant_file": ["GrantFile"],
     "peers": ["Agent", "need", "need_async", "set_default_trust", "share"],
     "sanitize": ["find_sensitive", "redact"],
     "verdict": ["Verdict"],
@@ -60,8 +62,8 @@ _LAZY = {
 }
 
 __all__ = [
-    "Agent", "AssetTamperedError", "Call", "Claim", "ConfigError", "Denied", "Grant", "Guard", "Held",
-    "Identity", "PublicKey", "Run", "Tampered", "TrustError", "UngovernedEgressRefused", "Unproven",
+    "Agent", "AssetTamperedError", "Call", "Claim", "ConfigError", "Denied", "Grant", "GrantFile", "Guard",
+    "Held", "Identity", "PublicKey", "Run", "Tampered", "TrustError", "UngovernedEgressRefused", "Unproven",
     "Verdict", "Workflow", "Write", "add_antibody", "check_injection", "current_run", "enforce_config",
     "find_sensitive", "governed_execution", "immunity_stats", "instrument", "is_anchor_active",
     "is_governance_required", "need", "need_async", "record_answers", "redact", "replay_answers",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, get_arg
 from msgspec import structs
 
 from sayso.authority.answers import Scope
-from sayso.authority.grant import Grant
+from sayso.authority.grant import Grant, GrantSource
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.policy import Policy, PolicySource
 from sayso.authority.sections import RedactionSettings, section
@@ -29,6 +29,7 @@ from sayso.oversight.release import release
 from sayso.oversight.revoke import revoke
 from sayso.pipeline import (
     MAX_USER_ID,
+    BudgetAlert,
     CallOptions,
     CallRequest,
     Check,
@@ -84,6 +85,8 @@ class Guard:
         durability: What the ledger must survive. By default, each write is on disk before it runs.
         tsa: The URL of a timestamp authority, which then stamps the ledger every `tsa_every`.
         on_hold: Called with each newly held call.
+        on_budget: Called in a background thread, once for each budget and period, when it is nearly spent.
+        budget_alert: The share of a budget at which `on_budget` is called.
         classifier: Your own model for the injection screen.
         detectors: Your own detectors of personal data.
         extract_claims: Your own function to find the actions that a reply claims. See `Run.check_reply`.
@@ -112,6 +115,8 @@ class Guard:
         tsa_every: Duration = "10m",
         check_timeout: Duration = 5,
         on_hold: Callable[[HeldCall], object] | None = None,
+        on_budget: Callable[[BudgetAlert], object] | None = None,
+        budget_alert: float = 0.8,
         classifier: "Classifier | None" = None,
         detectors: Iterable[Detector] = (),
         extract_claims: "Extractor | None" = None,
@@ -148,6 +153,9 @@ class Guard:
             classifier=classifier,
             extract_claims=extract_claims,
         )
+        self.state.budget_alerts.set_share(budget_alert)
+        if on_budget is not None:
+            self.state.budget_alerts.watch(on_budget)
         self._tsa = os.environ.get("SAYSO_TSA") if tsa is None else tsa
         self._tsa_every = seconds(tsa_every, "tsa_every")
         self._stamper: Stamper | None = None
@@ -254,12 +262,14 @@ class Guard:
 
     # Runs
 
-    def acting(self, identity: Identity, grant: Grant | str, **options: Unpack[RunOptions]) -> Acting:
+    def acting(
+        self, identity: Identity, grant: Grant | GrantSource | str, **options: Unpack[RunOptions]
+    ) -> Acting:
         """Start a run. Tool calls inside the `with` or `async with` block are checked against `grant`.
 
         Args:
             identity: The agent's own key.
-            grant: A grant that names that key, or its text.
+            grant: A grant that names that key, its text, or a `GrantFile`.
             task: The human's own words. The values in them are trusted.
             user: The id of the end user whom the agent serves. Take it from your sign-in, never from a model.
             trace_id: The id of the conversation or job. Runs that share it share their taint.
@@ -278,9 +288,13 @@ class Guard:
         """
         return Acting(partial(self.start, expect(identity, Identity, "acting"), grant, **options))
 
-    def start(self, holder: Identity | PublicKey, grant: Grant | str, **options: Unpack[RunOptions]) -> Run:
+    def start(
+        self, holder: Identity | PublicKey, grant: Grant | GrantSource | str, **options: Unpack[RunOptions]
+    ) -> Run:
         """Begin a run without making it current. Give a `PublicKey` only once its holder has proved it."""
         settings = _run_settings(options)
+        if isinstance(grant, GrantSource) and isinstance(holder, Identity):
+            holder, grant = grant.held_by(holder)
         identity = holder if isinstance(holder, Identity) else None
         key = holder.public if isinstance(holder, Identity) else holder
         outer = current_run()
@@ -459,6 +473,7 @@ class Guard:
         self._stamper = None
         if stamper:
             stamper.close()
+        self.state.budget_alerts.wait()
         self.recorder.close()
 
     def __enter__(self) -> Self:

@@ -11,6 +11,7 @@ A surface makes a `CallRequest`, and then uses one of these:
 The numbered steps are in `admission` (1 to 9), `drivers` (10) and `outcome` (11 to 13).
 """
 
+from sayso.pipeline.budget_alerts import BudgetAlert
 from sayso.pipeline.checks import Check
 from sayso.pipeline.compiled_grant import Budget, CompiledGrant
 from sayso.pipeline.drivers import (
@@ -48,6 +49,7 @@ __all__ = [
     "MAX_USER_ID",
     "AlreadyReported",
     "Budget",
+    "BudgetAlert",
     "CallOptions",
     "CallRequest",
     "Check",

@@ -11,6 +11,7 @@ from sayso.authority.sections import ScreenSettings, section
 from sayso.authority.traits import build_traits
 from sayso.concurrency.blocking import lazy
 from sayso.oversight.holds import HeldCall
+from sayso.pipeline.budget_alerts import BudgetAlerts
 from sayso.pipeline.checks import Check
 from sayso.pipeline.compiled_grant import CompiledGrant
 from sayso.pipeline.conversation import Conversation
@@ -66,6 +67,7 @@ class GuardState:
         self.conversation_of = lru_cache(_MAX_REMEMBERED_TRACES)(Conversation)
         self.users = EndUsers(recorder.redaction)
         self.on_hold = on_hold
+        self.budget_alerts = BudgetAlerts(recorder)
         self._compiled: dict[Grant, CompiledGrant] = {}
 
     @lazy

@@ -234,6 +234,11 @@ class OpenCall:
         except Conflict as conflict:
             raise self._why_conflict(conflict, terms) from None
         self.ended = True
+        decided = self.decision.moment
+        if request.guard.budget_alerts.is_on and run and decided.grant:
+            request.guard.budget_alerts.note(
+                decided.grant, decided.actor, decided.now, run.user, run.trace_id
+            )
 
         if run and (self._intake or request.tool.is_write) and not self._exclusive:
             self._note_for_replies(run, status, is_done=is_done)
