@@ -20,6 +20,9 @@ signer_option = click.option(
     metavar="KEY",
     help="Who signs: a key's name or file, or ssh-agent:COMMENT. By default, the home's owner.",
 )
+server_option = click.option(
+    "--server", metavar="URL", help="Do it through `sayso serve` at this address. Your key stays here."
+)
 
 
 def passphrase() -> str:
@@ -51,11 +54,16 @@ def existing_guard() -> Guard:
     return guard
 
 
+def is_link_id(reference: str) -> bool:
+    """Whether a GRANT argument is the id of a recorded link, or the start of one."""
+    return set(reference) <= set("0123456789abcdef") and not Path(reference).exists()
+
+
 def read_grant(reference: str) -> Grant:
     """A grant from a file, `-`, its own text, or the id of a link in the ledger."""
     if reference.startswith("eyJ") and reference.count(".") > 1:
         return Grant.parse(reference)
-    if set(reference) <= set("0123456789abcdef") and not Path(reference).exists():
+    if is_link_id(reference):
         return existing_guard().ledger.grant(reference)
     with click.open_file(reference, "rb") as file:
         data = file.read(2 * MAX_LENGTH)

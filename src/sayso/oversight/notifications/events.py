@@ -1,6 +1,6 @@
 """Which entries of the ledger people are told of, and in what words.
 
-This only reads. It takes nothing from an entry's body but a tool's name.
+This only reads. It takes nothing from an entry's body but a tool's name and a budget's figures.
 """
 
 import re
@@ -15,7 +15,7 @@ from sayso.oversight.notifications.notices import Notice, plain_name
 from sayso.recording.recorder import Recorder
 
 # Leaves are canonical JSON, so the few that matter are found without parsing the rest.
-_NOTABLE = re.compile(rb'"(?:decision":"(?:held|refuted)|kind":"delegation)"')
+_NOTABLE = re.compile(rb'"(?:decision":"(?:held|refuted)|kind":"(?:delegation|budget_alert))"')
 
 
 def notices_between(ledger: Ledger, start: int, stop: int, expiry_warning: float) -> Iterator[Notice]:
@@ -28,6 +28,8 @@ def notices_between(ledger: Ledger, start: int, stop: int, expiry_warning: float
             notice = _held(ledger, entry)
         elif entry.leaf.decision == "refuted":
             notice = _refuted(ledger, entry)
+        elif entry.leaf.kind == "budget_alert":
+            notice = _budget_low(entry)
         elif entry.leaf.link:
             notice = _expiring(ledger.grant(entry.leaf.link), expiry_warning)
         else:
@@ -59,8 +61,8 @@ def still_matters(recorder: Recorder, notice: Notice) -> bool:
         if recorder.stops.revocations.stopping(chain):
             return False
         for other in ledger.held_by(chain.holder):
-            is_same_issuer = other.links[-1].issuer == chain.links[-1].issuer
-            if is_same_issuer and (other.links[-1].limits.expires or 0) > notice.deadline:
+            is_renewal = other.links[-1].lineage == chain.lineage
+            if is_renewal and (other.links[-1].limits.expires or 0) > notice.deadline:
                 return False
     return True
 
@@ -88,6 +90,13 @@ def _refuted(ledger: Ledger, entry: Entry) -> Notice:
     what = f"A call of {tool} ran, but its proof" if tool else "A claim that work was done"
     summary = f"{what} was refuted by the evidence. See entry {entry.index}."
     return Notice("proof.refuted", str(entry.index), summary, entry.time, tool, entry.index)
+
+
+def _budget_low(entry: Entry) -> Notice:
+    spent, total, unit = (plain_name(entry.get(field)) for field in ("spent", "total", "unit"))
+    whose = {"per_user": "One user's", "per_trace": "One conversation's"}.get(entry.get("scope"), "A")
+    summary = f"{whose} budget is nearly spent: {spent} of {total} {unit}. See entry {entry.index}."
+    return Notice("budget.low", entry.leaf.link, summary, entry.time, entry=entry.index)
 
 
 def _expiring(grant: Grant, warning: float) -> Notice | None:

@@ -1,0 +1,79 @@
+"""A person's connection to `sayso serve` on another machine. Their key signs here, and is never sent."""
+
+import os
+import time
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from sayso import http_client
+from sayso.authority.keys import Identity
+from sayso.authority.person_requests import HEADER, Greeting, sign_person_request
+from sayso.authority.request import FRESH, Message, origin_of
+from sayso.errors import ConfigError, Denied, TrustError
+
+T = TypeVar("T")
+_TIMEOUT = 30  # seconds
+_MAX_ANSWER = 256 << 20
+
+
+class _Problem(Struct):
+    code: str
+    message: str
+
+
+class _Refused(Struct):
+    error: _Problem
+
+
+class ServerLink:
+    """Signs each request as `person`, and sends SAYSO_TOKEN with it if that is set."""
+
+    def __init__(self, url: str, person: Identity) -> None:
+        self.origin = origin_of(url)
+        if urlsplit(url).path.strip("/"):
+            raise ConfigError(f"--server: give the server's address with no path, such as {self.origin}")
+        if self.origin.startswith("http://") and not http_client.is_loopback(self.origin):
+            raise ConfigError(
+                "--server: held calls and the server's token would cross the network unencrypted."
+                " Use https://, or an SSH tunnel to localhost"
+            )
+        self.person = person
+        self.greeting = self.read(self._send("/oversight/greeting", None, {}), Greeting)
+        if abs(self.greeting.time - time.time()) > FRESH:
+            raise ConfigError(
+                f"this machine's clock is over {FRESH} s from the server's: set it", code="stale"
+            )
+
+    def post(self, path: str, asked: Struct) -> bytes:
+        """Send one signed request, and return the answer's body. Raises `Denied` if the server refuses."""
+        message = Message("POST", path, msgspec.json.encode(asked))
+        token = sign_person_request(self.person, self.origin, self.greeting, message, time.time())
+        return self._send(path, message.body, {HEADER: token, "Content-Type": "application/json"})
+
+    def read(self, body: bytes, shape: type[T]) -> T:
+        """Parse one of the server's answers."""
+        try:
+            return msgspec.json.decode(body, type=shape)
+        except (ValueError, RecursionError):
+            raise ConfigError(
+                f"{self.origin} does not answer as this version of `sayso serve` does"
+            ) from None
+
+    def _send(self, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
+        if token := os.environ.get("SAYSO_TOKEN", "").strip():
+            headers = {**headers, "Authorization": f"Bearer {token}"}
+        try:
+            reply = http_client.send(self.origin + path, body, headers, timeout=_TIMEOUT, limit=_MAX_ANSWER)
+        except OSError as error:
+            raise TrustError(f"{self.origin} gave no answer: {error}", code="unreachable") from None
+        if reply.status == 200:
+            return reply.body
+        if reply.headers.get_content_type() != "application/json":
+            raise TrustError(f"{self.origin} answered HTTP {reply.status}", code="unreachable")
+        problem = self.read(reply.body, _Refused).error
+        if problem.code == "bad_token":
+            raise Denied(f"{self.origin} needs its token: set SAYSO_TOKEN", code=problem.code)
+        raise Denied(problem.message, code=problem.code)
