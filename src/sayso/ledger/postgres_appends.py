@@ -22,8 +22,8 @@ from sayso.ledger.store import Change, Conflict, stored_amount
 _APPEND = "SELECT * FROM sayso.append_1(?, ?, ?, ?::bigint, ?::jsonb)"
 # A commit waits only if its transaction has written something. No other transaction ever sees this row.
 _WRITE_SOMETHING = (
-    "INSERT INTO ticks VALUES ('', pg_backend_pid(), 0)",
-    "DELETE FROM ticks WHERE key = '' AND n = pg_backend_pid()",
+    "INSERT INTO sayso.ticks VALUES ('', pg_backend_pid(), 0)",
+    "DELETE FROM sayso.ticks WHERE key = '' AND n = pg_backend_pid()",
 )
 _KINDS_THAT_NO_HOST_REMEMBERS = frozenset({"outcome", "reply", "request", "run", "taint"})
 _FACTS_OF_ONE_CALL = ("once:", "alike:")

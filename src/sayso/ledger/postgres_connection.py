@@ -7,7 +7,7 @@ local to a transaction, no statement is prepared, and no lock outlives a commit.
 import re
 import select
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any
 
@@ -16,8 +16,10 @@ from sayso.errors import needs_extra
 with needs_extra("postgres"):
     import psycopg
     from psycopg import generators
+    from psycopg.abc import PQGen
     from psycopg.adapt import PyFormat, Transformer
     from psycopg.pq import ExecStatus, Format
+    from psycopg.pq.abc import PGresult
 
 PATIENCE = 30.0  # seconds for one statement, its wait for other hosts included
 
@@ -75,10 +77,11 @@ class Connection(psycopg.Connection[Any]):
         """Run statements in a transaction of their own, in one round trip, and return the rows of each.
 
         Its commit `waits` until it is durable. `then` runs in a second transaction, which always waits.
+        It must name its tables with their schema.
         """
         after = ["COMMIT"]
         if then:
-            after += [_BEGIN, _settings(), *then, "COMMIT"]
+            after += [_BEGIN, f"SELECT {_WAITS}", *then, "COMMIT"]
         return self._exchange((_BEGIN, _settings(waits=waits)), statements, after)
 
     def _exchange(
@@ -89,36 +92,44 @@ class Connection(psycopg.Connection[Any]):
         psycopg's own pipeline sends each statement as it comes. A client that stalled before its COMMIT
         would then hold the lock on which every host's appends wait.
         """
-        wire = self.pgconn
-        prepared = []
+        wire, adapter = self.pgconn, self._adapter
+        encoded = []
         for sql, parameters in statements:
-            adapter = Transformer(self)
-            prepared.append(
-                (sql, adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters)), adapter)
-            )
+            values = adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
+            encoded.append((_numbered(sql), values, adapter.types, adapter.formats))
         wire.enter_pipeline_mode()
         for statement in before:
             wire.send_query_params(statement.encode(), None)
-        for sql, values, adapter in prepared:
-            wire.send_query_params(_numbered(sql), values, adapter.types, adapter.formats, Format.BINARY)
+        for each in encoded:
+            wire.send_query_params(*each, Format.BINARY)
         for statement in after:
             wire.send_query_params(statement.encode(), None)
         wire.pipeline_sync()
-        self.wait(generators.send(wire))
+        results = self.wait(self._send_and_receive(len(before) + len(statements) + len(after)))
+        wire.exit_pipeline_mode()
+        rows = []
+        for answer in results[len(before) : len(before) + len(statements)]:
+            adapter.set_pgresult(answer)
+            rows.append(adapter.load_rows(0, answer.ntuples, tuple))
+        return rows
+
+    def _send_and_receive(self, count: int) -> PQGen[list[PGresult]]:
+        """Send a pipeline, and gather the results of its `count` statements."""
+        yield from generators.send(self.pgconn)
         results = []
-        for _ in range(len(before) + len(statements) + len(after) + 1):  # the last result is that of the sync
-            for result in self.wait(generators.fetch_many(wire)):
+        for _ in range(count + 1):  # the last result is that of the sync
+            for result in (yield from generators.fetch_many(self.pgconn)):
                 if result.status == ExecStatus.FATAL_ERROR:
                     raise psycopg.errors.error_from_result(result)
                 results.append(result)
         if not results or results[-1].status != ExecStatus.PIPELINE_SYNC:
             raise psycopg.OperationalError("the server's answer was cut short")
-        wire.exit_pipeline_mode()
-        rows = []
-        for answer, (_, _, adapter) in zip(results[len(before) :], prepared, strict=False):
-            adapter.set_pgresult(answer)
-            rows.append(adapter.load_rows(0, answer.ntuples, tuple))
-        return rows
+        return results
+
+    @cached_property
+    def _adapter(self) -> Transformer:
+        """Kept, since a new one looks up how to convert each type again. It holds no reference back."""
+        return Transformer()
 
 
 def _settings(*, waits: bool = True) -> str:
