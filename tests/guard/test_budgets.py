@@ -14,6 +14,8 @@ from sayso.authority.budgets import read_budget
 from sayso.authority.times import spell_time
 from sayso.errors import Tampered
 from sayso.ledger.accounts import Payer
+from sayso.ledger.export import export
+from sayso.ledger.offline import verify_export
 from sayso.pipeline import admit
 
 
@@ -120,7 +122,7 @@ def test_a_run_with_no_user_is_refused_under_per_user(desk_with, world):
         desk.pay(1)
 
 
-def test_a_call_is_settled_and_corrected_in_the_period_of_its_reservation(desk_with, world, store):
+def test_a_call_is_settled_and_corrected_in_the_period_of_its_reservation(desk_with, world, store, tmp_path):
     desk = desk_with(per_user={"usd": "100/day"}, per_trace={"usd": "100/day"})
     whose = {"user": "ann", "trace_id": "a1"}
     yesterday = desk.now
@@ -134,6 +136,8 @@ def test_a_call_is_settled_and_corrected_in_the_period_of_its_reservation(desk_w
     desk.now = yesterday
     assert [each["spent"] for each in desk.status(**whose)["budgets"]] == ["4", "4"]
     desk.guard.ledger.verify()
+    export(desk.guard.ledger, tmp_path / "export")
+    assert verify_export(tmp_path / "export", desk.guard.ledger.key).admitted == {"grant": 2}
 
 
 def test_a_delegate_cannot_get_more(world):

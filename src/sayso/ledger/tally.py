@@ -41,9 +41,6 @@ class Tally:
         self._file.execute("DELETE FROM totals WHERE name = ?", (name,))
         return Decimal(row[0])
 
-    def __or__(self, others: dict[str, Decimal]) -> dict[str, Decimal]:
-        return dict(self) | others
-
     def __iter__(self) -> Iterator[tuple[str, Decimal]]:
         yield from self._recent.items()
         if self._file:
