@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sayso import wire
-from sayso.authority.keys import Identity, Passphrase, PublicKey, read_private, write_private
+from sayso.authority.keys import AGENT_PREFIX, Identity, Passphrase, PublicKey, read_private, write_private
 from sayso.errors import ConfigError
 
 _SECRET_PREFIX = "sayso-secret-1:"
@@ -118,7 +118,11 @@ class Home:
         for root in self.roots():
             if root in keys:
                 return keys[keys.index(root)]
-        raise ConfigError(f"{self.path} has no owner key: run `sayso init`", code="no_owner")
+        if self.roots():  # a server's home, where no person's private key belongs
+            advice = "sign on your own machine, with --server URL, or name a key with --as"
+        else:
+            advice = "run `sayso init` on your own machine, or `sayso init --root PUBLIC_KEY` on a server"
+        raise ConfigError(f"{self.path} has no owner key: {advice}", code="no_owner")
 
     def private_key(
         self, reference: "str | PublicKey | None" = None, passphrase: Passphrase = None
@@ -129,10 +133,14 @@ class Home:
             if not (names := [key.name for key in self.keys() if key == reference]):
                 raise ConfigError(f"{self.path} has no private key for {reference.name}")
             reference = names[0]
+        if reference.startswith(AGENT_PREFIX):
+            return Identity.load(reference)
         return Identity.load(self._find(reference), passphrase or os.environ.get("SAYSO_PASSPHRASE"))
 
     def public_key(self, reference: str) -> PublicKey:
         """A public key, given in full, by a name known to this home, or in a file."""
+        if reference.startswith(AGENT_PREFIX):
+            return Identity.load(reference).public
         if "ed25519:" in reference or reference.startswith("ssh-ed25519 "):
             return PublicKey.parse(reference)
         named = {key for key in (*self.keys(), *self.roots()) if key.name == reference}

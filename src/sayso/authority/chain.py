@@ -58,6 +58,7 @@ class Chain:
         """Each agent along the chain, by the key that it had before any renewal moved it to another.
 
         Narrowing one's own grant adds no agent. With the root's lineage, this says who is calling.
+        Compare the whole of it: any agent can delegate to another's key, and then move that link to its own.
         """
         return tuple(
             link.first.holder for link in self.links if link.holder != link.issuer or not link.parent

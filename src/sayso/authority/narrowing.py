@@ -49,6 +49,12 @@ def _wider_constraint(asked: Constraint, given: Constraint) -> bool:
         return True
     if asked.under and given.under is not None and not all(_inside(f, given.under) for f in asked.under):
         return True
+    if given.domains is not None and not all(covers(given.domains, name, "") for name in asked.domains or ()):
+        return True
+    if asked.format and given.format and asked.format != given.format:
+        return True
+    if asked.optional and not given.optional:
+        return True
     return given.hosts is not None and any(_beyond(asked.hosts, given.hosts, _covers_host))
 
 

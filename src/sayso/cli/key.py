@@ -90,7 +90,7 @@ def list_(as_json: bool) -> None:
     if as_json:
         return print_json(rows)
     if not rows:
-        return say("No keys yet: run `sayso init`.")
+        return say("No keys yet: run `sayso init`, or on a server `sayso init --root PUBLIC_KEY`.")
     yes = {True: "yes", False: ""}
     return print_table(
         ["name", "root", "private key here", "public key"],

@@ -111,6 +111,10 @@ class History:
             raise Tampered("its chain was not on record at the time")
         return _Granted(Chain(grant, self.roots))
 
+    def rules_of(self, link: str) -> Rules:
+        """The compiled limits of the chain that ends in a link which is on record."""
+        return self._granted(link).rules
+
     def assume(self, chain: Chain) -> None:
         """Take a chain to be on record, to judge one entry without the log before it."""
         self._require(chain.human)

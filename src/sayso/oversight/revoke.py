@@ -3,13 +3,12 @@
 Revoking a link stops its whole line: the links that it renewed, and every renewal of it.
 """
 
-from typing import Any
-
 from sayso.authority import jws
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
-from sayso.authority.revocation import may_revoke, sign_revocation
+from sayso.authority.request import FRESH
+from sayso.authority.revocation import Revocation, may_revoke, sign_revocation
 from sayso.errors import Denied
 from sayso.recording.chains import record_chain
 from sayso.recording.recorder import Recorder
@@ -18,37 +17,67 @@ from sayso.recording.revocations import REVOKED
 
 def revoke(recorder: Recorder, target: Grant | str | PublicKey, by: Identity, reason: str) -> int:
     """Record a revocation and return its entry. As text, `target` is a public key, a grant or a link's id."""
+    stopped: Grant | PublicKey
     if isinstance(target, PublicKey) or (isinstance(target, str) and "ed25519" in target[:120]):
-        return _revoke_holder(recorder, PublicKey.parse(target), by, reason)
-    if isinstance(target, str) and "." not in target:
-        return _revoke_link(recorder, recorder.ledger.grant(target), by, reason)
-    return _revoke_link(recorder, Grant.parse(target), by, reason)
+        stopped = PublicKey.parse(target)
+    elif isinstance(target, str) and "." not in target:
+        stopped = recorder.ledger.grant(target)
+    else:
+        stopped = Grant.parse(target)
+    token = sign_revocation(by, revocation_id(stopped), recorder.clock())
+    return _record(recorder, stopped, by.public, token, reason)
 
 
-def _revoke_link(recorder: Recorder, grant: Grant, by: Identity, reason: str) -> int:
-    chain = Chain(grant, [*recorder.roots, *recorder.ledger.roots()])
-    if not may_revoke(by.public, chain.links):
-        refusal = f"{by.name} may not revoke the grant to {chain.holder.name}: only a key at or above it may"
-        raise recorder.refused("revocation", Denied(refusal, code="not_revoker"), by)
-    record_chain(recorder, chain)
-    return _record(recorder, by, chain.lineage, {"chain": chain.names, "reason": reason}, link=chain.id)
+def revoke_signed(recorder: Recorder, target: Grant | PublicKey, token: str, reason: str) -> int:
+    """Like `revoke`, with a statement that was signed elsewhere within the last minute."""
+    statement = jws.payload(token, "revocation", Revocation)
+    by = PublicKey.parse(statement.iss)
+    if not jws.signed_by(token, by):
+        raise Denied("the revocation is not signed by the key that it names", code="bad_signature")
+    if statement.target != revocation_id(target):
+        raise Denied("the revocation was signed for another grant or key", code="altered")
+    # Revoking a key stops the links that were issued until this time, so it must be true.
+    if abs(statement.iat - recorder.clock()) > FRESH:
+        raise Denied(f"the revocation's time is over {FRESH} s from this server's", code="stale")
+    return _record(recorder, target, by, token, reason)
 
 
-def _revoke_holder(recorder: Recorder, holder: PublicKey, by: Identity, reason: str) -> int:
-    """This also stops the links that no guard has seen yet, since delegation happens offline."""
-    is_above_one = any(may_revoke(by.public, grant.links) for grant in recorder.ledger.held_by(holder))
-    if by.public not in (holder, *recorder.roots) and not is_above_one:
-        refusal = f"{by.name} may not stop {holder.name}: it is above none of the grants that this key holds"
-        raise recorder.refused("revocation", Denied(refusal, code="not_revoker"), by)
-    return _record(recorder, by, holder.id, {"holder": holder.name, "reason": reason})
+def revocation_id(target: Grant | PublicKey) -> str:
+    """What a revocation's statement names: a line of links, or a key."""
+    return target.links[-1].lineage if isinstance(target, Grant) else target.id
 
 
-def _record(recorder: Recorder, by: Identity, target: str, fields: dict[str, Any], link: str = "") -> int:
-    token = sign_revocation(by, target, recorder.clock())
+def _record(recorder: Recorder, target: Grant | PublicKey, by: PublicKey, token: str, reason: str) -> int:
+    fields: dict[str, object] = {"by": by.name}
+    link = ""
+    if isinstance(target, Grant):
+        chain = _revocable_chain(recorder, target, by)
+        record_chain(recorder, chain)
+        fields["chain"] = chain.names
+        link = chain.id
+    else:
+        _check_may_stop(recorder, target, by)
+        fields["holder"] = target.name
     return recorder.record(
         "revocation",
-        {"by": by.name, **fields},
-        exact={"target": target},
+        {**fields, "reason": reason},
+        exact={"target": revocation_id(target)},
         actor=recorder.actor(link=link),
         facts={REVOKED + jws.token_id(token): token.encode()},
     )
+
+
+def _revocable_chain(recorder: Recorder, grant: Grant, by: PublicKey) -> Chain:
+    chain = Chain(grant, [*recorder.roots, *recorder.ledger.roots()])
+    if not may_revoke(by, chain.links):
+        refusal = f"{by.name} may not revoke the grant to {chain.holder.name}: only a key at or above it may"
+        raise recorder.refused("revocation", Denied(refusal, code="not_revoker"), by)
+    return chain
+
+
+def _check_may_stop(recorder: Recorder, holder: PublicKey, by: PublicKey) -> None:
+    """Stopping a key also stops the links that no guard has seen yet, since delegation happens offline."""
+    is_above_one = any(may_revoke(by, grant.links) for grant in recorder.ledger.held_by(holder))
+    if by not in (holder, *recorder.roots) and not is_above_one:
+        refusal = f"{by.name} may not stop {holder.name}: it is above none of the grants that this key holds"
+        raise recorder.refused("revocation", Denied(refusal, code="not_revoker"), by)

@@ -28,6 +28,9 @@ def record_chain(recorder: Recorder, chain: Chain, trace_id: str | None = None) 
 
     for depth, link in enumerate(chain.links[known:], known + 1):
         key = f"link:{link.id}"
+        facts = {key: link.token.encode(), f"holds:{link.holder.id}:{link.id}": b""}
+        if link.lineage != link.id:  # so that a waiting call can find the link that has replaced its own
+            facts[f"renewed:{link.lineage}:{link.id}"] = b""
         with suppress(Conflict):  # another process recorded it at the same moment
             recorder.record(
                 "delegation",
@@ -35,5 +38,5 @@ def record_chain(recorder: Recorder, chain: Chain, trace_id: str | None = None) 
                 actor=recorder.actor(trace_id, link=link.id),
                 marks={key: "1"},
                 ceilings={key: ONE},
-                facts={key: link.token.encode(), f"holds:{link.holder.id}:{link.id}": b""},
+                facts=facts,
             )
