@@ -74,6 +74,7 @@ class Sandbox:
     def __init__(self, home: Any, policy: PolicySource | None = None, **options: Any) -> None:
         self.human, self.agent, self.helper = map(Identity.generate, ("human", "agent", "helper"))
         self.clock = Clock()
+        options.setdefault("notify", False)  # a test must not page anyone
         self.guard = Guard(home, roots=[self.human.public], policy=policy, clock=self.clock, **options)
 
     def grant(self, **limits: Unpack[Request]) -> Grant:

@@ -11,7 +11,7 @@ import pytest
 
 from sayso import Denied
 from sayso.llm.meter import TOKENS_A_SECOND
-from sayso.llm.progress import Progress
+from sayso.llm.progress import StreamProgress
 from tests.llm.asking import HELLO, MODELS, ask
 
 TOKENS = {"tokens": 10**7}
@@ -121,7 +121,7 @@ def test_progress_is_the_same_however_a_long_stream_is_split():
     event = b"data: " + json.dumps({"choices": [{"delta": {"content": 'a "b" '}}]}).encode() + b"\n\n"
     stream = event * 30_000
     for size in (len(stream), 4099):
-        progress = Progress()
+        progress = StreamProgress()
         for start in range(0, len(stream), size):
             progress.add(stream[start : start + size])
         assert (progress.most_tokens(), progress.has_finished()) == (8 * 30_000, False)

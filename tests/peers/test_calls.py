@@ -50,6 +50,9 @@ def test_a_grant_for_another_ledger_is_short_bounded_and_paid_first(world, bank)
         refund = bank[1]().refund
         with pytest.raises(ConfigError, match="at most 300"):
             refund.granting(ttl="10m")(1)
+        with pytest.raises(ConfigError, match="needs a fixed amount"):
+            refund.granting(budget={"usd": "10/hour"})(1)
+        assert not world.ran
         with pytest.raises(Denied, match="allowed 0 usd"):
             refund.granting()(1)
         refund.granting(budget={"usd": 60})(1)

@@ -37,10 +37,10 @@ def command() -> None:
     """Govern an MCP server, or serve sayso's own tools over MCP."""
 
 
-def _guard(policy: str | None, grant: str | None = None) -> Guard:
+def _guard(policy: str | None, grant: str | None = None, *, instrument: bool = True) -> Guard:
     if "-" in (policy, grant):
         raise ConfigError("standard input carries the client's messages: give the policy or grant as a file")
-    return click.get_current_context().with_resource(Guard(policy=policy))
+    return click.get_current_context().with_resource(Guard(policy=policy, instrument=instrument))
 
 
 def _own_grant(guard: Guard, name: str, owner: Callable[[], Identity]) -> OwnGrant:
@@ -90,7 +90,8 @@ def proxy(
         )
     if url and not re.match(r"(?i)https?://(?:\w|\[[0-9a-f:.]+\])", url):
         raise ConfigError("--url: expected http:// or https://, and then a host")
-    guard = _guard(policy, grant)
+    # The tools run in the server's process, so patching this one would only slow its start.
+    guard = _guard(policy, grant, instrument=False)
     owner = cache(guard.home.private_key)
     current: Callable[[], Grant]
     if grant:

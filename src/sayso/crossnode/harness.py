@@ -20,7 +20,7 @@ from sayso.claims.claim import MAX_SECONDS
 from sayso.claims.compare import brief
 from sayso.claims.report import encode, portable
 from sayso.crossnode.nodes import Job, Node, NodeSession, Reply
-from sayso.crossnode.tally import Tally
+from sayso.crossnode.tally import TrialTally
 from sayso.crossnode.tasks import KINDS, Task, built_in_tasks
 from sayso.crossnode.trials import majority
 from sayso.errors import ConfigError
@@ -80,7 +80,7 @@ def run(
     _check_names("task", [task.name for task in tasks], MAX_TASKS)
     if rounds < 1 or not 0 < timeout <= MAX_SECONDS:
         raise ConfigError(f"rounds must be at least 1, and timeout above 0 and at most {MAX_SECONDS} seconds")
-    tallies: dict[tuple[str | None, str | None], Tally] = defaultdict(Tally)
+    tallies: dict[tuple[str | None, str | None], TrialTally] = defaultdict(TrialTally)
     with tempfile.TemporaryFile() as spool, closing(_trials(nodes, tasks, rounds, timeout)) as trials:
         for trial in trials:
             for node in (None, trial["node"]):

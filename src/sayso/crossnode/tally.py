@@ -23,7 +23,7 @@ def rate(hits: int, total: int) -> dict[str, float]:
     return {name: portable(round(share, 4)) for name, share in shares.items()}
 
 
-class Tally:
+class TrialTally:
     """The outcomes and times of a group of trials."""
 
     def __init__(self) -> None:

@@ -5,6 +5,7 @@ callback to it, and asyncio keeps the waiter's context beside that callback. A p
 such as one that drops a finished background task from a set, are not waiting.
 """
 
+import asyncio
 import weakref
 from contextvars import Context
 from typing import Any
@@ -15,8 +16,6 @@ _WAITING_MODULES = ("asyncio.tasks", "asyncio.futures", "asyncio.base_events", "
 
 
 def _is_waiting(callback: Any) -> bool:
-    import asyncio  # not at the top, or every synchronous program would pay for importing it
-
     if isinstance(getattr(callback, "__self__", None), asyncio.Task):  # the wake-up call of a plain `await`
         return True
     function = getattr(callback, "func", callback)

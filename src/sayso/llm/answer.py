@@ -11,7 +11,7 @@ from hashlib import sha256
 from sayso.authority.amounts import ZERO
 from sayso.llm.meter import Meter
 from sayso.llm.prices import Usage
-from sayso.llm.progress import Progress
+from sayso.llm.progress import StreamProgress
 from sayso.llm.replies import Events, Whole
 
 NOTHING = {"tokens": ZERO, "usd": ZERO}
@@ -28,7 +28,7 @@ class Answer:
         self.hash = sha256()  # of the bytes that the client was given
         self._meter = meter
         self._is_background = is_background
-        self._progress: Progress | None = None
+        self._progress: StreamProgress | None = None
         self._has_ended = False
         self._opened = time.monotonic()
 
@@ -37,7 +37,7 @@ class Answer:
         self.status = status
         self.reply = reply
         if isinstance(reply, Events):
-            self._progress = Progress()
+            self._progress = StreamProgress()
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the next bytes of the body, and return those that the client may have now."""

@@ -15,7 +15,7 @@ _FINISHED = re.compile(
 )
 
 
-class Progress:
+class StreamProgress:
     """The output that one stream of server-sent events has shown so far."""
 
     def __init__(self) -> None:

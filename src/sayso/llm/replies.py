@@ -39,7 +39,7 @@ class ToolCall(NamedTuple):
     arguments: dict[str, Any] | str
 
 
-class _Summary(msgspec.Struct):
+class _AnswerSummary(msgspec.Struct):
     id: Any = None
     usage: dict[str, Any] | None = None
     output: msgspec.Raw = msgspec.Raw()
@@ -47,7 +47,7 @@ class _Summary(msgspec.Struct):
     error: Any = None
 
 
-_summary = msgspec.json.Decoder(_Summary).decode
+_summary = msgspec.json.Decoder(_AnswerSummary).decode
 
 
 def _tool_call(id: Any, name: Any, arguments: Any) -> ToolCall:

@@ -191,11 +191,11 @@ class Agent:
         offer = self.offers[name]
         tool = self.tools[name][0]
         examples = self.examples.get(name, [])
-        if examples and tool.declared_effect == "write":
+        if examples and tool.declared_effect not in (None, "read"):
             raise ConfigError(f"{name} is declared a write, so it cannot have examples")
         # A plain function may be tried as a test unless it is declared a write. A guarded one must be a read.
         effect = tool.effect if offer.tool else tool.declared_effect
-        writes = not examples and effect == "write"
+        writes = not examples and effect not in (None, "read")
         takes = inspect.signature(offer.function).parameters.values()
         parameters = tuple(p.name for p in takes if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
         about = inspect.getdoc(getattr(offer.function, "func", offer.function)) or ""

@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
-from sayso.authority.limits import Request
+from sayso.authority.limits import Limits, Request, build_limits
 from sayso.authority.times import seconds
 from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Guard
@@ -97,7 +98,7 @@ class PeerConnection:
     def is_write(self, skill: Skill) -> bool:
         """Whether either side declares the tool a write."""
         ours = self.guard.state.describe(skill.name, register=False, **self.described(skill))
-        return skill.writes or ours.declared_effect == "write"
+        return skill.writes or ours.declared_effect not in (None, "read")
 
     def vetted(self, skill: Skill) -> "Supplier":
         """Vet the provider for a tool, unless an earlier vetting still stands."""
@@ -253,7 +254,7 @@ class PeerTool:
             request = request.charging({})  # the provider charges the price to the sent grant
         elif grant:
             # We will not see what another ledger spends, so we pay the whole budget now.
-            budget = grant.links[-1].limits.budget
+            budget = _fixed_budget(grant.links[-1].limits)
             request = request.charging({**budget, "calls": budget["calls"] + 1})
         details = {"tool": self._skill.name, "arguments": arguments, "grant": str(grant or "")}
         return request, partial(connection.once_entered, partial(connection.ask, "call", **details))
@@ -269,7 +270,18 @@ class PeerTool:
             # Our ledger will never see what is spent there, so no unit that we meter may be left open.
             budget = {**dict.fromkeys(run.limits.budget, 0), "calls": 1, **(limits.get("budget") or {})}
             limits |= {"budget": budget, "depth": 0}
+            _fixed_budget(build_limits(limits, run.guard.clock()))  # refuse it before it is delegated
         return run.delegate(to=key, **limits)
+
+
+def _fixed_budget(limits: Limits) -> dict[str, Decimal]:
+    """Return the budget to pay in advance. One that renews could be spent twice, so it is an error."""
+    fixed = {}
+    for unit, amount in limits.budget.items():
+        if not isinstance(amount, Decimal):
+            raise ConfigError(f"budget.{unit}: a grant for another ledger needs a fixed amount, not {amount}")
+        fixed[unit] = amount
+    return fixed
 
 
 def _proving(
