@@ -45,6 +45,13 @@ def console(world):
         yield lambda *options: stack.enter_context(launched(*options))
 
 
+@pytest.fixture
+def web(world):
+    from tests.console.web import Web
+
+    return Web(world)
+
+
 @pytest.fixture(scope="module")
 def browser():
     require(find_spec("playwright") and shutil.which("chromium"), "Playwright or Chromium")

@@ -4,22 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
+from urllib.parse import urlsplit
 
-import pytest
-
-from sayso import Claim, Held, Identity, TrustError
+from sayso import Claim, Identity, TrustError
+from tests.console.conftest import launched
 from tests.console.scene import play
+from tests.console.web import hold
 from tests.support import require, sayso
 
 require(find_spec("playwright"), "Playwright")
 expect = import_module("playwright.sync_api").expect
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-def hold(tool, **arguments):
-    with pytest.raises(Held) as caught:
-        tool(**arguments)
-    return caught.value
 
 
 def test_a_held_call_appears_is_approved_and_then_runs(store, world, console, page):
@@ -36,13 +31,12 @@ def test_a_held_call_appears_is_approved_and_then_runs(store, world, console, pa
         expect(page.locator(".held")).to_contain_text('"A-17"')
         expect(page.locator(".held")).to_have_js_property("inert", False)
         expect(page).to_have_title("(1) Approvals · sayso")
-        page.get_by_label("Comment").fill("checked")
+        page.get_by_label("Comment", exact=True).fill("checked")
         page.keyboard.press("Enter")  # which must not sign
         assert (world.ran, len(world.guard.pending())) == ([], 1)
-        for key in ("Tab", "Tab", "Enter"):
-            page.keyboard.press(key)
+        page.get_by_role("button", name="Approve as alice").press("Enter")
         assert result.result() == "Refunded."
-    expect(page.locator(".held")).to_contain_text("approved Signed by alice")
+    expect(page.locator(".held")).to_contain_text("It ran")
     assert world.ran == [("refund", {"order": "A-17", "amount": 80})]
     [answer] = world.log(kind="approval")
     assert (answer["decision"], answer["by"], answer["comment"]) == ("approved", "alice", "checked")
@@ -56,15 +50,15 @@ def test_a_double_click_answers_only_the_call_that_was_shown(world, console, pag
         page.goto(console())
         place = page.locator(f"#hold-{third.id}").bounding_box()
         world.guard.approve(first.id, by=world.alice)
-        expect(page.locator(f"#hold-{first.id}")).to_contain_text("no longer waits")
+        expect(page.locator(f"#hold-{first.id}")).to_contain_text("It has not run yet")
         assert page.locator(f"#hold-{third.id}").bounding_box() == place
         page.locator(f"#hold-{second.id}").get_by_role("button", name="Reject").dblclick()
         expect(page.locator(f"#hold-{second.id}")).to_contain_text("rejected")
         assert [held.id for held in world.guard.pending()] == [third.id]
         with world.refused("rejected"):
             refund(amount=2)
-        page.get_by_role("button", name="Lift the rejection").click()
-        expect(page.get_by_role("heading", name="Reopened")).to_be_visible()
+        page.locator("#rejections").get_by_role("button", name="Lift the rejection").click()
+        expect(page.locator(f"#hold-{second.id}")).to_contain_text("rejection lifted")
         hold(refund, amount=2)
 
 
@@ -153,15 +147,15 @@ def test_every_page_fits_a_phone_and_loads_nothing_from_elsewhere(world, console
     page.set_viewport_size({"width": 360, "height": 740})
     for address, text in {
         "approvals": "ACCT-7731-NEW",
-        "runs": "1 refuted",
+        "runs": "1 proved false",
         f"run?run={run}": "untrusted content from here on",
         "grants": "5 of 5 calls",
         "trends": "delete_customer",
         "search?q=JO@example.com&decision=denied": "delete_customer",
         "peers": "kiln-agent",
         "antibodies": "Ignore all previous",
-        "ledger": "7 bodies",
-        "entry?at=3": "Its body was erased",
+        "ledger": "The details of 7 entries",
+        "entry?at=3": "Its details were erased",
     }.items():
         page.goto(url + address)
         expect(page.locator("main")).to_contain_text(text)
@@ -175,15 +169,15 @@ def test_verified_is_shown_only_for_what_was_verified(world, console, page):
         refund(amount=40)
         ledger.checkpoint()
         page.goto(console() + "ledger")
-        expect(page.locator("#verified")).to_contain_text("5 verified on")
+        expect(page.locator("#verified")).to_contain_text("Record intact on")
         refund(amount=41)
     page.reload()
-    expect(page.locator("#state")).to_contain_text("Not verifiedThe newest 2")
+    expect(page.locator("#state")).to_contain_text("Not checked yetThe newest 2")
     with ledger.store.transaction() as execute:
         execute("UPDATE entries SET body = ? WHERE idx = 3", (b'{"tool":"other"}',))
     page.get_by_role("button", name="Verify now").click()
     expect(page.locator("#alarm")).to_contain_text("its body was edited (entry 3)")
-    expect(page.locator(".badge", has_text="verified")).to_have_count(0)
+    expect(page.locator(".badge", has_text="intact")).to_have_count(0)
 
 
 def test_a_search_goes_on_by_itself_until_it_has_looked_everywhere(world, console, page):
@@ -207,10 +201,64 @@ def test_later_calls_can_be_reached_and_a_lifted_rejection_waits_again(world, co
         page.get_by_role("link", name="Later").click()
         expect(page.locator(".held")).to_have_id(f"hold-{last.id}")
         world.guard.reject(last.id, by=world.alice)
-        expect(page.locator(".held")).to_contain_text("no longer waits")
+        expect(page.locator(".held")).to_contain_text("It did not run")
         world.guard.reopen(last.id, by=world.alice)
         hold(refund, amount=50)
         page.locator(".held:not(.closed)").get_by_role("button", name="Approve").click()
-        expect(page.get_by_text("Signed by alice")).to_be_visible()
+        expect(page.locator("#unused")).to_contain_text("amount=50")
         refund(amount=50)
     assert world.ran == [("refund", {"amount": 50})]
+
+
+def test_a_deleted_row_of_a_waiting_call_raises_the_alarm(world, console, page):
+    with world.acting(approval=["refund"]):
+        held = hold(world.tool("refund"), amount=40)
+    world.guard.ledger.checkpoint()
+    page.goto(console() + "ledger")
+    expect(page.locator("#verified")).to_contain_text("Record intact")
+    with world.guard.ledger.store.transaction() as execute:
+        execute("DELETE FROM entries WHERE idx = ?", (held.entry,))
+    page.get_by_role("button", name="Verify now").click()
+    expect(page.locator("#alarm")).to_contain_text("do not rely on these pages")
+    expect(page.locator("#verified")).to_contain_text("tampered with")
+
+
+def test_a_click_while_the_console_is_down_or_restarted_says_so_on_the_card(world, page):
+    with world.acting(approval=["refund"]):
+        held = hold(world.tool("refund"), amount=40)
+    with launched() as url:
+        page.goto(url)
+    card = page.locator(".held")
+    card.get_by_role("button", name="Approve").click()
+    expect(card).to_contain_text("The console is not answering")
+    with launched("--port", str(urlsplit(url).port)):
+        card.get_by_role("button", name="Approve").click()
+        expect(card).to_contain_text(
+            "was restarted. Open the new address that it printed. Nothing was recorded"
+        )
+    assert world.guard.state.approvals.state(held.id) == "waiting"
+
+
+def test_selecting_all_answers_only_the_calls_that_were_shown_then(world, console, page):
+    refund, send = world.tool("refund"), world.tool("send")
+    with world.acting(approval=["refund", "send"]):
+        for amount in (1, 2):
+            hold(refund, amount=amount)
+        other_tool = hold(send, to="jo")
+        page.goto(console() + "approvals?tool=refund")
+        page.get_by_role("button", name="Select all shown").click()
+        late = hold(refund, amount=3)
+        expect(page.locator(".held")).to_have_count(3)
+        page.get_by_role("button", name="Approve selected").click()
+        expect(page.locator("#unused li")).to_have_count(2)
+        assert [held.id for held in world.guard.pending()] == [other_tool.id, late.id]
+
+
+def test_the_reports_command_does_not_wrap_or_run_off_the_paper(world, page, tmp_path):
+    sayso("report", tmp_path / "report.html")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 900})  # A4, less the margins
+    page.goto((tmp_path / "report.html").as_uri())
+    command = page.locator("#command")
+    expect(command).to_have_css("white-space", "pre")
+    assert command.evaluate("block => block.scrollWidth <= block.clientWidth")

@@ -12,8 +12,8 @@ def test_the_console_tells_flagged_text_from_withheld_text(world, console):
         with urlopen(url + path) as response:
             return response.read().decode()
 
-    assert "text flagged, left whole</span> output_steering" in page(f"entry?at={weak['entry']}")
-    assert "text withheld</span> override" in page(f"entry?at={sure['entry']}")
+    assert "suspicious text, left in</span> output steering" in page(f"entry?at={weak['entry']}")
+    assert "injection withheld</span> override" in page(f"entry?at={sure['entry']}")
     timeline = page(f"run?run={weak['run']}")
-    assert "text flagged, left whole" in timeline
-    assert "text withheld" in timeline
+    assert "suspicious text, left in" in timeline
+    assert "injection withheld" in timeline

@@ -42,7 +42,7 @@ def test_a_runs_report_tells_its_whole_story(store, world):
     rejection, approval, revocation = rows(page, "signed")
     signed = rf"\d+ \d+-\d\d-\d\d \d\d:\d\d:\d\d alice {re.escape(world.alice.public.fingerprint)} "
     assert re.fullmatch(signed + r"The call in entry \d+ refund Saw the photo approved", approval)
-    assert (rejection.split()[-1], revocation.split()[-2:]) == ("rejected", ["Done", "revocation"])
+    assert (rejection.split()[-1], revocation.split()[-2:]) == ("rejected", ["Done", "revoked"])
     assert [row.split()[-1] for row in rows(page, "proven")] == ["confirmed", "confirmed"]
     assert f"All {len(world.guard.ledger)} sealed entries were verified" in page
     assert "jo@example.com" not in page
@@ -56,7 +56,7 @@ def test_an_erased_run_still_shows_who_allowed_it_and_who_erased_it(world):
     for options in (("--run", run.id), ("--person", "Alice")):
         page = report(*options)
         assert "Zebedee" not in page
-        assert "(erased) ok" in rows(page, "ran")[0]
+        assert "(erased) finished" in rows(page, "ran")[0]
         assert rows(page, "erased")[0].endswith("2–4 Request 7")
         assert world.alice.public.fingerprint in page
 
@@ -92,7 +92,7 @@ def test_waived_calls_and_those_with_no_outcome_stand_out(world):
         page = report()
         stream.close()
     assert "1 of the calls ran only because permissive mode" in page
-    assert re.search("waived .*did not grant this tool unverified", rows(page, "ran")[0])
+    assert re.search("limit not enforced .*did not grant this tool not confirmed", rows(page, "ran")[0])
 
 
 def test_a_review_boards_signatures_are_listed(world):
@@ -115,6 +115,10 @@ def test_its_command_verifies_only_an_export_that_holds_the_reports_entries(worl
         (tmp_path / folder).mkdir()
         sayso("ledger", "export", tmp_path / folder / "export")
     command = html.unescape(re.search('id="command">(.*?)</pre>', report(), re.DOTALL)[1])
+    # As it comes off paper: every line fits, and neither indentation nor blank lines survive.
+    assert command.isascii()
+    assert max(map(len, command.splitlines())) <= 72
+    command = "\n".join(line.strip() for line in command.splitlines() if line.strip())
     auditor = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}", "SAYSO_HOME": "/nonexistent"}
     for folder, status in (("earlier", 1), ("later", 0)):
         done = subprocess.run(["sh", "-c", command], cwd=tmp_path / folder, env=auditor, capture_output=True)

@@ -8,6 +8,8 @@ from decimal import Decimal
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
+import msgspec
+
 from sayso.authority.amounts import EXACT, spell
 from sayso.authority.times import spell_time
 from sayso.ledger.entry import ADMITTED, Entry
@@ -127,6 +129,23 @@ def explain(ledger: Ledger, index: int) -> Told:
         for link in links
     ]
     told["answers"] = [story.tell(answer) for answer in ledger.entries(entry.index, of=entry.index)]
+    return told
+
+
+def _float_if_exact(digits: str) -> float | Decimal:
+    number = float(digits)
+    return number if Decimal(repr(number)) == Decimal(digits) else Decimal(digits)
+
+
+_decode_exactly = msgspec.json.Decoder(float_hook=_float_if_exact).decode
+
+
+def with_exact_numbers(ledger: Ledger, told: Told) -> Told:
+    """The same entry, where each argument that a float would round is a `Decimal`."""
+    if told["arguments"]:
+        for *_, body in ledger.store.rows(told["entry"], told["entry"] + 1):
+            if body:
+                return {**told, "arguments": _decode_exactly(body).get("arguments")}
     return told
 
 

@@ -1,4 +1,4 @@
-"""`sayso console`"""
+"""`sayso console`: serve the web pages over the ledger."""
 
 from contextlib import suppress
 

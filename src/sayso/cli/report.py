@@ -1,4 +1,4 @@
-"""`sayso report`"""
+"""`sayso report`: write an auditor's report. It never overwrites a file."""
 
 import os
 
@@ -14,6 +14,7 @@ from sayso.errors import ConfigError, needs_extra
 @click.argument("file", default="report.html", type=click.Path(dir_okay=False, allow_dash=True))
 @click.option("--run", metavar="ID", help="Only this run, and those nested in it.")
 @click.option("--person", metavar="NAME", help="Only what this human authorised or signed.")
+@click.option("--user", metavar="ID", help="Only what was done for this end user.")
 @click.option("--since", metavar="WHEN", help="Such as 30d, 2030-01-01 or 2030-01-31T09:00+01:00.")
 @click.option("--until", metavar="WHEN", help="Up to this moment. A date means its start, in UTC.")
 @click.option("--rows", default=2000, show_default=True, type=click.IntRange(1), help="For each section.")
@@ -23,15 +24,16 @@ def command(file: str, rows: int, as_json: bool, **given: str | None) -> None:
     with needs_extra("console"):
         from sayso.console.report import Scope, report
 
-    ends = {"--since": given["since"], "--until": given["until"]}
-    first, last = (None if at is None else moment(at, option) for option, at in ends.items())
+    first = None if given["since"] is None else moment(given["since"], "--since")
+    last = None if given["until"] is None else moment(given["until"], "--until")
     if first is not None and last is not None and first >= last:
         raise ConfigError("--since must come before --until")
     if file != "-" and os.path.lexists(file):
         raise ConfigError(f"{file} exists, and a report overwrites nothing")
     guard = existing_guard()
+    scope = Scope(run=given["run"], person=given["person"], user=given["user"], since=first, until=last)
     with progress("Verifying", len(guard.ledger)) as advance:
-        page, counts = report(guard, Scope(given["run"], given["person"], first, last), rows, advance)
+        page, counts = report(guard, scope, rows, advance)
     if file == "-":
         click.echo(page.encode(), nl=False)
         return

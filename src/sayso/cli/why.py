@@ -1,11 +1,11 @@
-"""`sayso why`"""
+"""`sayso why`: explain one entry. Whatever an agent wrote is printed as plain text."""
 
 import json
 from collections.abc import Iterator
 
 import click
 
-from sayso.audit.views import COLUMNS, Told, call_text, explain, headline
+from sayso.audit.views import COLUMNS, Told, call_text, explain, headline, with_exact_numbers
 from sayso.cli.inputs import existing_guard
 from sayso.cli.output import coloured, json_option, print_json
 from sayso.wire import printable
@@ -16,14 +16,15 @@ from sayso.wire import printable
 @json_option
 def command(entry: int, as_json: bool) -> None:
     """Explain one ledger entry: who acted, on whose say-so, which rule decided, and what came of it."""
-    told = explain(existing_guard().ledger, entry)
+    ledger = existing_guard().ledger
+    told = explain(ledger, entry)
     if as_json:
-        return print_json(told)
+        print_json(told)
+        return
     click.echo(f"Entry {entry}: {printable(told['kind'])} {coloured(told['decision'] or '')}".rstrip())
-    for label, value in _lines(told):
+    for label, value in _lines(with_exact_numbers(ledger, told)):
         if value:
             click.echo(f"  {printable(label):<11} {printable(value)}")
-    return None
 
 
 def _lines(told: Told) -> Iterator[tuple[str, object]]:

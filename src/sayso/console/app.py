@@ -1,10 +1,13 @@
-"""The console's server: who may ask, and what a click does."""
+"""The console's server: it turns a request into a page or an action.
 
-import secrets
+Every request passes `access.admit` first. A GET signs nothing. The status line reads no entry, so the
+alarm for a damaged ledger shows even when the damage breaks other pages.
+"""
+
 import socket
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qs, urlencode
 
 import msgspec
 import uvicorn
@@ -15,14 +18,18 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Route
 
 from sayso.authority.keys import Identity
-from sayso.console.pages import PAGES, Query
+from sayso.console import queue
+from sayso.console.access import LocalAccess, Viewer
+from sayso.console.pages import PAGES
+from sayso.console.query import read_query
 from sayso.console.render import asset, render
 from sayso.console.verifier import Verifier
-from sayso.errors import ConfigError, Denied, TrustError
+from sayso.errors import ConfigError, Denied, Tampered, TrustError
 from sayso.guard.guard import Guard
 from sayso.ledger.accounts import changes_counter
 
 MAX_FORM = 16_384
+_REFRESH_SECONDS = 10  # time alone changes a page too, as when an approval lapses
 _ASSETS = {"style.css": "text/css", "script.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self';"
@@ -34,87 +41,106 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _STATUS = {"no_entry": 404, "config": 400, "ledger_unavailable": 503}
+Form = dict[str, list[str]]
 
 
 class Console:
-    def __init__(self, guard: Guard, signer: Identity | None) -> None:
-        self.guard, self.signer, self.verifier = guard, signer, Verifier()
-        # In the path, since a browser would hand a cookie to every other server on this machine.
-        self.token = secrets.token_urlsafe(24)
+    """The pages of one ledger, for those whom `access` lets in."""
 
-    def _refusal(self, request: Request) -> str | None:
-        host, token = request.headers.get("host", ""), request.path_params["path"].partition("/")[0]
-        if host.partition(":")[0] not in ("127.0.0.1", "localhost"):
-            return "The console answers only as 127.0.0.1 or localhost."
-        if not secrets.compare_digest(token.encode(), self.token.encode()):
-            return "Open the address that `sayso console` printed. It changes at each launch."
-        if request.method == "POST" and request.headers.get("origin") != f"http://{host}":
-            return "Only the console's own pages may send this."
-        return None
+    def __init__(self, guard: Guard, access: LocalAccess) -> None:
+        self._guard = guard
+        self._access = access
+        self.verifier = Verifier()
 
     async def handle(self, request: Request) -> Response:
-        response: Response
-        posted, size = request.method == "POST", request.headers.get("content-length", "")
-        if refusal := self._refusal(request):
-            response = PlainTextResponse(refusal, 403)
-        elif posted and not (size.isdigit() and int(size) <= MAX_FORM):
-            response = PlainTextResponse(f"A form holds at most {MAX_FORM} bytes.", 413)
-        else:
-            form = dict(parse_qsl((await request.body()).decode("latin-1"))) if posted else None
-            name = request.path_params["path"].partition("/")[2]
-            response = await run_in_threadpool(self._respond, name, dict(request.query_params), form)
+        """Answer any request."""
+        response = await self._admitted(request)
         response.headers.update(_HEADERS)
         return response
 
-    def _respond(self, name: str, given: dict[str, str], form: dict[str, str] | None) -> Response:
+    async def _admitted(self, request: Request) -> Response:
+        path = "/" + request.path_params["path"]
+        try:
+            viewer = self._access.admit(request.method, path, request.headers)
+        except Denied as refusal:
+            return PlainTextResponse(refusal.reason, 403)
+        form = None
+        if request.method == "POST":
+            size = request.headers.get("content-length", "")
+            if not (size.isdigit() and int(size) <= MAX_FORM):
+                return PlainTextResponse(f"A form holds at most {MAX_FORM} bytes.", 413)
+            form = parse_qs((await request.body()).decode("latin-1"))
+        name = path.removeprefix(self._access.folder)
+        return await run_in_threadpool(self._respond, viewer, name, dict(request.query_params), form)
+
+    def _respond(self, viewer: Viewer, name: str, given: dict[str, str], form: Form | None) -> Response:
         if name in _ASSETS:
             return Response(asset(name), media_type=_ASSETS[name])
-        if name not in PAGES:
-            return RedirectResponse(f"/{self.token}/approvals", 303)
+        if name not in (*PAGES, "approvals", "status"):
+            return RedirectResponse(f"{self._access.folder}approvals", 303)
         try:
-            if form is not None:
-                return self._act(name, form) or RedirectResponse(f"{name}?{urlencode(given)}", 303)
-            # Read before the content, so that what changes meanwhile is fetched again.
-            changes = self.guard.ledger.store.counter(changes_counter("hold"))
-            verified = self.verifier.running, self.verifier.result.get("at")
-            version = f"{changes}-{self.guard.clock() // 60}-{verified}"
-            if given.get("seen") == version:
-                return Response(status_code=204)
-            query = msgspec.convert({k: v.strip() for k, v in given.items() if v}, Query, strict=False)
-            content = PAGES[name](self.guard, query)
-            return self._page(name, version=version, query=query, asked=msgspec.to_builtins(query), **content)
+            if form is None:
+                return self._show(viewer, name, given)
+            return self._act(viewer, name, form) or RedirectResponse(f"{name}?{urlencode(given)}", 303)
         except msgspec.ValidationError as error:
-            return self._page("notice", 400, word="error", notice=f"This address cannot be read: {error}")
+            return self._failure(viewer, 400, f"This address cannot be read: {error}")
         except TrustError as error:
+            if isinstance(error, Tampered):
+                self.verifier.note_damage(error)
             status = _STATUS.get(error.code, 409 if isinstance(error, Denied) else 500)
-            return self._page("notice", status, word="error", notice=str(error))
+            return self._failure(viewer, status, str(error))
 
-    def _page(self, name: str, status: int = 200, **content: Any) -> Response:
-        shared = {"page": name, "signer": self.signer and self.signer.public, "verifier": self.verifier}
-        return HTMLResponse(render(name, **shared, **content), status)
+    def _show(self, viewer: Viewer, name: str, given: dict[str, str]) -> Response:
+        version = self._version()  # read first, so that what changes meanwhile is fetched again
+        if given.get("seen") == version:
+            return Response(status_code=204)
+        query = read_query(given)
+        content: dict[str, Any] = {}
+        if name in ("approvals", "status"):
+            content["waiting"] = queue.count_waiting(self._guard)
+        if name == "approvals":
+            content |= queue.approvals(self._guard, query, viewer)
+        elif name in PAGES:
+            content |= PAGES[name](self._guard, query)
+        return self._page(
+            viewer, name, version=version, query=query, asked=msgspec.to_builtins(query), **content
+        )
 
-    def _act(self, name: str, form: dict[str, str]) -> Response | None:
-        guard, target, comment = self.guard, form.get("id", ""), form.get("comment", "")
-        ways: dict[str, Any] = {"approved": guard.approve, "rejected": guard.reject, "reopened": guard.reopen}
+    def _version(self) -> str:
+        """A text that changes whenever the held calls or the status line may have."""
+        changes = [self._guard.ledger.store.counter(changes_counter(topic)) for topic in ("hold", "stop")]
+        verification = (self.verifier.running, self.verifier.result.get("at"))
+        return "-".join(map(str, (*changes, self._guard.clock() // _REFRESH_SECONDS, *verification)))
+
+    def _act(self, viewer: Viewer, name: str, form: Form) -> Response | None:
+        """Do what a form asks. None means that the page which sent it should be shown again."""
         if name == "ledger":
             self.verifier.start()
-        elif self.signer is None:
-            raise Denied("this console has no key to sign with")
-        elif not (target.isascii() and target.isalnum()):
+            return None
+        targets = form.get("id", [])
+        if not (targets and all(target.isascii() and target.isalnum() for target in targets)):
             raise ConfigError("the form names no call and no grant")
-        elif name == "grants":
-            guard.revoke(guard.ledger.grant(target), by=self.signer, reason=comment)
-        elif name == "approvals" and (answer := form.get("answer", "")) in ways:
-            state = ways[answer](target, by=self.signer, comment=comment)
-            more = " It needs more approvals before it can run." if state == "waiting" else ""
-            return self._page("notice", word=answer, notice=f"Signed by {self.signer.name}.{more}")
-        else:
-            raise ConfigError("the form asks for nothing that this page does")
-        return None
+        if name == "approvals":
+            results = queue.answer(self._guard, viewer, form)
+            status = 409 if any(result.refusal for result in results) else 200
+            return self._page(viewer, "answers", status, results=results)
+        if name == "grants":
+            viewer.revoke(targets[0], "".join(form.get("comment", ())))
+            return None
+        raise ConfigError("the form asks for nothing that this page does")
+
+    def _failure(self, viewer: Viewer, status: int, notice: str) -> Response:
+        return self._page(viewer, "notice", status, notice=notice)
+
+    def _page(self, viewer: Viewer, name: str, status: int = 200, **content: Any) -> Response:
+        page = render(name, page=name, signer=viewer.key, verifier=self.verifier, **content)
+        return HTMLResponse(page, status)
 
 
 def serve(guard: Guard, signer: Identity | None, port: int, announce: Callable[[str], None]) -> None:
-    console = Console(guard, signer)
+    """Serve the console to this machine until interrupted. `announce` is given its address."""
+    access = LocalAccess(Viewer(guard, signer))
+    console = Console(guard, access)
     app = Starlette(routes=[Route("/{path:path}", console.handle, methods=["GET", "POST"])])
     guard.ledger  # noqa: B018 (a ledger that cannot be opened is reported now)
     try:
@@ -124,7 +150,7 @@ def serve(guard: Guard, signer: Identity | None, port: int, announce: Callable[[
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         console.verifier.start()
-        announce(f"http://127.0.0.1:{listener.getsockname()[1]}/{console.token}/approvals")
+        announce(f"http://127.0.0.1:{listener.getsockname()[1]}{access.folder}approvals")
         # The access log would hold the token.
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", http="h11")
         uvicorn.Server(config).run([listener])

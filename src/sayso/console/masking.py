@@ -12,7 +12,7 @@ from msgspec import UNSET, structs
 from sayso.authority.constraints import Constraint
 from sayso.authority.keys import PublicKey
 from sayso.authority.link import Link
-from sayso.console.reading import Tree
+from sayso.console.grants import Tree
 from sayso.guard.guard import Guard
 from sayso.pipeline import CompiledGrant
 from sayso.sanitize import Redactor
@@ -40,6 +40,10 @@ def masked_tree(guard: Guard, link_ids: Iterable[str]) -> Tree:
     for links in tree.below.values():
         links[:] = [_masked_link(link, redactor) for link in links]
     for link_id, status in tree.status.items():
+        for budget in status["budgets"]:
+            budget["shared_with"] = redactor.text(budget["shared_with"])
+        if status["revoked"]:
+            status["revoked"]["by"] = redactor.text(status["revoked"]["by"])
         limits = status["limits"]
         in_force = CompiledGrant(guard.recorder, tree.chains[link_id], guard.policy).limits
         limits["tools"] = {

@@ -7,11 +7,14 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+import msgspec
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 
-from sayso.audit.views import call_text, headline
+from sayso.audit.views import call_text, headline, user_label
 from sayso.authority.times import instant
+from sayso.console import words
+from sayso.recording.encoding import encode
 from sayso.wire import printable
 
 
@@ -21,7 +24,7 @@ def _spell_out(match: re.Match[str]) -> str:
 
 
 def visible(value: object) -> Markup:
-    """Every value in a template passes through here."""
+    """Escape a value, and mark its hidden characters. Every value in a template passes through here."""
     if isinstance(value, Markup):
         return value
     return Markup(re.sub(r"[^\n -~]", _spell_out, str(escape("" if value is None else value))))
@@ -29,7 +32,9 @@ def visible(value: object) -> Markup:
 
 def _exact(value: object, in_ascii: bool = False) -> str:
     """JSON, so that "80" and 80 differ, with a real line break after each escaped one."""
-    text = json.dumps(value, ensure_ascii=in_ascii, indent=2)
+    text = msgspec.json.format(encode(value), indent=2).decode()
+    if in_ascii:
+        text = re.sub(r"[^\x00-\x7f]+", lambda match: json.dumps(match[0])[1:-1], text)
     return re.sub(r"\\.", lambda match: "\\n\n" if match[0] == "\\n" else match[0], text)
 
 
@@ -42,18 +47,41 @@ def _when(moment: float | str, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     return datetime.fromtimestamp(instant(moment, "a time"), UTC).strftime(form)
 
 
+def _without(asked: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in asked.items() if name not in names}
+
+
 def asset(name: str) -> str:
+    """The text of the style sheet or the script."""
     return (files(__package__) / "templates" / name).read_text("utf-8")
 
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(loader=PackageLoader(__package__), autoescape=True, finalize=visible)
-    environment.trim_blocks = environment.lstrip_blocks = True
-    environment.filters |= {"exact": _exact, "linked": _linked, "when": _when, "count": "{:,}".format}
-    environment.filters |= {"call": call_text, "headline": headline}
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        finalize=visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "call": call_text,
+        "count": "{:,}".format,
+        "counted": words.counted,
+        "exact": _exact,
+        "headline": headline,
+        "label": words.label,
+        "linked": _linked,
+        "tone": words.tone,
+        "user_label": user_label,
+        "when": _when,
+        "without": _without,
+    }
+    environment.globals |= {"TITLES": words.PAGE_TITLES, "DECISIONS": words.DECISIONS, "KINDS": words.KINDS}
     return environment
 
 
 def render(template: str, /, **values: Any) -> str:
+    """A whole page as HTML."""
     return _environment().get_template(f"{template}.html").render(values)

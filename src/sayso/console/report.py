@@ -1,4 +1,7 @@
-"""The auditor's report: part of a ledger that has just verified, as one page that needs nothing else."""
+"""The auditor's report: part of a ledger that has just verified, as one page that needs nothing else.
+
+It covers only sealed entries that were verified, and prints no personal data that the entries do not hold.
+"""
 
 from base64 import b64encode
 from bisect import bisect_left
@@ -13,13 +16,15 @@ import msgspec
 from markupsafe import Markup
 
 from sayso import wire
-from sayso.audit.erasure import parents_of_erased_runs
-from sayso.audit.views import Story, Told
+from sayso.audit.views import Story, Told, with_exact_numbers
 from sayso.authority import board
 from sayso.authority.keys import PublicKey
 from sayso.console.masking import masked_key, masked_member, masked_tree
-from sayso.console.reading import Totals, tell
+from sayso.console.nesting import Nesting
+from sayso.console.query import tag_of_user
 from sayso.console.render import asset, render
+from sayso.console.totals import REPLY, Breakdown, Totals
+from sayso.console.verify_command import verify_command
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.ledger.entry import ADMITTED, Entry
@@ -37,74 +42,109 @@ _SECTIONS = {
 
 
 class Scope(msgspec.Struct, frozen=True):
-    """An entry must meet every condition given."""
+    """What a report is about. An entry must meet every condition given."""
 
     run: str | None = None
-    person: str | None = None
+    person: str | None = None  # the name of a human who grants or approves
     since: float | None = None
     until: float | None = None
+    user: str | None = None  # an end user's id or label
 
 
 def _section(entry: Entry) -> str:
-    if entry.leaf.decision in ADMITTED:
+    """Where the report lists an entry, or "" if it has no row of its own."""
+    decision = entry.leaf.decision
+    if entry.leaf.kind == REPLY:
+        return "" if decision == "confirmed" else "replies"
+    if decision in ADMITTED:
         return "ran"
-    if entry.leaf.decision in ("denied", "held"):
+    if decision in ("denied", "held"):
         return "refused"
-    return "" if entry.leaf.decision in ("ok", "failed") else _SECTIONS.get(entry.leaf.kind, "other")
+    if decision in ("ok", "failed"):
+        return ""
+    return _SECTIONS.get(entry.leaf.kind, "other")
 
 
-def _nested_runs(ledger: Ledger, run: str | None, size: int) -> tuple[set[str], list[str]]:
-    """Return a run with all that are nested in it, and the later runs whose parent is no longer known."""
-    if run is None:
-        return set(), []
-    runs = {run}
-    unplaced = []
-    erased_parents = parents_of_erased_runs(ledger)
-    first = next((entry.index for entry in ledger.entries(0, size, run=run)), size)
-    for entry in ledger.entries(0, size, kind="run"):
-        parent = erased_parents.get(entry.leaf.run) if entry.body is None else entry.get("within", "")
-        if parent and parent in runs:
-            runs.add(entry.leaf.run)
-        elif parent is None and entry.leaf.run and entry.index > first:
-            unplaced.append(entry.leaf.run)
-    return runs - {""}, unplaced
+class _Selection:
+    """The entries that a scope takes in, among the first `size`."""
 
+    def __init__(self, guard: Guard, scope: Scope, size: int) -> None:
+        self._ledger = ledger = guard.ledger
+        self._scope = scope
+        self._size = size
+        self._chain = cache(ledger.chain)
+        self.user_tag = tag_of_user(guard, scope.user or "")
+        # Links hold a name as it was given, and bodies hold it redacted.
+        spellings = (scope.person, guard.recorder.redaction.text(scope.person or ""))
+        self._names = {name.casefold() for name in spellings if name}
+        self._is_known_root = any(root.name.casefold() in self._names for root in guard.roots)
+        self._runs: set[str] = set()
+        self.unplaced: list[str] = []
+        start = next(ledger.entries(0, size, run=scope.run), None) if scope.run else None
+        if start:
+            nesting = Nesting(ledger, ledger.entries(start.index, size, kind="run"))
+            self._runs = set(nesting.family(start.leaf.run))
+            self.unplaced = [run for run in nesting.unplaced if run not in self._runs]
 
-def _chosen(guard: Guard, scope: Scope, runs: set[str], size: int) -> Iterator[Entry]:
-    """The entries in scope, their answers, and then the revocations and erasures that bear on them."""
-    ledger = guard.ledger
-    chosen: dict[int, None] = {}
-    links: set[str] = set()
-    chain = cache(ledger.chain)
-    # Links hold a name as it was given, and bodies hold it redacted.
-    names = {
-        name.casefold() for name in (scope.person, guard.recorder.redaction.text(scope.person or "")) if name
-    }
-    first, last = scope.since or -inf, inf if scope.until is None else scope.until
+    def _is_by_person(self, entry: Entry) -> bool:
+        human = self._chain(entry.leaf.link).human.name if entry.leaf.link else ""
+        return human.casefold() in self._names or str(entry.get("by", "")).casefold() in self._names
 
-    def concerns_person(entry: Entry) -> bool:
-        human = chain(entry.leaf.link).human.name if entry.leaf.link else ""
-        return human.casefold() in names or str(entry.get("by", "")).casefold() in names
-
-    for entry in ledger.entries(0, size):
+    def _is_in_scope(self, entry: Entry) -> bool:
+        scope = self._scope
         # An outcome goes with its call, or two periods would each count it.
-        timely = first <= entry.time < last and entry.leaf.kind != "outcome"
-        in_scope = timely and (scope.run is None or entry.leaf.run in runs)
-        if entry.leaf.of in chosen or (in_scope and (scope.person is None or concerns_person(entry))):
-            chosen[entry.index] = None
-            links.add(entry.leaf.link)
-            yield entry
-    indexes = list(chosen)
-    targets = {name for id in links - {""} for link in chain(id) for name in (link.id, link.holder.id)}
-    for kind in ("revocation", "erasure"):
-        for entry in ledger.entries(0, size, kind=kind):
-            erased = (
-                bisect_left(indexes, a) < bisect_left(indexes, b + 1) for a, b in entry.leaf.erased or ()
+        if entry.leaf.kind == "outcome":
+            return False
+        until = inf if scope.until is None else scope.until
+        if not (scope.since or -inf) <= entry.time < until:
+            return False
+        if scope.run is not None and entry.leaf.run not in self._runs:
+            return False
+        if scope.user is not None and entry.leaf.user != self.user_tag:
+            return False
+        return scope.person is None or self._is_by_person(entry)
+
+    def check_names(self) -> None:
+        """Refuse a name that the ledger has never seen, since a slip must not pass for a quiet period."""
+        scope = self._scope
+        entries = self._ledger.entries
+        unknown = None
+        if scope.run is not None and not self._runs:
+            unknown = "run"
+        elif scope.user is not None and not (self.user_tag and any(entries(user=self.user_tag))):
+            unknown = "end user"
+        elif scope.person is not None and not (
+            self._is_known_root or any(map(self._is_by_person, entries()))
+        ):
+            unknown = "person"
+        if unknown:
+            raise ConfigError(
+                f"no entry meets these conditions: the ledger knows no such {unknown}. See `sayso log`"
             )
-            if entry.index not in chosen and (
-                any(erased) or {entry.leaf.link, entry.get("target")} & targets
-            ):
+
+    def __iter__(self) -> Iterator[Entry]:
+        """The entries in scope, their answers, and then the revocations and erasures that bear on them."""
+        chosen: dict[int, None] = {}
+        links: set[str] = set()
+        for entry in self._ledger.entries(0, self._size):
+            if entry.leaf.of in chosen or self._is_in_scope(entry):
+                chosen[entry.index] = None
+                links.add(entry.leaf.link)
                 yield entry
+
+        indexes = list(chosen)
+        used = [link for link_id in links - {""} for link in self._chain(link_id)]
+        targets = {link.id for link in used} | {link.holder.id for link in used}
+        for kind in ("revocation", "erasure"):
+            for entry in self._ledger.entries(0, self._size, kind=kind):
+                revokes_one = {entry.leaf.link, entry.get("target")} & targets
+                if entry.index not in chosen and (revokes_one or _erases_any(entry, indexes)):
+                    yield entry
+
+
+def _erases_any(entry: Entry, indexes: list[int]) -> bool:
+    stretches = entry.leaf.erased or ()
+    return any(bisect_left(indexes, first) < bisect_left(indexes, last + 1) for first, last in stretches)
 
 
 def _signer(ledger: Ledger, entry: Entry, redactor: Redactor) -> PublicKey | None:
@@ -125,47 +165,84 @@ def _board_signatures(
             yield approval.spec, board.name_of(masked_member(signer.member, redactor)), signer
 
 
+class _Contents:
+    """The rows and the sums of a report. A section keeps at most `most` rows, but counts them all."""
+
+    def __init__(self, guard: Guard, most: int) -> None:
+        self._ledger = guard.ledger
+        self._redactor = guard.recorder.redaction.redactor
+        self._story = Story(guard.ledger)
+        self._most = most
+        self.totals = Totals()
+        self.breakdown = Breakdown(guard)
+        self.sections: defaultdict[str, dict[int, Told]] = defaultdict(dict)
+        self.counts: Counter[str] = Counter()
+        self.links: dict[str, None] = {}
+        self.board_facts: set[str] = set()
+
+    def add(self, entry: Entry) -> None:
+        leaf = entry.leaf
+        self.counts["entries"] += 1
+        self.totals.add(entry)
+        if leaf.charges or leaf.kind == REPLY:
+            self.breakdown.add(entry, None if leaf.of is None else self._ledger[leaf.of])
+        if leaf.link:
+            self.links[leaf.link] = None
+        self.board_facts.update(key for key in leaf.sets or () if key.startswith(board.EVIDENCE))
+        if leaf.kind == "outcome" and leaf.of in self.sections["ran"]:
+            self.sections["ran"][leaf.of] |= {"outcome": leaf.decision, "result": entry.body or {}}
+        if section := _section(entry):
+            self.counts[section] += 1
+            if self.counts[section] <= self._most:
+                self.sections[section][entry.index] = self._row(entry)
+
+    def _row(self, entry: Entry) -> Told:
+        return with_exact_numbers(self._ledger, self._story.tell(entry)) | {
+            "outcome": None,  # a story would also tell of one that came after the verified entries
+            "signer": _signer(self._ledger, entry, self._redactor),
+            "stretches": entry.leaf.erased,
+            "members": [masked_member(member, self._redactor) for member in entry.get("members", ())],
+        }
+
+
 def report(
     guard: Guard, scope: Scope, most: int, progress: Callable[[int], None] | None = None
 ) -> tuple[str, dict[str, Any]]:
-    """The page, with at most `most` rows in a section, and its counts. Raises `Tampered`."""
-    ledger, began = guard.ledger, guard.clock()
+    """Return the page, with at most `most` rows in a section, and its counts. Raises `Tampered`."""
+    ledger = guard.ledger
+    began = guard.clock()
     ledger.checkpoint()
     audit = ledger.verify(progress=progress)
-    size, story, totals = audit.entries - audit.unsealed, Story(ledger), Totals()
-    sections: defaultdict[str, dict[int, Told]] = defaultdict(dict)
-    counts, links, boards = Counter[str](), dict[str, None](), set[str]()
+    size = audit.entries - audit.unsealed
+
+    selection = _Selection(guard, scope, size)
+    selection.check_names()
+    contents = _Contents(guard, most)
+    for entry in selection:
+        contents.add(entry)
+
     redactor = guard.recorder.redaction.redactor
-    runs, unplaced = _nested_runs(ledger, scope.run, size)
-    for entry in _chosen(guard, scope, runs, size):
-        leaf, section = entry.leaf, _section(entry)
-        totals.add(entry)
-        counts.update(("entries", section))
-        links[leaf.link] = None
-        boards.update(key for key in leaf.sets or () if key.startswith(board.EVIDENCE))
-        if leaf.kind == "outcome" and leaf.of in sections["ran"]:
-            sections["ran"][leaf.of] |= {"outcome": leaf.decision, "result": entry.body or {}}
-        if section and counts[section] <= most:
-            # A story would also tell of an outcome that came after the verified entries.
-            more: Told = {
-                "outcome": None,
-                "signer": _signer(ledger, entry, redactor),
-                "stretches": leaf.erased,
-            }
-            more["members"] = [masked_member(member, redactor) for member in entry.get("members", ())]
-            sections[section][entry.index] = tell(story, entry) | more
-    if not counts and (scope.run, scope.person) != (None, None):
-        raise ConfigError("no entry meets these conditions: see `sayso log` for the runs and the names")
-    del counts[""]
-    used, style = list(filter(None, links)), asset("style.css")
-    checked = {"audit": audit, "size": size, "began": began, "stamps": audit.timestamps, "key": ledger.key}
-    found = {"sections": sections, "counts": counts, "totals": totals, "grants": len(used)}
-    signed = {
-        "tree": masked_tree(guard, used[:most]),
-        "board": list(_board_signatures(ledger, sorted(boards), redactor)),
-        "people": [masked_member(member, redactor) for member in audit.roots + audit.board],
-    }
-    asked = {"scope": scope, "person": redactor.text(scope.person or ""), "most": most, "unplaced": unplaced}
-    looks = {"style": Markup(style), "style_hash": b64encode(sha256(style.encode()).digest()).decode()}
-    page = render("report", **asked, **checked, **found, **signed, **looks)
-    return page, {"verified": size, **counts}
+    style = asset("style.css")
+    page = render(
+        "report",
+        scope=scope,
+        person=redactor.text(scope.person or ""),
+        user_tag=selection.user_tag,
+        unplaced=selection.unplaced,
+        most=most,
+        size=size,
+        began=began,
+        stamps=audit.timestamps,
+        command=verify_command(str(ledger.key), str(audit.checkpoint)),
+        sections=contents.sections,
+        counts=contents.counts,
+        totals=contents.totals,
+        breakdown=contents.breakdown,
+        grants=len(contents.links),
+        tree=masked_tree(guard, list(contents.links)[:most]),
+        board=list(_board_signatures(ledger, sorted(contents.board_facts), redactor)),
+        people=[masked_member(member, redactor) for member in audit.roots + audit.board],
+        style=Markup(style),
+        style_hash=b64encode(sha256(style.encode()).digest()).decode(),
+    )
+    return page, {"verified": size, **contents.counts}

@@ -1,77 +1,168 @@
 // Every page works without this. It brings in what is new, and never moves what is under the pointer.
 
+const POLL_MS = 1000;
+const PATIENCE_MS = 15000;
+const UNREACHABLE = "The console is not answering.";
+const RESTARTED = "The console was restarted. Open the new address that it printed.";
+
 const byId = (id) => document.getElementById(id);
-const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 const title = document.title;
-const at = (byId("held") && new URLSearchParams(location.search).get("at")) || "";
 let seen = byId("held") ? document.body.dataset.version : "";
 
-function settle(form, notice) {
-  const height = form.getBoundingClientRect().height;
-  form.replaceChildren(notice);
-  form.style.minHeight = `${height}px`;
+// Returns the page, or null if nothing has changed. Throws a sentence for the reader if there is no answer.
+async function load(address, options = { signal: AbortSignal.timeout(PATIENCE_MS) }) {
+  let response, text;
+  try {
+    response = await fetch(address, options);
+    text = await response.text();
+  } catch {
+    throw new Error(UNREACHABLE);
+  }
+  if (response.status === 204) return null;
+  if (response.status === 403) throw new Error(RESTARTED);
+  const page = new DOMParser().parseFromString(text, "text/html");
+  if (!page.getElementById("alarm")) throw new Error(response.status === 413 ? text : UNREACHABLE);
+  return page;
+}
+
+function showTrouble(text) {
+  byId("offline").hidden = !text;
+  byId("offline").textContent = text && `${text} This page may be out of date.`;
+}
+
+// What the server last sent for each element. The reader may have opened or typed something in it since.
+const served = new WeakMap();
+const remember = (root) => root.querySelectorAll("[data-part], #answered").forEach((part) => served.set(part, part.innerHTML));
+
+// Returns whether anything changed.
+function update(old, now) {
+  if (!old || !now || (served.get(old) ?? old.innerHTML) === now.innerHTML) return false;
+  served.set(old, now.innerHTML);
+  old.replaceChildren(...now.childNodes);
+  return true;
+}
+
+const replace = (id, fresh) => update(byId(id), fresh.getElementById(id));
+
+// Held calls
+
+// A click that was meant for something else must not sign.
+function pause(element) {
+  element.inert = true;
+  setTimeout(() => (element.inert = false), 600);
+}
+
+// A card keeps its place and its arguments. Only the parts that have changed are replaced.
+function updateCard(card, fresh) {
+  const height = card.getBoundingClientRect().height;
+  card.style.minHeight = `${height}px`;
+  card.className = fresh.className;
+  for (const part of card.querySelectorAll("[data-part]")) {
+    const comment = part.querySelector("[name=comment]")?.value ?? "";
+    if (!update(part, fresh.querySelector(`[data-part="${part.dataset.part}"]`))) continue;
+    part.querySelectorAll("[name=comment]").forEach((field) => (field.value = comment));
+    pause(part);
+  }
+  if (card.getBoundingClientRect().height > height + 1) pause(byId("held")); // the cards below have moved
 }
 
 function showHeld(fresh) {
-  const list = byId("held");
-  for (const card of list.querySelectorAll(".held:not(.closed)")) {
-    const now = fresh.getElementById(card.id);
-    if (now) card.querySelector("[data-votes]").textContent = now.querySelector("[data-votes]").textContent;
-    else if (!card.querySelector("[aria-busy]")) {
-      card.classList.add("closed");
-      if (card.querySelector("button")) settle(card.querySelector("form"), "This call no longer waits.");
+  for (const card of fresh.querySelectorAll(".held")) {
+    if (byId(card.id)) updateCard(byId(card.id), card);
+    else {
+      byId("held").querySelector(".empty")?.remove();
+      byId("held").append(card);
+      remember(card);
+      pause(card);
+      pause(byId("answered"));
     }
   }
-  for (const card of fresh.querySelectorAll(".held")) {
-    const old = byId(card.id); // a closed one waits again if its rejection is lifted
-    if (old?.matches(":not(.closed)")) continue;
-    list.querySelector(".empty")?.remove();
-    old ? old.replaceWith(card) : list.append(card);
-    card.inert = true; // a click that was meant for something else must not sign
-    setTimeout(() => (card.inert = false), 600);
-  }
+  replace("matching", fresh);
+  if (replace("answered", fresh)) pause(byId("answered"));
+  countPicked();
 }
 
-function replace(id, fresh) {
-  const [old, now] = [byId(id), fresh.getElementById(id)];
-  if (old && now && old.innerHTML !== now.innerHTML) old.replaceChildren(...now.childNodes);
+// This page's address, with the cards that are on the screen, so that the server says what became of each.
+function ownAddress() {
+  const query = new URLSearchParams(location.search);
+  const cards = [...document.querySelectorAll(".held:not(.done)")].map((card) => card.dataset.entry);
+  if (cards.length) query.set("cards", cards.slice(-300).join(","));
+  return `${location.pathname}?${query}`;
+}
+
+async function refresh() {
+  const status = await load(`status?${new URLSearchParams({ seen })}`);
+  if (!status) return;
+  for (const id of ["waiting", "verified", "alarm"]) replace(id, status);
+  document.title = byId("waiting").textContent ? `(${byId("waiting").textContent}) ${title}` : title;
+  const page = byId("held") || byId("state") ? await load(ownAddress()) : status;
+  const failure = status.getElementById("notice") ?? page.getElementById("notice");
+  if (failure) throw new Error(`${failure.textContent.trim()}.`);
+  if (byId("held")) showHeld(page);
+  replace("state", page);
+  seen = status.body.dataset.version;
+}
+
+// One at a time, or an older page could overwrite a newer one.
+let refreshing = Promise.resolve();
+function refreshInTurn() {
+  refreshing = refreshing.then(refresh).then(() => showTrouble(""), (error) => showTrouble(error.message));
+  return refreshing;
 }
 
 async function poll() {
-  try {
-    const response = await fetch(`approvals?${new URLSearchParams({ seen, at })}`);
-    byId("offline").hidden = response.ok;
-    if (response.status === 200) {
-      const fresh = await parse(response);
-      if (byId("held")) showHeld(fresh);
-      for (const id of ["waiting", "verified", "alarm", "answered"]) replace(id, fresh);
-      if (byId("state")) replace("state", await parse(await fetch("ledger")));
-      seen = fresh.body.dataset.version;
-    }
-    document.title = byId("waiting").textContent ? `(${byId("waiting").textContent}) ${title}` : title;
-  } catch {
-    byId("offline").hidden = false;
-  }
-  setTimeout(poll, 1000);
+  await refreshInTurn();
+  setTimeout(poll, POLL_MS);
+}
+
+// Forms
+
+function say(place, text) {
+  place.querySelector(":scope > .trouble")?.remove();
+  if (!text) return;
+  const line = Object.assign(document.createElement("p"), { className: "trouble", textContent: text });
+  line.setAttribute("role", "alert");
+  place.append(line);
 }
 
 // An answer leaves its card in place, so that a second click cannot land on the next call.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
-  if (!form.closest(".held")) return;
+  if (form.method !== "post") return;
   event.preventDefault();
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
+  const place = form.closest(".held, .row, .link, .card, #together");
   try {
     const body = new URLSearchParams(new FormData(form, event.submitter));
-    const notice = (await parse(await fetch("approvals", { method: "POST", body }))).getElementById("notice");
-    notice.removeAttribute("id");
-    settle(form, notice);
-    notice.focus({ preventScroll: true });
-  } catch {
-    byId("offline").hidden = false;
+    const page = await load(form.getAttribute("action"), { method: "POST", body, signal: AbortSignal.timeout(PATIENCE_MS) });
+    const failures = [...page.querySelectorAll("[data-failed]")].map((line) => line.textContent.trim());
+    say(place, failures.join("\n"));
+    if (place.matches(".link") && !failures.length) location.reload();
+    if (place.matches("#together")) document.querySelectorAll(".pick input").forEach((box) => (box.checked = false));
+    await refreshInTurn();
+  } catch (error) {
+    const fate = error.message === RESTARTED ? "Nothing was recorded." : "This may not have been recorded. Try again.";
+    say(place, `${error.message} ${fate}`);
   }
   form.ariaBusy = null;
+});
+
+function countPicked() {
+  const form = byId("together");
+  if (!form) return;
+  const picked = document.querySelectorAll(".pick input:checked").length;
+  form.hidden = document.querySelectorAll(".pick input").length < 2 && !picked && !form.querySelector(".trouble");
+  form.classList.toggle("active", picked > 0);
+  byId("picked").textContent = `${picked} selected`;
+  form.querySelectorAll("[name=answer]").forEach((button) => (button.disabled = !picked));
+}
+
+document.addEventListener("change", countPicked);
+byId("pick-all")?.removeAttribute("hidden");
+byId("pick-all")?.addEventListener("click", () => {
+  document.querySelectorAll(".pick input").forEach((box) => (box.checked = true));
+  countPicked();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -82,14 +173,19 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-async function keepLooking() {
+// Readings that ran out of time
+
+async function finishReading() {
   let link;
   while ((link = document.querySelector("[data-auto]")) && byId("rows").children.length < 25) {
-    const fresh = await parse(await fetch(link.href));
+    const fresh = await load(link.href);
     byId("rows").append(...fresh.getElementById("rows").children);
     replace("more", fresh);
   }
+  if ((link = document.querySelector("[data-whole]"))) replace("sums", await load(link.href, {}));
 }
 
+remember(document);
+countPicked();
 poll();
-keepLooking();
+finishReading().catch((error) => showTrouble(error.message));
