@@ -55,6 +55,17 @@ def test_no_link_can_claim_a_lineage_from_another_place(world):
         assert caught.value.code == "invalid_grant"
 
 
+def test_an_agent_cannot_use_a_renewal_to_pass_for_another(world):
+    def caller(grant):
+        return Chain(grant, [world.alice.public]).first_holders[-1]
+
+    root = world.grant()
+    other = Identity.generate("other")
+    assert caller(root.renew(world.alice, to=other.public)) == world.bot.public
+    to_the_bot = root.delegate(world.bot, to=world.helper.public).delegate(world.helper, to=world.bot.public)
+    assert caller(to_the_bot.renew(world.helper, to=other.public)) == other.public
+
+
 def test_a_delegate_follows_a_renewed_parent_and_keeps_its_own_spend(world):
     root = world.grant()
     child = root.delegate(world.bot, to=world.helper.public, budget={"usd": 3})

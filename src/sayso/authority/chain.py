@@ -55,14 +55,14 @@ class Chain:
 
     @cached_property
     def first_holders(self) -> tuple[PublicKey, ...]:
-        """Each agent along the chain, by the key that it had before any renewal moved it to another.
+        """The key by which each agent along the chain is known. Narrowing one's own grant adds no agent.
 
-        Narrowing one's own grant adds no agent. With the root's lineage, this says who is calling.
-        Compare the whole of it: any agent can delegate to another's key, and then move that link to its own.
+        The agent that the human named keeps its first key here when the human moves it to another.
+        A delegate does not: or any agent could delegate to another's key, move that link to a key of its
+        own, and take over the other's approvals.
         """
-        return tuple(
-            link.first.holder for link in self.links if link.holder != link.issuer or not link.parent
-        )
+        root, *rest = self.links
+        return (root.first.holder, *(link.holder for link in rest if link.holder != link.issuer))
 
     @cached_property
     def approvers(self) -> tuple[PublicKey, ...]:

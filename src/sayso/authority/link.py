@@ -132,7 +132,7 @@ def parent_id(token: str) -> str:
 
 
 def _origin(renews: Link | None) -> Origin | None:
-    """The origin for a new link. A renewal keeps its trace and its user, and can gain taint but not lose it."""
+    """The origin for a new link. A renewal keeps its trace and its user, and never loses taint."""
     ask = current_origin.get()
     here = ask() if ask else None
     if renews is None or renews.origin is None:
