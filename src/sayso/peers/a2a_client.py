@@ -23,7 +23,7 @@ from sayso.guard.guard import Guard
 from sayso.peers.cards import Card, Skill
 from sayso.peers.fetching import answered_from, exchange, fetch
 from sayso.peers.lists import BLOCKED, Seen
-from sayso.peers.provider import EXTENSION, MAX_MESSAGE, Ask, Greeting, SignedReply
+from sayso.peers.provider import EXTENSION, MAX_MESSAGE, Ask, PeerGreeting, SignedReply
 from sayso.peers.vetting import host_refusal, refused
 
 with needs_extra("a2a"):
@@ -162,7 +162,7 @@ class Remote:
             raise Denied(f"the arguments cannot be sent as JSON: {error}", code="malformed") from None
         if not (key := self.seen.key):  # a plain A2A agent neither greets nor vets
             if not ask.tool:
-                return Greeting()
+                return PeerGreeting()
             return exchange(self._send_plain(ask.tool, arguments), timeout)
         message = Message("A2A", key.id, body)
         signature = sign_request(caller, _passport(caller), self.card.url, message, self._clock())
@@ -172,7 +172,7 @@ class Remote:
             if not (jws.signed_by(token, key) and reply.to == jws.token_id(signature[SIGNATURE_HEADER])):
                 raise ValueError
             if not reply.code:
-                return msgspec.convert(reply.result, Greeting) if ask.op == "knock" else reply.result
+                return msgspec.convert(reply.result, PeerGreeting) if ask.op == "knock" else reply.result
         except (TrustError, ValueError, AttributeError):
             raise Unproven("its reply is not signed by its key for this call", code="bad_signature") from None
         # The peer's own words are passed on only for a call, whose errors are screened and taint the run.

@@ -22,7 +22,7 @@ from sayso.guard.guard import Guard
 from sayso.guard.run import Run, current_run
 from sayso.peers.cards import Card, Skill, Test
 from sayso.peers.lists import Seen
-from sayso.peers.provider import Ask, Greeting, Provider, ledger_token
+from sayso.peers.provider import Ask, PeerGreeting, Provider, ledger_token
 from sayso.peers.threads import awaited, callers_loop, in_thread, within
 from sayso.peers.trust import default_trust
 from sayso.peers.vetting import Candidate, Trust, host_refusal, shown
@@ -64,7 +64,7 @@ class PeerConnection:
 
     def enter(self) -> None:
         """Have the provider vet us: knock, then answer its questions. Raises `Denied` if it refuses."""
-        greeting: Greeting = self.ask("knock")
+        greeting: PeerGreeting = self.ask("knock")
         answer = self.answer
         run = self.guard.current_run()
 

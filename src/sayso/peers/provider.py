@@ -35,7 +35,7 @@ CHALLENGE_SECONDS = 30
 class Ask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A caller's request.
 
-    A caller first knocks, and gets a `Greeting`. It then enters with its answers to the greeting's questions.
+    A caller first knocks, and gets a `PeerGreeting`. It then enters with its answers to the greeting's questions.
     After that it may test or call.
     """
 
@@ -48,7 +48,7 @@ class Ask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     tools: str = ""  # the digest of the card that the caller vetted
 
 
-class Greeting(Struct, frozen=True):
+class PeerGreeting(Struct, frozen=True):
     """The answer to a knock: questions to answer, the humans whose grants count, and the provider's own
     grant.
 
@@ -154,13 +154,13 @@ class Provider:
             return None
         return self._call(self.accepted(seen), ask)
 
-    def _greeting(self, seen: Seen, ask: Ask) -> Greeting:
+    def _greeting(self, seen: Seen, ask: Ask) -> PeerGreeting:
         if seen.is_on(self.guard.home.path, BLOCKED):
-            return Greeting()  # it learns nothing, and is refused on entering
+            return PeerGreeting()  # it learns nothing, and is refused on entering
         _remember(self._knocks, seen, time.monotonic())
         roots = self.trust.roots(self.guard, self.agent.identity.public)
         grant = self.agent.grant
-        return Greeting(
+        return PeerGreeting(
             self.questions, roots, shown(grant, ask.roots, seen.key), ledger_token(self.guard, self.card.key)
         )
 
