@@ -164,6 +164,7 @@ class Guard:
             from sayso.oversight import notifications
 
             self._notifier = notifications.Notifier(self.recorder, self.policy)
+            self.state.budget_alerts.watch()
         self._start_background_work()
 
     @property
@@ -467,13 +468,13 @@ class Guard:
 
     def close(self) -> None:
         """Seal the ledger and let go of it. The guard opens it again if it is used again."""
+        self.state.budget_alerts.wait()  # first, so that an alert is on record before the last sending
         if self._notifier:
             self._notifier.close()
         stamper = self._stamper
         self._stamper = None
         if stamper:
             stamper.close()
-        self.state.budget_alerts.wait()
         self.recorder.close()
 
     def __enter__(self) -> Self:
