@@ -35,8 +35,8 @@ CHALLENGE_SECONDS = 30
 class Ask(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A caller's request.
 
-    A caller first knocks, and gets a `PeerGreeting`. It then enters with its answers to the greeting's questions.
-    After that it may test or call.
+    A caller first knocks, and gets a `PeerGreeting`. It then enters with its answers to the greeting's
+    questions. After that it may test or call.
     """
 
     op: Literal["knock", "enter", "test", "call"]
