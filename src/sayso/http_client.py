@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from sayso.outbound import own_requests
 
 
-class Reply(NamedTuple):
+class HttpAnswer(NamedTuple):
     """A server's answer, whatever its status."""
 
     status: int
@@ -31,7 +31,9 @@ def is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def send(url: str, body: bytes | None, headers: Mapping[str, str], *, timeout: float, limit: int) -> Reply:
+def send(
+    url: str, body: bytes | None, headers: Mapping[str, str], *, timeout: float, limit: int
+) -> HttpAnswer:
     """POST `body`, or GET if there is none, and read at most `limit` bytes of the answer.
 
     Raises `OSError` if there is no answer. Its text never has the URL's path, which may be a secret.
@@ -45,6 +47,6 @@ def send(url: str, body: bytes | None, headers: Mapping[str, str], *, timeout: f
     try:
         asked = request.Request(url, body, {"User-Agent": "sayso", **headers})
         with own_requests(), opener.open(asked, timeout=timeout) as answer:
-            return Reply(answer.status, answer.headers, answer.read(limit))
+            return HttpAnswer(answer.status, answer.headers, answer.read(limit))
     except (HTTPException, ValueError) as error:
         raise OSError(f"the request or its answer is not valid HTTP ({type(error).__name__})") from None

@@ -1,4 +1,7 @@
-"""sayso's own requests, such as timestamps and probes, which no grant or model rule is about."""
+"""sayso's own requests, such as timestamps and probes, which no grant or model rule is about.
+
+Only code inside `own_requests()` goes out unchecked, and nothing that an agent controls may run there.
+"""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -17,7 +20,8 @@ class assigned(Generic[T]):
     """Set a context variable for a block. As a class, it takes a third of the time that a generator would."""
 
     def __init__(self, variable: ContextVar[T], value: T) -> None:
-        self._variable, self._value = variable, value
+        self._variable = variable
+        self._value = value
 
     def __enter__(self) -> None:
         self._token = self._variable.set(self._value)

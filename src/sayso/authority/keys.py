@@ -160,12 +160,17 @@ class Identity:
         """The key's label."""
         return self.public.name
 
+    @property
+    def seed(self) -> bytes:
+        """The 32 secret bytes, for a library that must sign by itself."""
+        return self._secret[:32]
+
     def sign(self, message: bytes) -> bytes:
         """The 64-byte signature of `message`."""
         return bindings.crypto_sign(message, self._secret)[:64]
 
     def _stored(self, passphrase: str | None) -> _KeyFile:
-        stored = _KeyFile("sayso-key/1", str(self.public), self._secret[:32])
+        stored = _KeyFile("sayso-key/1", str(self.public), self.seed)
         if passphrase:
             stored.salt = os.urandom(16)
             stored.seed = bytes(_box(passphrase, stored.salt).encrypt(stored.seed))
@@ -231,6 +236,10 @@ class _AgentIdentity(Identity):
     def __init__(self, public: PublicKey, name: str) -> None:
         self.public = PublicKey(public.raw, name or public.name)
         self.path = None
+
+    @property
+    def seed(self) -> bytes:
+        raise ConfigError(f"{self.name} is in ssh-agent, and this needs a key file", code="ssh_agent")
 
     def sign(self, message: bytes) -> bytes:
         from sayso.authority import ssh_agent

@@ -19,13 +19,13 @@ _TIMEOUT = 30  # seconds
 _MAX_ANSWER = 256 << 20
 
 
-class _Problem(Struct):
+class _ServerProblem(Struct):
     code: str
     message: str
 
 
-class _Refused(Struct):
-    error: _Problem
+class _ServerRefusal(Struct):
+    error: _ServerProblem
 
 
 class ServerLink:
@@ -73,7 +73,7 @@ class ServerLink:
             return reply.body
         if reply.headers.get_content_type() != "application/json":
             raise TrustError(f"{self.origin} answered HTTP {reply.status}", code="unreachable")
-        problem = self.read(reply.body, _Refused).error
+        problem = self.read(reply.body, _ServerRefusal).error
         if problem.code == "bad_token":
             raise Denied(f"{self.origin} needs its token: set SAYSO_TOKEN", code=problem.code)
         raise Denied(problem.message, code=problem.code)

@@ -8,7 +8,7 @@ from sayso.authority.policy import Policy
 from sayso.errors import TrustError
 from sayso.oversight.notifications.courier import Courier
 from sayso.oversight.notifications.destinations import destinations_of
-from sayso.oversight.notifications.notices import Message, Notice
+from sayso.oversight.notifications.notices import Notice, OutgoingMessage
 from sayso.oversight.notifications.outbox import queue_everywhere
 from sayso.recording.recorder import Recorder
 
@@ -40,7 +40,7 @@ def report_failed_verification(recorder: Recorder, policy: Policy | None, entry:
     with suppress(TrustError):
         name = (recorder.store.meta("key") or b"").decode(errors="replace").partition("+")[0]
     for destination in destinations:
-        message = Message.of([notice], notice.time)
+        message = OutgoingMessage.of([notice], notice.time)
         if notice.event in destination.events and Courier(recorder, destination).send(message, name) is None:
             told.append(destination.id)
     try:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from sayso import http_client
 from sayso.oversight.notifications import events
 from sayso.oversight.notifications.destinations import EVENTS, Destination
-from sayso.oversight.notifications.notices import Message, Notice
+from sayso.oversight.notifications.notices import Notice, OutgoingMessage
 from sayso.oversight.notifications.outbox import Outbox, Progress
 from sayso.recording.recorder import Recorder
 
@@ -88,10 +88,10 @@ class Courier:
                 return None
             notices.sort(key=lambda notice: (EVENTS.index(notice.event), notice.time))
             paced_until = max(progress.paced_until, now) + PACE
-            taken = replace(taken, sending=Message.of(notices, now), paced_until=paced_until)
+            taken = replace(taken, sending=OutgoingMessage.of(notices, now), paced_until=paced_until)
         return taken if self._outbox.advance(progress, taken, remove=list(due)) else None
 
-    def _try(self, taken: Progress, message: Message) -> None:
+    def _try(self, taken: Progress, message: OutgoingMessage) -> None:
         pause = self.send(message, self._recorder.ledger.key.name)
         now = self._recorder.clock()
         if pause is not None and now > message.created + GIVE_UP_AFTER:
@@ -107,7 +107,7 @@ class Courier:
             if self._outbox.advance(current, after):
                 return
 
-    def send(self, message: Message, ledger: str) -> int | None:
+    def send(self, message: OutgoingMessage, ledger: str) -> int | None:
         """Make one request. Returns None if it was accepted, or else the seconds that it asks us to wait."""
         body, headers = self.destination.request(message, ledger)
         pause = 0

@@ -20,7 +20,7 @@ from sayso.authority.request import origin_of
 from sayso.authority.sections import section
 from sayso.authority.times import seconds, spell_time
 from sayso.errors import ConfigError
-from sayso.oversight.notifications.notices import Event, Message, Notice
+from sayso.oversight.notifications.notices import Event, Notice, OutgoingMessage
 
 EVENTS: tuple[Event, ...] = get_args(Event)
 _SHORTEST_SECRET = 24  # bytes, as Standard Webhooks asks
@@ -64,7 +64,7 @@ class Destination(ABC):
         self._console = settings.console.rstrip("/")
 
     @abstractmethod
-    def request(self, message: Message, ledger: str) -> tuple[bytes, dict[str, str]]:
+    def request(self, message: OutgoingMessage, ledger: str) -> tuple[bytes, dict[str, str]]:
         """The body and headers for one try. `ledger` is the name of the ledger that it is about."""
 
     def link(self, notice: Notice) -> str | None:
@@ -88,7 +88,7 @@ class Webhook(Destination):
         super().__init__(url, own.events, settings)
         self._secret = _secret_from(own.secret_env)
 
-    def request(self, message: Message, ledger: str) -> tuple[bytes, dict[str, str]]:
+    def request(self, message: OutgoingMessage, ledger: str) -> tuple[bytes, dict[str, str]]:
         """A signed JSON body, whose `type` is the event, or "group"."""
         listed = [self._described(notice) for notice in message.listed]
         if message.total == 1:
@@ -126,7 +126,7 @@ class Slack(Destination):
     def __init__(self, own: SlackSettings, settings: NotifySettings) -> None:
         super().__init__(_url_from(own.url_env), own.events, settings)
 
-    def request(self, message: Message, ledger: str) -> tuple[bytes, dict[str, str]]:
+    def request(self, message: OutgoingMessage, ledger: str) -> tuple[bytes, dict[str, str]]:
         """Plain text, with previews off so that Slack does not fetch the links."""
         lines = [f"{notice.summary} {self.link(notice) or ''}".strip() for notice in message.listed]
         if unlisted := message.total - len(message.listed):

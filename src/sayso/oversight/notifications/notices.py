@@ -26,7 +26,7 @@ class Notice(Struct, frozen=True):
     deadline: float | None = None
 
 
-class Message(Struct, frozen=True):
+class OutgoingMessage(Struct, frozen=True):
     """What one request carries. It stays the same on every try, so a receiver can tell a repeat by `id`."""
 
     id: str
@@ -35,7 +35,7 @@ class Message(Struct, frozen=True):
     counts: dict[str, int]  # of all its notices by event, listed or not
 
     @classmethod
-    def of(cls, notices: Sequence[Notice], now: float) -> "Message":
+    def of(cls, notices: Sequence[Notice], now: float) -> "OutgoingMessage":
         """Group notices that are already in their order of urgency."""
         counts: Counter[str] = Counter(notice.event for notice in notices)
         return cls(f"msg_{os.urandom(16).hex()}", now, list(notices[:MAX_LISTED]), dict(counts))

@@ -22,7 +22,7 @@ LAST_WAIT = 2  # seconds for which closing waits for what is unsent
 _log = logging.getLogger("sayso")
 
 
-class _Worker:
+class _CourierThread:
     """The thread that keeps one courier going, for as long as any of its notifiers is open and alive."""
 
     def __init__(self, courier: Courier, first: "Notifier") -> None:
@@ -84,7 +84,7 @@ class Notifier:
     def __init__(self, recorder: Recorder, policy: Policy) -> None:
         self._recorder = recorder
         self._destinations = destinations_of(policy)
-        self._workers: list[_Worker] = []
+        self._workers: list[_CourierThread] = []
 
     def start(self) -> None:
         """See that the threads run. Call it again after `close` or a fork."""
@@ -95,7 +95,7 @@ class Notifier:
             key = (os.getpid(), id(self._recorder.store), destination.id)
             worker = _running.get(key)
             if worker is None or not worker.join(self):
-                worker = _running[key] = _Worker(Courier(self._recorder, destination), self)
+                worker = _running[key] = _CourierThread(Courier(self._recorder, destination), self)
             workers.append(worker)
         self._workers = workers
 
@@ -106,7 +106,7 @@ class Notifier:
         _wait_for([worker for worker in workers if worker.leave(self)])
 
 
-def _wait_for(workers: list[_Worker]) -> None:
+def _wait_for(workers: list[_CourierThread]) -> None:
     deadline = time.monotonic() + LAST_WAIT
     for worker in workers:
         worker.thread.join(max(0, deadline - time.monotonic()))
@@ -121,4 +121,4 @@ def _send_before_exit() -> None:
     _wait_for(workers)
 
 
-_running: weakref.WeakValueDictionary[tuple[int, int, str], _Worker] = weakref.WeakValueDictionary()
+_running: weakref.WeakValueDictionary[tuple[int, int, str], _CourierThread] = weakref.WeakValueDictionary()

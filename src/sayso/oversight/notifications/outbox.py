@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from sayso.ledger.store import Execute, Store
-from sayso.oversight.notifications.notices import Message, Notice
+from sayso.oversight.notifications.notices import Notice, OutgoingMessage
 
 _PROGRESS = "notify:"
 _MAX_GROUP = 2000
@@ -27,7 +27,7 @@ class Progress(Struct, frozen=True):
 
     events: list[str]  # that it wants
     cursor: int  # the entries before this one have had their notices queued
-    sending: Message | None = None  # taken from the queue, and not delivered yet
+    sending: OutgoingMessage | None = None  # taken from the queue, and not delivered yet
     tries: int = 0
     next_try: float = 0  # nobody sends before then: a process is trying, or the last try failed
     paced_until: float = 0  # each message moves it on, and when it is far ahead, notices wait to be grouped
