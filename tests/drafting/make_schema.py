@@ -11,8 +11,8 @@ import msgspec
 from sayso.authority.call import Effect
 from sayso.authority.limits import Limits
 from sayso.authority.sections import RedactionSettings, ScreenSettings
-from sayso.llm.settings import Settings as ModelSettings
-from sayso.mcp.gate import Settings as McpSettings
+from sayso.llm.settings import LlmSettings
+from sayso.mcp.gate import McpSettings
 from sayso.server.assertions import AccessRules, ArtifactRules
 from sayso.server.upstreams import GatewaySettings
 from tests.support import PROJECT
@@ -22,7 +22,7 @@ PACKAGED = PROJECT / "src" / "sayso" / "drafting" / "policy.schema.json"
 STRUCTS = {
     "screen": ScreenSettings,
     "redaction": RedactionSettings,
-    "llm": ModelSettings,
+    "llm": LlmSettings,
     "mcp": McpSettings,
     "gateway": GatewaySettings,
     "artifacts": ArtifactRules,
