@@ -117,6 +117,7 @@ def delegations_left(links: Sequence[Link]) -> int | None:
 
 
 def refuse_wider(links: Sequence[Link], asked: Limits, delegate: PublicKey, now: float) -> None:
+    """Raise `Denied` if a link with these limits would plainly promise more than `links` allow."""
     holder = links[-1].holder
     left = delegations_left(links)
     if left is not None and left < 1 and delegate != holder:
@@ -153,6 +154,7 @@ def _common(lists: list[Any], includes: Callable[[str, str], bool]) -> tuple[str
 
 
 def tightest_posture(sets: Sequence[Limits]) -> Posture:
+    """The strictest posture that any of the limits names."""
     return max((s.posture for s in sets if s.posture), key=POSTURES.index, default="cautious")
 
 
@@ -166,6 +168,7 @@ def smallest_budgets(sets: Sequence[Limits]) -> dict[str, Decimal]:
 
 
 def in_force(sets: Sequence[Limits], depth: int | None) -> InForce:
+    """Merge several sets of limits, to show them to a person."""
     tool_lists = [s.tools for s in sets if s.tools is not None]
     model_lists = [s.models for s in sets if s.models is not None]
     host_lists = [s.hosts for s in sets if s.hosts is not None]
@@ -178,6 +181,7 @@ def in_force(sets: Sequence[Limits], depth: int | None) -> InForce:
                 if constraint not in merged.get(path, ()):
                     merged[path] = (*merged.get(path, ()), constraint)
     posture = tightest_posture(sets)
+    hosts = _common(host_lists, _covers_host) if host_lists else None
     return InForce(
         not_before=max((s.not_before for s in sets if s.not_before is not None), default=None),
         expires=min((s.expires for s in sets if s.expires is not None), default=None),
@@ -186,7 +190,7 @@ def in_force(sets: Sequence[Limits], depth: int | None) -> InForce:
         budget=smallest_budgets(sets),
         rates=tuple(dict.fromkeys(s.rate for s in sets if s.rate)),
         depth=depth,
-        hosts=() if posture == "locked" else _common(host_lists, _covers_host) if host_lists else None,
+        hosts=() if posture == "locked" else hosts,
         models=_common(model_lists, names_tool) if model_lists else None,
         pinned=any(s.pinned for s in sets),
         posture=posture,

@@ -13,7 +13,7 @@ from sayso.errors import Tampered
 
 
 class Revocation(Struct, frozen=True, forbid_unknown_fields=True):
-    """`target` is a link's id, or a key's id to stop every link issued to that key until `iat`."""
+    """`target` is a link's lineage, or a key's id to stop its links whose lines began by `iat`."""
 
     v: Literal[1]
     iss: str
@@ -22,6 +22,7 @@ class Revocation(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def sign_revocation(by: Identity, target: str, now: float) -> str:
+    """Sign a statement that stops `target`, which is a link's lineage or a key's id."""
     return jws.sign(by, "revocation", Revocation(1, str(by.public), now, target))
 
 
@@ -37,6 +38,7 @@ class Revocations:
         self._by_target: dict[str, list[tuple[PublicKey, float]]] = {}
 
     def add(self, token: str) -> None:
+        """Take in a signed revocation. Raises `Tampered` if its signature is wrong."""
         statement = jws.payload(token, "revocation", Revocation)
         signer = PublicKey.parse(statement.iss)
         if not jws.signed_by(token, signer):

@@ -56,6 +56,7 @@ def instant(value: object, place: str) -> float:
 
 
 def spell_time(unix: float, timespec: str = "seconds") -> str:
+    """A Unix time in ISO 8601, in UTC."""
     return datetime.fromtimestamp(unix, UTC).isoformat(timespec=timespec).replace("+00:00", "Z")
 
 
@@ -110,6 +111,7 @@ class Window(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
             raise ValueError(f'{self.zone!r} is not a time zone such as "Europe/Paris"') from None
 
     def holds(self, now: float) -> bool:
+        """Whether `now` is inside the window."""
         from zoneinfo import ZoneInfo
 
         local = datetime.fromtimestamp(now, ZoneInfo(self.zone))

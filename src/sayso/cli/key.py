@@ -20,6 +20,7 @@ passphrase_option = click.option(
 
 
 def new_passphrase(locked: bool) -> str | None:
+    """The passphrase for a new key, or None if it is to have none."""
     if not locked:
         return None
     return os.environ.get("SAYSO_PASSPHRASE") or str(
@@ -36,6 +37,7 @@ def import_key(home: Home, source: str, name: str | None, locked: bool) -> Ident
 
 
 def described(key: PublicKey) -> dict[str, str]:
+    """A public key as `--json` prints it."""
     return {"name": key.name, "public": str(key), "fingerprint": key.fingerprint}
 
 

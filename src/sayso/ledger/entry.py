@@ -46,22 +46,27 @@ decode_leaf = msgspec.json.Decoder(Leaf).decode
 
 
 def digest(data: bytes | None) -> str:
+    """SHA-256 in hex, or "" for None."""
     return "" if data is None else hashlib.sha256(data).hexdigest()
 
 
 def names_body(leaf: Leaf, salt: bytes | None, body: bytes | None) -> bool:
+    """Whether this is the body that the leaf was written with."""
     if not (salt and body and len(salt) == SALT_BYTES):
         return False
     return hashlib.sha256(salt + body).hexdigest() == leaf.body
 
 
 class Entry(Struct, frozen=True):
+    """One entry, as it is read back."""
+
     index: int
     leaf: Leaf
     body: dict[str, Any] | None  # None once it is erased
 
     @classmethod
     def read(cls, index: int, leaf: bytes, body: bytes | None) -> "Entry":
+        """Decode a stored entry. Raises `Tampered` if it is malformed."""
         try:
             fields = None if body is None else msgspec.json.decode(body, type=dict[str, Any])
             return cls(index, decode_leaf(leaf), fields)
@@ -70,7 +75,9 @@ class Entry(Struct, frozen=True):
 
     @property
     def time(self) -> float:
+        """When it was written, in Unix seconds."""
         return self.leaf.time / 1e6
 
     def get(self, field: str, default: Any = None) -> Any:
+        """A member of the body, or `default` if it is absent or erased."""
         return (self.body or {}).get(field, default)

@@ -122,6 +122,7 @@ class History:
         self._links.update(hash(link.id) for link in chain)
 
     def apply(self, index: int, leaf: Leaf, body: bytes | None) -> None:
+        """Check the next entry against all those before it, and count what it moves."""
         if leaf.sets:
             self._learn(leaf.sets)
         if leaf.erased:

@@ -110,6 +110,8 @@ def _signer(home: Home, store: Store) -> Identity:
 
 
 class Ledger:
+    """The log of one store, with the counters and facts that follow from it."""
+
     def __init__(self, home: Home, store: Store) -> None:
         home.folder()
         self.store = store
@@ -252,6 +254,7 @@ class Ledger:
         return blocks
 
     def fact(self, key: str) -> bytes | None:
+        """The latest value of a fact, or None if it has none."""
         found = self.store.fact(key)
         return found and found.value
 
@@ -268,6 +271,7 @@ class Ledger:
         return stored_grant(keys[0].removeprefix("link:"), self.fact)
 
     def held_by(self, holder: PublicKey) -> Iterator[Grant]:
+        """Every recorded grant whose last link names this key."""
         for fact in self.store.facts(f"holds:{holder.id}:"):
             yield stored_grant(fact.key.rpartition(":")[2], self.fact)
 
@@ -294,6 +298,7 @@ class Ledger:
         ]
 
     def chain(self, link_id: str) -> Chain:
+        """The recorded chain that ends in this link, verified against the recorded roots."""
         return Chain(self.grant(link_id), self.roots())
 
     def checkpoint(self) -> Checkpoint:

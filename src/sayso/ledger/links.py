@@ -9,6 +9,7 @@ from sayso.errors import ConfigError, Tampered
 
 
 def stored_grant(link_id: str, fact: Callable[[str], bytes | None]) -> Grant:
+    """Put together the grant that ends in a link. Raises `Tampered` if a link is missing or edited."""
     tokens: list[str] = []
     while link_id and len(tokens) < MAX_LINKS:
         token = (fact(f"link:{link_id}") or b"").decode(errors="replace")
