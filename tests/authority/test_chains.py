@@ -7,8 +7,13 @@ from hypothesis import strategies as st
 
 from sayso import Call, ConfigError, Denied, Grant, Identity, wire
 from sayso.authority.chain import Chain
+from sayso.authority.needs import approval_needs
 from sayso.authority.rules import Rules
 from tests.world import forge
+
+
+def needs(rules, call):
+    return set(approval_needs(rules, call.tool, call.arguments))
 
 
 def edited(grant, change):
@@ -182,6 +187,6 @@ def test_no_chain_allows_what_one_of_its_prefixes_refuses(links, calls):
         longer = Rules(Chain(grant, [KEYS[0].public]))
         for call in calls:
             assert longer.decide(call, NOW) or not prefix.decide(call, NOW)
-            assert set(prefix.needs(call)) <= set(longer.needs(call))
+            assert needs(prefix, call) <= needs(longer, call)
         assert longer.posture == "locked" or prefix.posture in ("open", longer.posture)
         prefix = longer

@@ -46,7 +46,8 @@ LARGE = 200_000  # bytes of a request past which work on it leaves the event loo
 _OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "gemini": "generate_content"}
 # With no digit, a digest cannot look like a card or a phone number, so the redactor passes it at once.
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
-_decode, _encode = msgspec.json.Decoder(dict[str, Any]).decode, msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_encode = msgspec.json.Encoder().encode
 
 
 class _Terms(NamedTuple):
@@ -74,7 +75,10 @@ def _terms(rules: Rules | None, model: str, api: str, origin: str) -> _Terms:
 
 
 class Exchange:
-    """`body` is None where it cannot be read. There must be a run, or an anchor, or both."""
+    """One model request and its answer.
+
+    There must be a run, or an anchor, or both. `body` is None where it cannot be read.
+    """
 
     # A surface may set these before `admit()`.
     checks_host = True  # False where an operator chose the address, not the agent
@@ -102,9 +106,13 @@ class Exchange:
         body: bytes | None,
         anchor: Anchor | None = None,
     ) -> None:
-        self.guard, self.run, self.endpoint, self.anchor = guard, run, endpoint, anchor
+        self.guard = guard
+        self.run = run
+        self.endpoint = endpoint
+        self.anchor = anchor
         self._run_state = run.state if run else None
-        self.given, self._is_empty = body or b"", body in (b"", b"{}")
+        self.given = body or b""
+        self._is_empty = body in (b"", b"{}")
 
     def admit(self) -> bytes:
         """Reserve the worst case, and return the body to send."""
@@ -117,6 +125,7 @@ class Exchange:
         return self.admit()
 
     async def admit_async(self) -> bytes:
+        """As `admit`, without stalling the event loop."""
         try:
             call = await patiently(self._call_request)
             with budgets.admitting():
@@ -143,18 +152,20 @@ class Exchange:
             advice = "More is only reserved by calls in flight: try again, or ask for fewer output tokens"
             raise Denied(f"{refusal.reason}. {advice}", code="reserved", entry=refusal.entry) from None
 
-    def _admitted(self, running: OpenCall) -> bytes:
-        self.running = running
+    def _admitted(self, open_call: OpenCall) -> bytes:
+        self.running = open_call
         self._admitted_at = self.guard.clock()
         self.answer = Answer(self._meter, is_background=self._is_background)
-        budgets.count_in_flight(self._run_state, running.request.call.cost, 1)
+        budgets.count_in_flight(self._run_state, open_call.request.call.cost, 1)
         if self.run and (source := self._additions.outside_source):  # which will shape the answer
             self.run.saw("", source)
         return self._sent
 
     def _read(self) -> tuple[dict[str, Any], str | None]:
         """Learn the model's name. Returns the request, empty unless it is JSON, and why it is malformed."""
-        is_metered, request, malformed = self.endpoint.api in METERED, {}, None
+        is_metered = self.endpoint.api in METERED
+        request = {}
+        malformed = None
         try:
             if len(self.given) > MAX_REQUEST:
                 raise ValueError(f"it is larger than {MAX_REQUEST >> 20} MiB")
@@ -167,7 +178,8 @@ class Exchange:
         # Where a path names the model, the provider goes by the path.
         self.model: str = self.endpoint.model or request.get("model") or "unknown"
         if not (isinstance(self.model, str) and len(self.model) <= 200 and self.model.isprintable()):
-            self.model, malformed = "unknown", "a model's name is a line of at most 200 characters"
+            self.model = "unknown"
+            malformed = "a model's name is a line of at most 200 characters"
         return request, malformed
 
     def _digest(self, hashed: bytes) -> str:
@@ -176,8 +188,10 @@ class Exchange:
     def _call_request(self) -> CallRequest:
         if len(self.given) > LARGE:
             must_wait()
-        run, (api, origin, *_) = self.run, self.endpoint
-        self._sent, (request, malformed) = self.given, self._read()
+        run = self.run
+        api, origin, *_ = self.endpoint
+        self._sent = self.given
+        request, malformed = self._read()
         terms = _terms(run and run.state.grant.rules, self.model, api, origin)
         exact: dict[str, Any] = {"api": api, "host": origin}
         try:
@@ -197,7 +211,8 @@ class Exchange:
         call = self.guard.request(run, terms.tool, arguments, cost, exact=exact)
         if self.anchor:
             call = self.anchor.backing(call)
-        if barred := ("malformed", malformed) if malformed else self.barred:
+        barred = ("malformed", malformed) if malformed else self.barred
+        if barred:
             call = call.changed(barred=call.refusal(*barred))
         if objection := self._objection(call, terms):
             call = call.changed(objection=objection)
@@ -208,19 +223,23 @@ class Exchange:
             return terms.host_refusal
         if self._obstacle:
             return call.refusal(*self._obstacle)
-        if call.run and self.holds_calls:  # the provider's own calls cannot be held, so they need leave now
+        if call.run and self.holds_calls:  # the provider's own calls cannot be held later, so check them now
             refusals = map(call.run.grant.rules.tool_refusal, sorted(self._additions.kinds - hosted.INWARD))
             return next(filter(None, refusals), None)
         return None
 
     def _rewrite(self, request: dict[str, Any], terms: _Terms, exact: dict[str, Any]) -> None:
         """Redact, pin and bound the request, or note a rule that it cannot meet."""
-        api, settings, rewritable = self.endpoint.api, settings_of(self.guard), request and self.rewritable
+        api = self.endpoint.api
+        settings = settings_of(self.guard)
+        rewritable = request and self.rewritable
         pins = api not in ("embeddings", "free") and bool(self.anchor or terms.pinned)
         if pins and request and not rewritable and api != "other":
             pinned, unpinned = pinned_copy(request, api)
             if pinned == request:  # its sender has used `enforce_config`
-                pins, exact["pinned"], exact["unpinned"] = False, True, unpinned
+                pins = False
+                exact["pinned"] = True
+                exact["unpinned"] = unpinned
         if settings.redact and not (rewritable or self._is_empty):
             self._cannot_be("redacted")
         elif pins and (not rewritable or api == "other"):
@@ -255,7 +274,8 @@ class Exchange:
             self._sent = _encode(request)
         if api in METERED:
             self._meter = self._meter_for(request, settings.of(self.model), "usd" in terms.units)
-            self._meter.is_frugal, left = self._is_frugal, partial(budgets.rooms, self._run_state, *NOTHING)
+            self._meter.is_frugal = self._is_frugal
+            left = partial(budgets.rooms, self._run_state, *NOTHING)
             self._meter.exact_rooms = partial(budgets.exact_rooms, self._run_state, *NOTHING)
             imposed = self._meter.bound(self._real_model, self._sent, left, terms.totals)
             if imposed:
@@ -292,7 +312,8 @@ class Exchange:
         self._obstacle = "unsupported", f"this request cannot be {unmet}: {advice}"
 
     def _meter_for(self, request: dict[str, Any], own: ModelSettings, in_dollars: bool) -> meter.Meter:
-        tariff, unknown = None, "its price is unknown"
+        tariff = None
+        unknown = "its price is unknown"
         if in_dollars or own.input is not None:
             tariff = Tariff(self._real_model, self.endpoint.origin, request, own, self.guard.clock())
         try:
@@ -312,6 +333,7 @@ class Exchange:
 
     @property
     def edits_answer(self) -> bool:
+        """Whether the client may get other bytes than the provider sent, so that their length may differ."""
         return bool(self._mask) or self._hides_usage
 
     def respond(self, status: int, content_type: str) -> None:
@@ -356,17 +378,18 @@ class Exchange:
             self.settlement = self._outcome(self.running, error, sent=sent)
         self.settlement.record()
 
-    def _outcome(self, running: OpenCall, error: BaseException | None, *, sent: bool) -> Settlement:
+    def _outcome(self, open_call: OpenCall, error: BaseException | None, *, sent: bool) -> Settlement:
         answer = self.answer
         may_have_run = answer.may_have_run(sent=sent)
         cost = answer.cost() if may_have_run else NOTHING
-        outcome = Settlement(running, self._admitted_at, cost, answer.failure(error), may_have_run)
+        outcome = Settlement(open_call, self._admitted_at, cost, answer.failure(error), may_have_run)
         if answer.usage:
             counts = outcome.note["usage"] = {"input": answer.usage.input, "output": answer.usage.output}
-            if span := running.decision.span:
+            if span := open_call.decision.span:
                 span.set_attributes({f"gen_ai.usage.{side}_tokens": n for side, n in counts.items()})
         outcome.note["answer"] = self._digest(answer.hash.digest())
         return outcome
 
     async def settle_async(self, error: BaseException | None = None, *, sent: bool = True) -> None:
+        """As `settle`, without stalling the event loop."""
         await patiently(partial(self.settle, error, sent=sent))
