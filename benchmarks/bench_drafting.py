@@ -3,9 +3,8 @@
 The 50 airline tasks of tau-bench are split in half at random, 50 times, with all four trials of a task on one
 side. A policy is drafted from one half, left unedited, and the other half is replayed under it. Shares are of
 that half's calls: the mean, and the worst split. A tool that the first half never called must be denied, so
-the share is also given without those. Most holds are writes whose ids came from an earlier result, so they
-are also counted with the draft's proposed `trusted` lines turned on. This is one agent in one domain, and the
-rules were worked out on other splits of the same tasks.
+the share is also given without those. This is one agent in one domain, and the rules were worked out on
+other splits of the same tasks.
 
 Times are of whole processes, by the wall clock, and memory is the peak resident size. The large file repeats
 the airline runs until it holds 100,000 calls. The ledgers hold made-up refunds.
@@ -21,7 +20,7 @@ from pathlib import Path
 
 from benchmarks.harness import PROJECT, SHARED, Row, duration, on_postgres, process_time
 from sayso import Grant, Guard, Identity
-from tests.drafting.parts import drafted, halves, played, with_trust
+from tests.drafting.parts import drafted, halves, played
 
 LOG = SHARED / "transcripts" / "airline.jsonl"
 POLICY = [sys.executable, "-m", "sayso", "policy"]
@@ -57,7 +56,7 @@ def from_ledger(store):
 def lint_and_diff(folder):
     old, new, tenfold = (Path(folder, name) for name in ("old.toml", "new.toml", "tenfold.jsonl"))
     old.write_text(text := drafted(*halves(LOG, 0)[0]))
-    new.write_text(with_trust(text))
+    new.write_text(text.replace("trusted =", "# trusted ="))
     tenfold.write_bytes(LOG.read_bytes() * 10)
     for command in (["lint", old], ["diff", old, new]):
         times = (process_time(*POLICY, *command, log, rounds=1) for log in (LOG, tenfold))
@@ -78,7 +77,7 @@ def airline():
     figures = f"{duration(seconds)}, {large:.0f} MB"
     yield Row("draft from 100,104 calls", figures, "", "flat memory", large < small + 25)
     yield from checks
-    denied, by_limits, held, held_with_trust = [], [], [], []
+    denied, by_limits, held = [], [], []
     for seed in range(3000, 3050):
         seen, unseen = halves(LOG, seed)
         text = drafted(*seen)
@@ -86,13 +85,11 @@ def airline():
         denied.append(report.denied / report.calls)
         by_limits.append((report.denied - report.by_code.get("tool", 0)) / report.calls)
         held.append(report.held / report.calls)
-        held_with_trust.append(played(with_trust(text), *unseen).held / report.calls)
     within = sum(share <= 0.02 for share in denied)
     figures = f"{shares(denied)}; {within} of {len(denied)} within 2%"
     yield Row("unseen tasks' calls denied", figures, "", "2%", within == len(denied))
     yield Row("denied, other than for an unseen tool", shares(by_limits))
     yield Row("held", shares(held))
-    yield Row("held, with the proposed fields trusted", shares(held_with_trust))
 
 
 def run():

@@ -47,8 +47,3 @@ def halves(log, seed):
     return [
         [run for run in runs if (run["id"].partition("-")[0] in chosen) == side] for side in (True, False)
     ]
-
-
-def with_trust(text):
-    """The draft with every proposed trusted field turned on."""
-    return text.replace("# trusted =", "trusted =")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayso import ConfigError
-from tests.drafting.parts import drafted, halves, played, run_of, tables, with_trust
+from tests.drafting.parts import drafted, halves, played, run_of, tables
 from tests.support import PROJECT, sayso, shared
 
 SUPPORT = PROJECT / "examples" / "support.jsonl"
@@ -36,15 +36,18 @@ def test_a_draft_from_half_of_the_airline_tasks_fits_the_other_half(seed):
 def test_the_first_five_minutes():
     text = sayso("policy", "draft", SUPPORT).stdout
     assert tomllib.loads(text)["tools"] == {
-        "delete_order": {},
-        "get_order": {"effect": "read"},
-        "refund": {"args": {"amount": {"min": 0, "max": 200}}, "cost": {"usd": "amount"}},
-        "send_email": {"content": ["body"]},
+        "delete_order": {"effect": "delete"},
+        "get_order": {"effect": "read", "trusted": "fields"},
+        "refund": {
+            "effect": "write",
+            "args": {"amount": {"min": 0, "max": 800, "optional": True}},
+            "cost": {"usd": "amount"},
+        },
+        "send_email": {"effect": "write", "content": ["body"]},
     }
     assert all("# review: " in line for line in text.splitlines() if " = " in line)
     runs = list(map(json.loads, SUPPORT.read_text().splitlines()))
-    assert [each.run for each in played(text, *runs).refusals] == ["mug", "invoice"]
-    assert [each.run for each in played(with_trust(text), *runs).refusals] == ["invoice"]
+    assert [(each.run, each.tool) for each in played(text, *runs).refusals] == [("invoice", "send_email")]
 
 
 @pytest.mark.parametrize(
@@ -64,25 +67,46 @@ def test_the_first_five_minutes():
         ("order_id", [17, 18] * 20, None),
         ("thing", [481_516, 234_200], None),
         ("item", ["A-17", "B-42"] * 20, None),
-        ("slug", ["red", "green", "blue"], None),
+        ("slug", [f"{one}-{other}" for one in "abcde" for other in "abcde"], None),
         ("assignee", ["alice", "bob"] * 20, None),
         ("who", ["Alice", "Bob"] * 20, None),
         ("magic", ["swordfish"] * 40, None),
         ("path", ["/home/somebody-else/notes/a.txt"], None),
         ("path", ["/etc/a", "/srv/b"], None),
         ("command", ["/usr/bin/mysql -p hunter2"], None),
-        ("amount", [5, None], None),
+        ("amount", [5, None], {"min": 0, "max": 10, "optional": True}),
+        ("day", ["2025-01-31"], {"format": "date"}),
+        ("start", ["2025-01-31 10:00"], {"format": "datetime"}),
+        ("to", ["jo@example.com", "li@example.com"], {"domains": ["example.com"]}),
+        ("to", ["jo@gmail.com"], None),
+        ("channel", ["general", "random"], None),
         ("amount", [5, "5"], None),
     ],
 )
-def test_what_an_argument_is_bounded_by(name, values, rule):
-    assert tables(*(("act", {name: value}) for value in values))["act"].get("args", {}).get(name) == rule
+def test_what_an_argument_is_bounded_by_after_many_calls(name, values, rule):
+    assert tables(*(("act", {name: value}) for value in values * 20))["act"].get("args", {}).get(name) == rule
 
 
-def test_a_rule_that_would_refuse_recorded_calls_is_left_as_a_comment():
-    run = run_of(("pay", {"amount": 5}), ("pay", {}))
-    assert "# args.amount = { min = 0, max = 10 }" in drafted(run)
-    assert played(drafted(run), run).denied == 0
+@pytest.mark.parametrize(
+    ("name", "seen", "later"),
+    [
+        ("amount", [10, 20], 150),
+        ("cabin", ["economy", "economy", "business"], "first"),
+        ("recurring", [True], False),
+        ("path", ["/srv/a/x.txt", "/srv/a/y.txt"], "/srv/b/z.txt"),
+        ("url", ["https://example.com/"], "https://example.org/"),
+        ("to", ["jo@example.com"], "li@example.org"),
+    ],
+)
+def test_a_few_calls_give_no_rule_that_refuses_the_next(name, seen, later):
+    text = drafted(run_of(*(("act", {name: value}) for value in seen)))
+    assert played(text, run_of(("act", {name: later}))).allowed == 1
+
+
+def test_a_bound_passes_a_call_that_omits_the_argument_and_refuses_one_beyond_it():
+    text = drafted(run_of(("pay", {"amount": 5}), ("pay", {})))
+    report = played(text, run_of(("pay", {}), ("pay", {"amount": 5000})))
+    assert (report.allowed, report.denied) == (1, 1)
     assert "so any amount passes" in drafted(run_of(("pay", {"amount": "5"})))
 
 
@@ -96,23 +120,10 @@ def test_a_draft_copies_no_personal_data_or_secret():
     assert [value for value in (*private, "4821") if value in text] == []
 
 
-def test_what_is_unsure_is_a_write_not_content_and_not_trusted():
-    page = {"id": "p-1", "note": "one"}
-    calls = [(name, {}) for name in ("frobnicate", "get_and_delete", "search_web", "budget_get", "target_x")]
-    calls += [("get_doc", {"where": "https://example.com/"}), ("run_sql", {"text": "drop table t"})]
-    calls += [("get_note", {}, page), ("get_note", {}, {"note": "two words"})]
-    calls += [("act", {"command": "rm -rf x", "a": "p-1", "b": "one"})]
-    found = tables(*calls)
-    assert {name: keys for name, table in found.items() if (keys := table.keys() - {"args"})} == {
-        "get_note": {"effect"}
-    }
-    assert '# trusted = ["id"]' in drafted(run_of(*calls))
-
-
 def test_a_name_cannot_grant_more_than_itself():
     names = ["*", "a*", "model:*", 'x"]\n[tools."*', "b\u202e", "\ud800", "x" * 300, 'we"ird.\\ é#']
     text = drafted(run_of(*((name, {"*": 1, "a.b": 2, "n\n[tools.c]": 3}) for name in names)))
-    assert tomllib.loads(text)["tools"] == {names[-1]: {}}
+    assert tomllib.loads(text)["tools"] == {names[-1]: {"effect": "write"}}
     assert "models" not in text
     assert "are left out" in text
 
@@ -131,7 +142,7 @@ VALUES = st.recursive(
 )
 def test_any_log_gives_a_valid_policy_for_its_own_tools_only(calls):
     calls = [("get", {}), *calls * 5]
-    policy = tomllib.loads(with_trust(drafted(run_of(*calls))))
+    policy = tomllib.loads(drafted(run_of(*calls)))
     assert policy.keys() == {"ttl", "budget", "tools"}
     assert policy["tools"].keys() <= {call[0] for call in calls if "*" not in call[0]}
 
@@ -158,9 +169,9 @@ def test_a_tool_list_gives_hints_for_review_and_holds_every_write():
     policy = drafted({"jsonrpc": "2.0", "id": 1, "result": {"tools": tools}})
     assert tomllib.loads(policy)["tools"] == {
         "tree": {"effect": "read", "args": {"sort": {"one_of": ["name", "size"]}}},
-        "get_lost": {"approval": True},
-        "grab": {"approval": True},
-        "post": {"approval": True, "content": ["body"]},
+        "get_lost": {"effect": "write", "approval": True},
+        "grab": {"effect": "fetch"},
+        "post": {"effect": "write", "approval": True, "content": ["body"]},
     }
     assert "review: only the server says so" in policy
     assert "# args.path = { under" in policy
@@ -192,16 +203,8 @@ def test_bad_input_is_an_error(value, message):
 
 def test_writes_that_share_a_word_under_one_name_share_their_lists():
     seen = {"book": "a b", "move": "b c", "paint": "x y", "find": "a z"}
-    found = tables(*((tool, {"tier": word}) for tool, words in seen.items() for word in words.split() * 5))
-    listed = {tool: "".join(table["args"]["tier"]["one_of"]) for tool, table in found.items()}
+    found = tables(*((tool, {"tier": word}) for tool, words in seen.items() for word in words.split() * 10))
+    listed = {
+        tool: "".join(table["args"]["tier"]["one_of"]) for tool, table in found.items() if "args" in table
+    }
     assert (listed["book"], listed["move"], listed["paint"]) == ("abc", "abc", "xy")
-
-
-@pytest.mark.parametrize(
-    ("tool", "arguments", "is_proposed"),
-    [("open_ticket", {}, True), ("open_it", {"url": "https://a.test/"}, False), ("run_shell", {}, False)],
-)
-def test_a_writes_result_is_proposed_as_trusted_unless_it_may_be_anyones(tool, arguments, is_proposed):
-    text = drafted(run_of((tool, arguments, {"id": "t-1"}), ("close", {"ticket": "t-1"})))
-    assert ('# trusted = ["id"]' in text) is is_proposed
-    assert "trusted" not in tomllib.loads(text)["tools"][tool]

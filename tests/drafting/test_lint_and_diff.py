@@ -112,7 +112,7 @@ def ledger(home):
 def test_a_draft_from_the_ledger_learns_nothing_from_refused_calls(ledger):
     text = sayso("policy", "draft").stdout
     policy = tomllib.loads(text)
-    assert (policy["tools"].keys(), policy["budget"]) == ({"pay", "tidy"}, {"calls": 4, "usd": 80})
+    assert (policy["tools"].keys(), policy["budget"]) == ({"pay", "tidy"}, {"calls": 20, "usd": 400})
     assert "EMAIL" not in text
     report = replay(read_ledger(ledger), policy)
     assert (report.allowed, [each.tool for each in report.refusals]) == (4, ["steal"])
@@ -134,6 +134,6 @@ def test_a_ledgers_model_calls_count_toward_a_draft_and_are_not_replayed():
     survey = Survey()
     survey.add(run)
     policy = tomllib.loads(draft(survey))
-    assert (policy["models"], policy["budget"]) == (["small"], {"calls": 4, "usd": 0.6})
+    assert (policy["models"], policy["budget"]) == (["small"], {"calls": 20, "usd": 3})
     report = replay([run], policy)
     assert (report.calls, report.allowed) == (1, 1)

@@ -1,4 +1,4 @@
-"""`sayso policy`"""
+"""`sayso policy`: draft, lint and compare policies. These commands only print; they sign nothing."""
 
 import os
 from collections.abc import Iterable
@@ -24,6 +24,16 @@ _SHOWN = 20
 _PATIENCE = 60  # seconds for a server to start and list its tools
 _files = click.argument("files", nargs=-1)
 _mcp = click.option("--mcp", is_flag=True, help="FILES is `-- COMMAND...`, which starts an MCP server.")
+_project = click.option(
+    "--project", default=".", metavar="DIR", help="Where a coding agent works. The default is this folder."
+)
+
+
+def _print_policy(text: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"policy": text})
+    else:
+        click.echo(text.encode(), nl=False)
 
 
 async def _ask_server(server: tuple[str, ...], survey: Survey) -> None:
@@ -68,14 +78,25 @@ def command() -> None:
 @command.command("draft")
 @_files
 @_mcp
+@_project
 @json_option
-def draft_command(files: tuple[str, ...], mcp: bool, as_json: bool) -> None:
+def draft_command(files: tuple[str, ...], mcp: bool, project: str, as_json: bool) -> None:
     """Print a policy that fits transcripts, an MCP tool list, or else the home's ledger."""
     survey = Survey()
     for transcript in _source(files, mcp, survey):
         survey.add(transcript)
-    text = draft(survey)
-    print_json({"policy": text}) if as_json else click.echo(text.encode(), nl=False)
+    _print_policy(draft(survey, project), as_json)
+
+
+@command.command("template")
+@click.argument("name", type=click.Choice(["coding"]))
+@_project
+@json_option
+def template_command(name: str, project: str, as_json: bool) -> None:
+    """Print a ready-made policy. `coding` lets a coding agent work in one project."""
+    from sayso.shell import coding_template
+
+    _print_policy(coding_template(project), as_json)
 
 
 @command.command("lint")
@@ -118,9 +139,9 @@ def diff_command(old: str, new: str, files: tuple[str, ...], as_json: bool) -> N
             say(f"{was.decision} -> {now.decision}  run {now.run}, call {now.call}: {why}")
         if changed > _SHOWN:
             say(f"... and {changed - _SHOWN:,} more; --json lists up to 1,000")
-        say_not_checked(
-            found.not_checked + [f"redacted values in {found.unjudged:,} calls"] * bool(found.unjudged)
-        )
+        if found.unjudged:
+            found.not_checked.append(f"redacted values in {found.unjudged:,} calls")
+        say_not_checked(found.not_checked)
     click.get_current_context().exit(bool(changed or found.unjudged))
 
 

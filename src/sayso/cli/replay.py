@@ -1,4 +1,4 @@
-"""`sayso replay`"""
+"""`sayso replay`: show what a policy would have done to recorded runs. It never writes to the home."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +33,7 @@ def recorded(files: tuple[str, ...], on_tools: OnTools = None) -> Iterator[Trans
 
 
 def say_not_checked(what: list[str]) -> None:
+    """Print what a replay could not check, if there is any."""
     if what:
         say(f"Not checked, because replay has no record of them: {', '.join(what)}")
 
@@ -41,48 +42,104 @@ def _counts(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,} {word}" for word, count in counts)
 
 
+def _share(part: int, whole: int, noun: str) -> str:
+    return f"{part:,} of {whole:,} {noun} ({part / (whole or 1):.0%})"
+
+
 def _print(report: ReplayReport, show_all: bool) -> None:
+    stopped = _share(report.stopped_runs, report.runs, "runs")
+    say(f"{stopped} would stop, and {_share(report.held_writes, report.writes, 'writes')} would be held.")
     decided = _counts((word, getattr(report, word)) for word in _DECISIONS)
     say(f"{report.runs:,} runs, {report.calls:,} calls: {decided}")
-    if refused := report.held + report.denied:
-        say("Refused by: " + ", ".join(f"{code} {count:,}" for code, count in report.by_code.items()))
-        say()
-        tools = ((tool, n) for tool, n in report.by_tool.items() if n.total() > n["allowed"])
-        print_table(["tool", *_DECISIONS], ([tool, *(n[word] for word in _DECISIONS)] for tool, n in tools))
-        say()
-    # One example of each kind first, since ten of the same say little.
-    examples = {(each.tool, each.code): each for each in reversed(report.refusals)}
-    shown = report.refusals if show_all or refused <= _SHOWN else list(examples.values())[::-1][:_SHOWN]
-    for each in shown:
-        say(f"{each.decision:<7}run {each.run}, call {each.call}: {each.reason}")
-    if refused > len(shown):
-        say(f"... and {refused - len(shown):,} more{'' if show_all else '; --all lists them'}")
+    _print_fixes(report, show_all)
+    _print_refusals(report, show_all)
     if report.screened:
         say(f"The screen flagged text in {report.screened:,} results.")
-    if report.tasks:
-        say(f"Against their expected writes, runs are: {_counts(sorted(report.tasks.items()))}")
-        for verdict in report.verdicts if show_all else ():
-            if verdict["status"] != "confirmed":
-                say(f"{verdict['status']} run {verdict['run']}: {verdict['reason']}")
+    _print_tasks(report, show_all)
+    _print_replies(report, show_all)
     if report.unjudged:
         say(f"{report.unjudged:,} calls cannot be judged: a rule looks at a value that the ledger redacted.")
     say_not_checked(report.not_checked)
 
 
+def _say_left_out(count: int, show_all: bool) -> None:
+    if count > 0:
+        say(f"... and {count:,} more{'' if show_all else '; --all lists them'}")
+
+
+def _print_fixes(report: ReplayReport, show_all: bool) -> None:
+    if not report.by_fix:
+        return
+    say()
+    say("Holds, by the policy lines that would clear them. Add a line only if those calls were right:")
+    shown = report.by_fix.most_common(None if show_all else _SHOWN)
+    for fix, holds in shown:
+        first, *others = fix.splitlines()
+        say(f"{holds:>6,}  {first}")
+        for line in others:
+            say(f"{'':>6}  {line}")
+    _say_left_out(len(report.by_fix) - len(shown), show_all)
+    if unfixable := report.held - report.by_fix.total():
+        say(f"{unfixable:>6,}  with no line to suggest")
+
+
+def _print_refusals(report: ReplayReport, show_all: bool) -> None:
+    refused = report.held + report.denied
+    if not refused:
+        return
+    say()
+    say("Refused by: " + ", ".join(f"{code} {count:,}" for code, count in report.by_code.items()))
+    tools = ((tool, n) for tool, n in report.by_tool.items() if n.total() > n["allowed"])
+    print_table(["tool", *_DECISIONS], ([tool, *(n[word] for word in _DECISIONS)] for tool, n in tools))
+    say()
+    shown = report.refusals
+    if refused > _SHOWN and not show_all:
+        # One example of each kind, since ten of the same say little.
+        examples = {(each.tool, each.code): each for each in reversed(report.refusals)}
+        shown = list(reversed(examples.values()))[:_SHOWN]
+    for each in shown:
+        say(f"{each.decision:<7}run {each.run}, call {each.call}: {each.reason}")
+    _say_left_out(refused - len(shown), show_all)
+
+
+def _print_tasks(report: ReplayReport, show_all: bool) -> None:
+    if report.tasks:
+        say(f"Against their expected writes, runs are: {_counts(sorted(report.tasks.items()))}")
+    for verdict in report.verdicts:
+        if show_all and verdict["status"] != "confirmed":
+            say(f"{verdict['status']} run {verdict['run']}: {verdict['reason']}")
+
+
+def _print_replies(report: ReplayReport, show_all: bool) -> None:
+    if report.replies["none"] == report.runs:
+        return
+    judged = _counts((word, report.replies[word]) for word in ("confirmed", "refuted", "unverified"))
+    say()
+    say(f"By what their replies claim, runs are: {judged}, {report.replies['none']:,} with no claim")
+    shown = report.false_replies if show_all else report.false_replies[:_SHOWN]
+    for each in shown:
+        say(f'false  run {each.run}: "{each.text}"')
+        say(f"       {each.reason}")
+    _say_left_out(len(report.false_replies) - len(shown), show_all)
+
+
 @click.command("replay")
 @click.argument("files", nargs=-1)
 @click.option("--policy", required=True, metavar="FILE", help="The policy to try.")
-@click.option("--all", "show_all", is_flag=True, help="List refusals and failed tasks, up to 1,000 of each.")
+@click.option("--all", "show_all", is_flag=True, help="List every finding, up to 1,000 of each kind.")
 @json_option
 def command(files: tuple[str, ...], policy: str, show_all: bool, as_json: bool) -> None:
     """Show what a policy would have refused in recorded transcripts. No tool runs and no budget is spent.
 
-    FILES hold OpenAI chat, OpenAI Responses or Anthropic messages, as JSON or JSON Lines. With none,
+    FILES hold a model's or a framework's messages, traces, or a coding agent's session logs. With none,
     the home's ledger is replayed. Exits 1 if a call would have been refused or held, or a run's expected
     writes are not confirmed.
     """
     from sayso.replay.parallel import replay_in_parallel
 
     report = (replay_in_parallel if files else replay)(recorded(files), read_policy(policy))
-    print_json(msgspec.to_builtins(report)) if as_json else _print(report, show_all)
+    if as_json:
+        print_json(msgspec.to_builtins(report))
+    else:
+        _print(report, show_all)
     sys.exit(1 if report.calls > report.allowed or report.tasks.keys() - {"confirmed"} else 0)

@@ -7,23 +7,29 @@ from msgspec import Struct
 
 from sayso.authority.policy import PolicySource
 from sayso.replay import Transcript
-from sayso.replay.player import MAX_LISTED, ReplayedCall, playing
+from sayso.replay.player import playing
+from sayso.replay.report import ReplayedCall, add_example
 
 
-class Change(Struct):
+class ChangedDecision(Struct):
+    """One call, as each policy decided it."""
+
     old: ReplayedCall
     new: ReplayedCall
 
 
 class Difference(Struct):
+    """How two policies differ on the same calls."""
+
     calls: int = 0
     changed: dict[str, int] = {}  # such as "allowed -> denied"
     unjudged: int = 0
     not_checked: list[str] = []
-    changes: list[Change] = []
+    changes: list[ChangedDecision] = []
 
 
 def diff(old: PolicySource, new: PolicySource, transcripts: Iterable[Transcript]) -> Difference:
+    """Play each run under both policies, and return the calls that they decide differently."""
     found = Difference()
     with playing(old) as before, playing(new) as after:
         for transcript in transcripts:
@@ -35,6 +41,6 @@ def diff(old: PolicySource, new: PolicySource, transcripts: Iterable[Transcript]
                 elif was.decision != now.decision:
                     kind = f"{was.decision} -> {now.decision}"
                     found.changed[kind] = found.changed.get(kind, 0) + 1
-                    found.changes += [Change(was, now)] if len(found.changes) < MAX_LISTED else []
+                    add_example(found.changes, ChangedDecision(was, now))
     found.not_checked = list(dict.fromkeys(before.report.not_checked + after.report.not_checked))
     return found

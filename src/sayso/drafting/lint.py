@@ -8,36 +8,40 @@ from msgspec import Struct
 from sayso.authority.call import Call
 from sayso.authority.limits import MODEL, names_tool
 from sayso.authority.policy import Policy
-from sayso.drafting.survey import Survey, Usage
+from sayso.drafting.survey import Survey, ToolUsage
 from sayso.replay import Transcript
 from sayso.replay.player import playing
 from sayso.spelling import did_you_mean, misspelling_of
 
 
-class Finding(Struct):
+class LintFinding(Struct):
+    """A mistake, which is a `problem` if it is sure and a `note` if it may be meant."""
+
     level: Literal["problem", "note"]
     code: str
     place: str
     message: str
 
 
-def _unknown(kind: str, place: str, name: str, known: Collection[str], is_listed: bool) -> Finding:
+def _unknown(kind: str, place: str, name: str, known: Collection[str], is_listed: bool) -> LintFinding:
     """Calls show only what was used, so there a name is surely wrong only if it is nearly another."""
     close = misspelling_of(name, known)
     message = f"the server lists no such {kind}" if is_listed else f"no recorded call has this {kind}"
     message += f"; {did_you_mean(close)}" if close else ""
-    return Finding("problem" if close or is_listed else "note", f"unknown_{kind}", place, message)
+    return LintFinding("problem" if close or is_listed else "note", f"unknown_{kind}", place, message)
 
 
-def _names(policy: Policy, tools: dict[str, Usage]) -> Iterator[Finding]:
-    granted, approval = policy.ceiling.tools or {}, policy.ceiling.approval
+def _names(policy: Policy, tools: dict[str, ToolUsage]) -> Iterator[LintFinding]:
+    granted = policy.ceiling.tools or {}
+    approval = policy.ceiling.approval
     others = [name for name in tools if not any(names_tool(pattern, name) for pattern in granted)]
     for name in others:
         if tools[name].calls and not name.startswith(MODEL):
-            yield Finding("note", "not_granted", f"tools.{name}", "was called, but is not granted")
+            yield LintFinding("note", "not_granted", f"tools.{name}", "was called, but is not granted")
     is_listed = any(usage.listed for usage in tools.values())
     for pattern, rules in granted.items():
-        place, named = f"tools.{pattern}", [tools[name] for name in tools if names_tool(pattern, name)]
+        place = f"tools.{pattern}"
+        named = [tools[name] for name in tools if names_tool(pattern, name)]
         if not named:
             yield _unknown("tool", place, pattern, others, is_listed and "/" not in pattern)
         paths = [*rules, *policy.traits_of(pattern).arguments_named()]
@@ -50,8 +54,10 @@ def _names(policy: Policy, tools: dict[str, Usage]) -> Iterator[Finding]:
             wanted &= known
 
 
-def _tool(policy: Policy, tool: str) -> Iterator[Finding]:
-    limits, traits, place = policy.ceiling, policy.traits_of(tool), f"tools.{tool}"
+def _tool(policy: Policy, tool: str) -> Iterator[LintFinding]:
+    limits = policy.ceiling
+    traits = policy.traits_of(tool)
+    place = f"tools.{tool}"
     rules = [
         pair
         for name, given in (limits.tools or {}).items()
@@ -62,19 +68,23 @@ def _tool(policy: Policy, tool: str) -> Iterator[Finding]:
     for path, rule in rules:
         tests = [test for same, other in rules if same == path for test in other.tests()]
         if rule.one_of is not None and not any(all(t(v, Call(tool, {})) for t in tests) for v in rule.one_of):
-            yield Finding("problem", "cannot_pass", f"{place}.args.{path}", "no value meets all its rules")
+            yield LintFinding(
+                "problem", "cannot_pass", f"{place}.args.{path}", "no value meets all its rules"
+            )
         if any(rule.max is not None and path in a.above and a.above[path] >= rule.max for a in approvals):
             message = f"nobody is ever asked: {path} above {rule.max} is refused outright"
-            yield Finding("problem", "cannot_fire", f"{place}.approval", message)
+            yield LintFinding("problem", "cannot_fire", f"{place}.approval", message)
     if traits.effect == "read" or limits.posture == "restricted":
         return
-    is_metered = not limits.budget.keys().isdisjoint(traits.cost or ())
+    is_metered = not limits.units.isdisjoint(traits.cost or ())
     if limits.posture == "locked":
-        yield Finding("problem", "cannot_pass", place, "is a write, and the posture allows only reads")
+        yield LintFinding("problem", "cannot_pass", place, "is a write, and the posture allows only reads")
+    elif traits.effect in ("fetch", "change") or traits.uses_system:
+        return  # its owner has said that little is at stake, or the `shell` limits bound it
     elif not (approvals or is_metered or any(rule.bounds() or rule.matches for _, rule in rules)):
         is_open = limits.posture == "open"
         message = "is a write with no bound, approval or budget" + "; only taint can hold it" * (not is_open)
-        yield Finding("problem" if is_open else "note", "unbounded_write", place, message)
+        yield LintFinding("problem" if is_open else "note", "unbounded_write", place, message)
 
 
 def _refusing_rules(policy: Policy) -> Iterator[str]:
@@ -85,14 +95,14 @@ def _refusing_rules(policy: Policy) -> Iterator[str]:
             yield f"tools.{pattern}.args.{path}"
     for pattern in limits.approval:
         yield f"tools.{pattern}.approval"
-    for unit in limits.budget:
+    for unit in sorted(limits.units):
         yield f"budget.{unit}"
     if limits.hosts is not None:
         yield "hosts"
 
 
-def lint(policy: Policy, transcripts: Iterable[Transcript], survey: Survey) -> list[Finding]:
-    """`survey` may hold tool lists, or gain them while the transcripts are read."""
+def lint(policy: Policy, transcripts: Iterable[Transcript], survey: Survey) -> list[LintFinding]:
+    """Return the findings, problems first. `survey` may hold tool lists, or gain them as runs are read."""
     idle = dict.fromkeys(_refusing_rules(policy))
     with playing(policy) as player:
         for transcript in transcripts:
@@ -102,10 +112,12 @@ def lint(policy: Policy, transcripts: Iterable[Transcript], survey: Survey) -> l
     findings = [finding for tool in policy.ceiling.tools or () for finding in _tool(policy, tool)]
     charged = {unit for traits in policy.traits.values() for unit in traits.cost or ()}
     charged |= {"calls", "tokens", *(["usd"] if policy.ceiling.models else [])}
-    for unit in sorted(policy.ceiling.budget.keys() - charged):
+    for unit in sorted(policy.ceiling.units - charged):
         message = "no `cost` here charges it; unless your code declares one, runs will not start"
-        findings.append(Finding("note", "cannot_fire", f"budget.{unit}", message))
+        findings.append(LintFinding("note", "cannot_fire", f"budget.{unit}", message))
     findings += _names(policy, survey.tools) if survey.tools else ()
     if calls := player.report.calls:
-        findings += [Finding("note", "never_fired", at, f"stopped none of {calls:,} calls") for at in idle]
+        findings += [
+            LintFinding("note", "never_fired", at, f"stopped none of {calls:,} calls") for at in idle
+        ]
     return sorted(findings, key=lambda finding: finding.level != "problem")

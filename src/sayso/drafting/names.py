@@ -1,4 +1,7 @@
-"""What the English words in a name suggest. Every answer is a guess, and no answer is the safe one."""
+"""What the English words in a name suggest. Every answer is a guess, and no answer is the safe one.
+
+These are words of ordinary English and of programming. No particular product's tools are named here.
+"""
 
 import re
 from functools import lru_cache
@@ -8,50 +11,103 @@ def _any_of(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_READS = _any_of("get list read search find lookup describe show view count calculate think")
-_ACTS = _any_of("and or then replace update delete send create reset mark lock")  # a second verb
-_OUTSIDE = _any_of("web url page http internet")
-RUNS_TEXT = _any_of("exec execute eval run shell sql query script type")
-PROSE = _any_of("body text message content summary note comment description subject title thought reason")
+# Words in the names of tools.
+READS = _any_of(
+    """get list read search find lookup look describe show view count calculate compute think check inspect
+    retrieve fetch browse preview compare estimate grep glob ls cat"""
+)
+FACTS = _any_of("total status info information details history balance diff stats summary")  # `order_status`
+FETCHES = READS | _any_of("visit open navigate download clone scrape crawl load")
+DELETES = _any_of("delete del remove rm drop destroy erase purge wipe trash truncate unlink terminate clear")
+CREATES = _any_of("create make new mkdir")
+SAVES = _any_of("download save")
+EDITS = _any_of("update edit modify change set patch replace")
+CONFIRMS = _any_of("verify validate confirm enter submit")
+# These reach other people or spend money, so they are never a small step.
+COMMITS = _any_of(
+    """send share post publish submit pay buy purchase checkout order book reserve invite forward reply
+    upload push merge deploy release grant transfer refund charge withdraw"""
+)
+ACTS = (
+    DELETES
+    | CREATES
+    | SAVES
+    | EDITS
+    | COMMITS
+    | _any_of(
+        """add append insert write put move copy rename cancel reset mark lock unlock start stop run execute
+        apply approve reject assign join leave subscribe unsubscribe enable disable close open sync import
+        export schedule login register verify restore revoke install"""
+    )
+)
+# After a verb of reading most words are nouns, as in `get_refund`. These are not.
+SECOND_VERBS = _any_of("and or then replace update delete send create reset mark lock")
+CARTS = _any_of("cart basket")
+OWN_SPACE = CARTS | _any_of(
+    "wishlist draft bookmark favorite favourite note todo todos reminder scratchpad star unstar"
+)
+FOLDERS = _any_of("dir directory folder mkdir")
+FILES = _any_of("file files attachment document")
+HAND_OVERS = _any_of("escalate handoff handover")
+OUTSIDE = _any_of("web url page webpage website http internet browser")
+SHELLS = _any_of("bash shell terminal sh")
+RUNS_TEXT = SHELLS | _any_of("exec execute eval run sql query script type")
+
+# Words in the names of arguments.
+PROSE = _any_of(
+    """body text message msg content summary note notes comment description subject title thought reason memo
+    caption details feedback explanation"""
+)
+DETAILS = _any_of(
+    """location venue attachment attachments category color colour priority language locale timezone tag tags
+    label labels coupon discount promo voucher otp allday"""
+)
+ONE_TIME_CODE = _any_of("otp code totp passcode")
 MONEY = _any_of("amount price usd")
 QUANTITY = MONEY | _any_of("total count quantity qty limit size cents fee cost")
 SETTING = _any_of("currency mode method format unit")  # may well have one value for good
 PATH = _any_of("path paths file files filename filepath dir directory folder")
 URL = _any_of("url urls uri link endpoint")
+PAYLOAD = _any_of("body data payload method headers form values json")
+# Decides what a call does, or how much it may do.
+POWER = _any_of(
+    """action operation op method mode command cmd query sql script role permission permissions access scope
+    level visibility public private admin force recursive overwrite permanent permanently hard all skip
+    enabled disabled state status env environment"""
+)
 # Names an individual thing or person, or says something about one.
 PARTICULAR = _any_of(
     """id ids uuid number no num key ref code sku order account invoice ticket issue card port user
     username login name surname firstname lastname nickname owner author assignee customer patient
-    employee member person contact to from cc recipient sender email phone address street city zip
-    postcode lat latitude lon lng longitude age dob birth year gender salary ssn diagnosis password
-    passphrase pass pwd pin otp cvv secret token auth"""
+    employee member person contact to from cc bcc recipient recipients sender email phone address street
+    city zip postcode lat latitude lon lng longitude age dob birth year gender salary ssn diagnosis password
+    passphrase pass pwd pin otp cvv secret token auth channel group team room repo repository branch project
+    host server database table bucket target destination participants attendees users members iban payee"""
 )
+PUBLIC_MAIL = _any_of("gmail googlemail outlook hotmail live yahoo icloud aol proton protonmail gmx qq")
 
 
 @lru_cache(maxsize=4096)
 def words(name: str) -> tuple[str, ...]:
+    """Split a name in any style into lower-case words."""
     return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
+def tool_words(tool: str) -> tuple[str, ...]:
+    """Return the words of a tool's name, after any server's prefix."""
+    return words(re.split(r"__|[./]", tool)[-1])
+
+
 def ends_in(name: str, vocabulary: frozenset[str]) -> bool:
+    """Whether a name's last word, which says what sort of thing it is, is in the vocabulary."""
     return not vocabulary.isdisjoint(words(name)[-1:])
 
 
-def is_particular(path: str) -> bool:
-    return not PARTICULAR.isdisjoint(words(path.rstrip(".*").rpartition(".")[2]))
-
-
-def reaches_outside(tool: str) -> bool:
-    """Whether what it returns may be anyone's: a page, say, or a command's output."""
-    return not (_OUTSIDE | RUNS_TEXT).isdisjoint(words(tool))
-
-
-@lru_cache(maxsize=4096)
-def sounds_like_a_read(tool: str) -> bool:
-    verb = words(re.split(r"__|[./]", tool)[-1])[:1]  # after any server's prefix
-    return not _READS.isdisjoint(verb) and (_ACTS | _OUTSIDE).isdisjoint(words(tool))
+def mentions(path: str, vocabulary: frozenset[str]) -> bool:
+    """Whether the last name in an argument's path has a word of the vocabulary."""
+    return not vocabulary.isdisjoint(words(path.rstrip(".*").rpartition(".")[2]))
 
 
 def is_field(key: str) -> bool:
-    """Other keys may be data, such as an id or an address, or cannot be named in a rule."""
+    """Whether a key is a structure's own. Other keys may be data, or cannot be named in a rule."""
     return re.fullmatch(r"[A-Za-z_][A-Za-z_-]{0,39}[0-9]?", key) is not None

@@ -12,7 +12,8 @@ from itertools import chain, islice
 
 from sayso.authority.policy import Policy
 from sayso.errors import ConfigError
-from sayso.replay.player import Names, Player, ReplayReport, playing, replay
+from sayso.replay.player import Names, Player, playing, replay
+from sayso.replay.report import ReplayReport
 from sayso.replay.transcripts import Transcript
 
 _BATCH_BYTES = 2 << 20
@@ -21,7 +22,8 @@ _MAX_WORKERS = 4  # each takes some 45 MB, and one reader cannot feed many more
 
 
 def _batches(transcripts: Iterable[Transcript]) -> Iterator[list[bytes]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for transcript in transcripts:
         try:
             batch.append(pickle.dumps(transcript))
@@ -29,7 +31,8 @@ def _batches(transcripts: Iterable[Transcript]) -> Iterator[list[bytes]]:
             raise ConfigError(f"run {transcript.id}: JSON is nested too deeply", code="malformed") from None
         if (size := size + len(batch[-1])) > _BATCH_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     yield batch
 
 

@@ -1,15 +1,15 @@
-"""Playing transcripts against a scratch ledger, each run under a fresh grant."""
+"""Playing transcripts through the real pipeline, each run under a fresh grant.
+
+No tool runs, and only a scratch ledger is written.
+"""
 
 import re
 import tempfile
 import time
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import TypeVar
-
-from msgspec import Struct, field
 
 from sayso import pipeline
 from sayso.authority.call import Call, select
@@ -23,43 +23,24 @@ from sayso.guard.run import Run
 from sayso.ledger.store import Unavailable
 from sayso.pipeline import MAX_NAME, CallRequest, OpenCall, TaskCheck
 from sayso.replay.events import Called, Returned, Said
+from sayso.replay.replies import ReplyCheck
+from sayso.replay.report import FalseReply, ReplayedCall, ReplayReport, add_example
 from sayso.replay.transcripts import Transcript
+from sayso.replies import KnownTool
 from sayso.sanitize import PSEUDONYM
 from sayso.sanitize.findings import PLACEHOLDER
 from sayso.spelling import did_you_mean, misspelling_of
 
-T = TypeVar("T")
 Names = defaultdict[str, set[str]]  # of the arguments in the calls of each tool
-_LOST_TOUCH = r"(?i)timed? ?out|connection"
-MAX_LISTED = 1000  # of refusals and of task checks; the counts are always whole
 UNTIMED = ("not_before", "windows", "rate")  # a transcript does not say when its calls were made
-UNRECORDED = ("holds for untrusted content", "rules on personal data", "model calls")  # by a ledger
-
-
-class ReplayedCall(Struct):
-    run: str
-    call: int  # counted from 1 within its run
-    tool: str
-    decision: str
-    code: str | None = None
-    reason: str | None = None
-    rules: list[str] = []  # the limits that refused or held it, by their places in the policy
-
-
-class ReplayReport(Struct):
-    runs: int = 0
-    calls: int = 0
-    allowed: int = 0
-    held: int = 0
-    denied: int = 0
-    unjudged: int = 0  # refused for a value of which the ledger has only a pseudonym
-    screened: int = 0  # results in which the screen found an injection
-    by_code: Counter[str] = field(default_factory=Counter)
-    by_tool: dict[str, Counter[str]] = {}
-    tasks: Counter[str] = field(default_factory=Counter)  # verdicts on the runs that carry `expected`
-    not_checked: list[str] = []
-    refusals: list[ReplayedCall] = []
-    verdicts: list[dict[str, str]] = []
+UNRECORDED = (
+    "holds for untrusted content",
+    "rules on personal data",
+    "model calls",
+    "replies",
+)  # by a ledger
+_LOST_TOUCH = r"(?i)timed? ?out|connection"
+_MAX_ARGUMENT_NAMES = 1000
 
 
 class _RecordedFailure(Exception):
@@ -67,14 +48,18 @@ class _RecordedFailure(Exception):
 
 
 class Player:
+    """Plays runs under one policy, and keeps the report on them."""
+
     def __init__(self, policy: Policy, folder: str) -> None:
-        self.report = ReplayReport(
-            not_checked=[key for key in UNTIMED if getattr(policy.ceiling, key) is not None]
-        )
-        self.policy = policy.without(*UNTIMED, "ttl")
+        untimed = [key for key in UNTIMED if getattr(policy.ceiling, key) is not None]
+        self.report = ReplayReport(not_checked=untimed)
+        if policy.ceiling.per_user:  # a transcript does not say whom it served
+            self.report.not_checked.append("per_user")
+        self.policy = policy.without(*UNTIMED, "ttl", "per_user")
         if self.policy.ceiling.tools is None:
             raise ConfigError(f"{policy.name} grants no tool: add a table such as [tools.read_file]")
-        self.human, self.agent = Identity.generate("the policy"), Identity.generate("the agent")
+        self.human = Identity.generate("the policy")
+        self.agent = Identity.generate("the agent")
         now = time.time()
         self.guard = Guard(
             folder,
@@ -82,6 +67,7 @@ class Player:
             policy=self.policy.without("budget"),  # each run's grant has it already
             ledger="",
             tsa="",
+            notify=False,
             durability="process",
             clock=lambda: now,
         )
@@ -91,18 +77,23 @@ class Player:
         self.seen: Names = defaultdict(set)
 
     def play(self, transcript: Transcript) -> Iterator[ReplayedCall]:
-        guard, check, from_ledger = self.guard, None, transcript.from_ledger
+        """Play one run, and yield the decision on each call."""
+        from_ledger = transcript.from_ledger
         if from_ledger and UNRECORDED[0] not in self.report.not_checked:
             self.report.not_checked += UNRECORDED
-        if transcript.expected is not None:
-            writes = [write for write in transcript.expected if self.describe(write.tool).effect == "write"]
-            check = TaskCheck({"writes": writes}, doubt_notes=True)
-        grant = Grant.issue(self.human, to=self.agent.public, policy=self.policy, ttl="1h", now=guard.clock())
-        run = guard.start(self.agent, grant, done=check)
+        check = self._task_check(transcript)
+        now = self.guard.clock()
+        grant = Grant.issue(self.human, to=self.agent.public, policy=self.policy, ttl="1h", now=now)
+        run = self.guard.start(self.agent, grant, done=check)
+        offered = [self._known_tool(tool.name, tool.description) for tool in transcript.tools]
+        replies = ReplyCheck(offered, self._known_tool)
+        refused_before = self.report.held + self.report.denied
         # Logs reuse call ids, so a result answers the oldest open call with its id.
         waiting: defaultdict[str | None, deque[CallRequest | OpenCall]] = defaultdict(deque)
         number = 0
         for event in transcript.events:
+            if not from_ledger:
+                replies.follow(event)
             if isinstance(event, Said):
                 run.told(event.text)
             elif isinstance(event, Returned):
@@ -112,36 +103,36 @@ class Player:
                 decision = ReplayedCall(transcript.id, number, event.tool, "allowed")
                 waiting[event.id].append(self._call(run, event, decision, from_ledger))
                 yield decision
-        with suppress(Unproven):
-            run.end()
-        self.report.runs += 1
-        if (verdict := run.verdict) is not None:
-            self.report.tasks[verdict.status] += 1
-            found = {"run": transcript.id, "status": verdict.status, "reason": _lasting(verdict.reason)}
-            _list(self.report.verdicts, found)
+        self.report.stopped_runs += self.report.held + self.report.denied > refused_before
+        self._end(transcript.id, run, replies)
 
     def play_all(self, transcripts: Iterable[Transcript]) -> None:
+        """Play every run, for the report alone."""
         for transcript in transcripts:
             deque(self.play(transcript), maxlen=0)
 
     def add(self, later: ReplayReport, seen: Names) -> None:
         """Take in what another player found in the runs that follow."""
-        report = self.report
-        for name in ("runs", "calls", "allowed", "held", "denied", "screened", "by_code", "tasks"):
-            setattr(report, name, getattr(report, name) + getattr(later, name))
-        report.refusals = (report.refusals + later.refusals)[:MAX_LISTED]
-        report.verdicts = (report.verdicts + later.verdicts)[:MAX_LISTED]
-        for tool, counts in later.by_tool.items():
-            report.by_tool.setdefault(tool, Counter()).update(counts)
+        self.report.add(later)
         for tool, names in seen.items():
             self.seen[tool] |= names
+
+    def _task_check(self, transcript: Transcript) -> TaskCheck | None:
+        if transcript.expected is None:
+            return None
+        writes = [write for write in transcript.expected if self.describe(write.tool).is_write]
+        return TaskCheck({"writes": writes}, doubt_notes=True)
+
+    def _known_tool(self, name: str, description: str = "") -> KnownTool:
+        tool = self.describe(name)
+        return KnownTool(name, description, tuple(tool.traits.words or ()), tool.is_write)
 
     def _call(
         self, run: Run, event: Called, decision: ReplayedCall, from_ledger: bool
     ) -> CallRequest | OpenCall:
-        report = self.report
         request = self.guard.request(run, self.describe(event.tool), event.arguments)
-        if event.tool in (self.policy.ceiling.tools or ()) and len(self.seen[event.tool]) < 1000:
+        is_named = event.tool in (self.policy.ceiling.tools or ())
+        if is_named and len(self.seen[event.tool]) < _MAX_ARGUMENT_NAMES:
             self.seen[event.tool].update(request.call.arguments)
         result: CallRequest | OpenCall = request
         try:
@@ -149,18 +140,11 @@ class Player:
         except Unavailable:
             raise
         except Denied as refusal:
-            decision.decision, decision.code = "held" if isinstance(refusal, Held) else "denied", refusal.code
             decision.tool = _lasting(self.guard.recorder.redaction.text(request.tool.name))
-            decision.reason = _lasting(refusal.cause if isinstance(refusal, Held) else refusal.reason)
-            decision.rules = list(refusal.rules)
+            _note_refusal(decision, refusal)
             if from_ledger and _is_redacted(request.call, refusal.argument):
                 decision.decision = "unjudged"
-            else:
-                report.by_code[refusal.code] += 1
-                _list(report.refusals, decision)
-        report.calls += 1
-        setattr(report, decision.decision, getattr(report, decision.decision) + 1)
-        report.by_tool.setdefault(decision.tool, Counter())[decision.decision] += 1
+        self.report.count_call(decision, request.tool.is_write)
         return result
 
     def _result(
@@ -168,20 +152,43 @@ class Player:
     ) -> None:
         if isinstance(call, OpenCall):
             with suppress(Unproven):
-                call.fail(_RecordedFailure(event.content)) if event.failed else call.finish(event.content)
+                if event.failed:
+                    call.fail(_RecordedFailure(event.content))
+                else:
+                    call.finish(event.content)
             # In a recording, an error is the tool's word that it did nothing, unless it lost touch.
             if check and event.failed and not re.search(_LOST_TOUCH, str(event.content)):
                 check.settled(call.entry)
             self.report.screened += bool(call.findings)
             return
         # In the recording a refused call did run: the agent read its result, and its write did happen.
-        if event.content and not (call and call.tool.trusted is True):
-            run.saw(event.content, call.tool.name if call else "the transcript")
-        if call and check and call.tool.effect == "write" and not event.failed:
+        if event.content and call:
+            run.state.recall_result(call.tool, event.content, call.tool.name, call.call.arguments)
+        elif event.content:
+            run.saw(event.content, "the transcript")
+        if call and check and call.tool.is_write and not event.failed:
             check.wrote(call.call)
 
+    def _end(self, name: str, run: Run, replies: ReplyCheck) -> None:
+        report = self.report
+        with suppress(Unproven):
+            run.end()
+        report.runs += 1
+        if (verdict := run.verdict) is not None:
+            report.tasks[verdict.status] += 1
+            found = {"run": name, "status": verdict.status, "reason": _lasting(verdict.reason)}
+            add_example(report.verdicts, found)
+        report.replies[replies.end()] += 1
+        redact = self.guard.recorder.redaction.text
+        for claim in replies.claims:
+            if claim["status"] == "refuted":
+                sentence = _lasting(redact(claim["text"]))
+                add_example(
+                    report.false_replies, FalseReply(name, sentence, _lasting(redact(claim["reason"])))
+                )
+
     def check_spelling(self) -> None:
-        """A transcript has no signatures, but a rule's name that is nearly one in use is surely a slip."""
+        """Raise if a rule names an argument that no call has, but which is nearly one in use."""
         for tool, seen in self.seen.items():
             ceiling = self.policy.ceiling
             paths = [*(ceiling.tools or {})[tool], *self.policy.traits_of(tool).arguments_named()]
@@ -192,6 +199,18 @@ class Player:
                     raise ConfigError(f"{self.policy.name}: tools.{tool}: {slip}")
 
 
+def _note_refusal(decision: ReplayedCall, refusal: Denied) -> None:
+    decision.code = refusal.code
+    decision.rules = list(refusal.rules)
+    if isinstance(refusal, Held):
+        decision.decision = "held"
+        decision.reason = _lasting(refusal.cause)
+        decision.fixes = [_lasting(fix) for fix in refusal.fixes]
+    else:
+        decision.decision = "denied"
+        decision.reason = _lasting(refusal.reason)
+
+
 def _is_redacted(call: Call, path: str) -> bool:
     """Whether the argument at this path holds a placeholder, so that its real value is unknown."""
     values = select(call.arguments, path.split(".")) if path else None
@@ -199,17 +218,13 @@ def _is_redacted(call: Call, path: str) -> bool:
 
 
 def _lasting(text: str) -> str:
-    """The scratch ledger's entry numbers and pseudonyms mean nothing once it is gone."""
+    """Remove the scratch ledger's entry numbers and pseudonyms, which mean nothing once it is gone."""
     return PSEUDONYM.sub(r"[\g<type>]", re.sub(r" \(entry \d+\)", "", text))
-
-
-def _list(listed: list[T], item: T) -> None:
-    if len(listed) < MAX_LISTED:
-        listed.append(item)
 
 
 @contextmanager
 def playing(policy: PolicySource, within: str | None = None) -> Iterator[Player]:
+    """Yield a player whose scratch home, in the folder `within`, is deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="sayso-replay-", dir=within) as folder:
         player = Player(Policy.load(policy), folder)
         with player.guard:
@@ -217,6 +232,7 @@ def playing(policy: PolicySource, within: str | None = None) -> Iterator[Player]
 
 
 def replay(transcripts: Iterable[Transcript], policy: PolicySource) -> ReplayReport:
+    """Return what the policy would have decided in these runs, and whether their replies were true."""
     with playing(policy) as player:
         player.play_all(transcripts)
     player.check_spelling()
