@@ -8,7 +8,7 @@ import pytest
 
 from sayso import ConfigError, Denied, Tampered, TrustError
 from sayso.audit.erasure import erase
-from sayso.audit.timestamping import Stamper, timestamp
+from sayso.audit.timestamping import keep_timestamping, timestamp
 from sayso.ledger.export import export
 from sayso.ledger.note import sign_checkpoint
 from sayso.ledger.offline import verify_export
@@ -133,12 +133,12 @@ def test_a_password_in_the_url_is_sent_and_never_shown(shop, tsa):
 @pytest.mark.parametrize("url", ["", "tsa.invalid", "ftp://127.0.0.1/", "http://127.0.0.1:port/"])
 def test_a_bad_url_is_reported_at_once(shop, url):
     with pytest.raises(ConfigError, match="tsa: expected"):
-        Stamper(shop.guard.recorder, url, "10m")
+        keep_timestamping(shop.guard.recorder, url, "10m")
 
 
 def test_periodic_stamps_are_taken_only_when_there_is_news(shop, tsa):
     shop.work()
-    stamper = Stamper(shop.guard.recorder, tsa.url, "10ms")
+    stamper = keep_timestamping(shop.guard.recorder, tsa.url, "10ms")
     until(lambda: len(shop.ledger) == 8)
     time.sleep(0.1)
     assert len(tsa.queries) == 1
@@ -151,7 +151,7 @@ def test_calls_go_on_while_the_authority_hangs_or_fails(shop, tsa, caplog):
     answering = threading.Event()
     tsa.answer = lambda _: (answering.wait(), (503, b""))[1]
     shop.work()
-    stamper = Stamper(shop.guard.recorder, tsa.url, "10ms")
+    stamper = keep_timestamping(shop.guard.recorder, tsa.url, "10ms")
     until(lambda: tsa.queries)
     shop.work()
     assert (len(shop.ran), caplog.text) == (2, "")

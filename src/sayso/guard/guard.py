@@ -49,7 +49,7 @@ from sayso.spelling import unknown_key
 
 if TYPE_CHECKING:
     from sayso.audit.erasure import Erasure
-    from sayso.audit.timestamping import Stamper
+    from sayso.audit.upkeep import Upkeep
     from sayso.oversight.notifications import Notifier
     from sayso.replies import Extractor
     from sayso.screen import Classifier
@@ -92,7 +92,7 @@ class Guard:
         extract_claims: Your own function to find the actions that a reply claims. See `Run.check_reply`.
         clock: The source of the time, for tests.
         instrument: Whether a run patches HTTP libraries and threads, so that model calls are governed.
-        notify: False ignores the policy's `[notify]` table, as a trial of the policy should.
+        notify: False ignores the policy's `[notify]` and `[witness]` tables, as a trial of it should.
 
     Raises:
         ConfigError: A setting or the policy is wrong.
@@ -131,7 +131,6 @@ class Guard:
             raise ConfigError("checks: each is a function that takes the call")
         self.home = Home(home)
         self.policy = None if policy is None else Policy.load(policy)
-        self.clock = clock
         self.instruments = expect(instrument, bool, "instrument") and mode != "disabled"
         self.recorder = Recorder(
             self.home,
@@ -158,7 +157,8 @@ class Guard:
             self.state.budget_alerts.watch(on_budget)
         self._tsa = os.environ.get("SAYSO_TSA") if tsa is None else tsa
         self._tsa_every = seconds(tsa_every, "tsa_every")
-        self._stamper: Stamper | None = None
+        self._has_witnesses = bool(notify and self.policy and self.policy.sections["witness"])
+        self._upkeep: list[Upkeep] = []
         self._notifier: Notifier | None = None
         if notify and self.policy and self.policy.sections["notify"] and mode != "disabled":
             from sayso.oversight import notifications
@@ -181,6 +181,15 @@ class Guard:
     def roots(self) -> list[PublicKey]:
         """The humans who are trusted to sign root grants."""
         return self.recorder.roots
+
+    @property
+    def clock(self) -> Callable[[], float]:
+        """The source of the time. A test may set another."""
+        return self.recorder.clock
+
+    @clock.setter
+    def clock(self, clock: Callable[[], float]) -> None:
+        self.recorder.clock = clock
 
     @property
     def ledger(self) -> Ledger:
@@ -461,20 +470,24 @@ class Guard:
     def _start_background_work(self) -> None:
         if self._notifier:
             self._notifier.start()
-        if self._tsa and self._stamper is None and self.mode != "disabled":
-            from sayso.audit.timestamping import Stamper
+        if self._upkeep or self.mode == "disabled":
+            return
+        if self._tsa:
+            from sayso.audit.timestamping import keep_timestamping
 
-            self._stamper = Stamper(self.recorder, self._tsa, self._tsa_every)
+            self._upkeep.append(keep_timestamping(self.recorder, self._tsa, self._tsa_every))
+        if self._has_witnesses:
+            from sayso.audit.witnessing import keep_cosigning, witness_settings
+
+            self._upkeep.append(keep_cosigning(self.recorder, witness_settings(self.policy)))
 
     def close(self) -> None:
         """Seal the ledger and let go of it. The guard opens it again if it is used again."""
         self.state.budget_alerts.wait()  # first, so that an alert is on record before the last sending
+        while self._upkeep:
+            self._upkeep.pop().close()
         if self._notifier:
             self._notifier.close()
-        stamper = self._stamper
-        self._stamper = None
-        if stamper:
-            stamper.close()
         self.recorder.close()
 
     def __enter__(self) -> Self:

@@ -54,6 +54,24 @@ def inclusion_proof(read: ReadTile, index: int, size: int) -> list[bytes]:
     return [range_hash(read, start, stop) for start, stop in _siblings(index, size)]
 
 
+def consistency_proof(read: ReadTile, old_size: int, size: int) -> list[bytes]:
+    """The hashes that show that the tree of `size` leaves extends that of `old_size` (RFC 6962, 2.1.2)."""
+    ranges = []
+    start = 0
+    stop = size
+    while 0 < old_size < stop:
+        middle = start + (1 << (stop - start - 1).bit_length() - 1)
+        if old_size <= middle:
+            ranges.append((middle, stop))
+            stop = middle
+        else:
+            ranges.append((start, middle))
+            start = middle
+    if start > 0:  # otherwise this subtree is the old tree itself, whose root the verifier has
+        ranges.append((start, stop))
+    return [range_hash(read, *leaves) for leaves in reversed(ranges)]
+
+
 def includes(root: bytes, size: int, index: int, node: bytes, proof: Sequence[bytes]) -> bool:
     """Whether `proof` leads from the hash of a leaf to `root`."""
     ranges = _siblings(index, size)
