@@ -15,7 +15,14 @@ from sayso.authority.keys import PublicKey
 from sayso.authority.limits import POSTURES
 from sayso.cli import grant_key
 from sayso.cli.grant_show import show
-from sayso.cli.inputs import existing_guard, private_key, read_grant, read_policy, signer_option
+from sayso.cli.inputs import (
+    existing_guard,
+    private_key,
+    read_grant,
+    read_policy,
+    server_option,
+    signer_option,
+)
 from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
@@ -213,12 +220,20 @@ def renew(
 @click.argument("grant", required=False)
 @click.option("--agent", metavar="KEY", help="Stop everything that this key holds, seen here yet or not.")
 @click.option("--reason", default="", help="Why, for the record.")
+@server_option
 @signer_option
 @json_option
-def revoke(grant: str | None, agent: str | None, reason: str, signer: str | None, as_json: bool) -> None:
+def revoke(
+    grant: str | None, agent: str | None, reason: str, server: str | None, signer: str | None, as_json: bool
+) -> None:
     """Stop a grant and all that descends from it, at the next call on this ledger."""
     if (grant is None) == (agent is None):
         raise ConfigError("name a grant, or an agent with --agent")
+    if server is not None:
+        from sayso.cli import remote
+
+        remote.revoke(server, signer, grant, agent or "", reason, as_json)
+        return
     guard = existing_guard()
     target = read_grant(grant) if grant else known_key(guard, agent or "")
     entry = guard.revoke(target, by=private_key(signer), reason=reason)
