@@ -23,7 +23,7 @@ from sayso.ledger.store import Unavailable
 from sayso.ledger.tally import Tally
 
 # Facts that an outsider needs, and that therefore never change and go with every export.
-EVIDENCE = ("root:", "link:", "stop:revoked:", "signed:", "timestamp:", board.EVIDENCE)
+EVIDENCE = ("root:", "link:", "stop:revoked:", "signed:", "timestamp:", "cosigned:", board.EVIDENCE)
 MAX_COUNTERS = 20_000  # kept by name. Past that, only their checksum is
 FAULTS = (TrustError, ValueError, LookupError, ArithmeticError, RecursionError)  # of an unsound entry
 
