@@ -30,7 +30,7 @@ def recall(
     store: Tables,
     screen: "Callable[..., Screening] | None",
 ) -> None:
-    """Learn a result's trusted values, and taint the run with the rest. `doubtful` is its call's arguments."""
+    """Learn a result's trusted values, and taint the run with the rest. `doubtful` is as for a live call."""
     data = as_data(result)
     sure, texts = sort_by_trust(data, trusted, lambda: taint.elsewhere(source))
     taint.plant(doubtful)
