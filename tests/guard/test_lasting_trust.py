@@ -134,7 +134,9 @@ def test_a_result_from_a_history_counts_as_it_did_live(world, shape, trusted):
     search = worker.guard.state.tools["search"]
     with world.acting() as run:
         run.state.recall_result(search, shape(FLIGHTS), "search in the history")
-        run.state.recall_result(search, shape([{"flight": "XY77"}]), "search in the history", {"query": "XY77"})
+        run.state.recall_result(
+            search, shape([{"flight": "XY77"}]), "search in the history", {"query": "XY77"}
+        )
         assert run.tainted
         worker.book(flights=[{"flight": "HAT136"}])
         worker.holds(worker.book, flight="XY77")

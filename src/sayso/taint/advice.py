@@ -1,7 +1,7 @@
 """What to tell a human about a held call: each doubtful value, and the policy lines that would let it pass.
 
-Together the lines pass this very call. Each is the narrowest kind that fits, and none quotes an address or an
-id, since advice is shown redacted. A line that gives up a defence comes with a warning that says so.
+Together the lines pass this very call. Each is the narrowest kind that fits without quoting an address or an
+account, since advice is shown redacted. A line that gives up a defence comes with a warning that says so.
 """
 
 import json
@@ -105,7 +105,7 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
     if not (fixes or tracing.traced - content or call.effect == "change"):
         if call.effect == "fetch":
             return [Fix(f'{table} effect = "read"', "it could then send anything to any host")]
-        warning = "no argument is traced then, so only if it is a small step that sends nothing to anyone"
+        warning = "no argument is traced then, so only if it is a small, reversible step that reaches nobody else"
         return [Fix(f'{table} effect = "change"', warning)]
     if content:
         names = " or ".join(sorted(content))
@@ -136,6 +136,8 @@ def _narrow_fixes(
         if "" not in tools:
             warning = "untrusted content could then choose among the values in its fields"
             return [Fix(f'{_table("tools", tool)} trusted = "fields"', warning) for tool in sorted(tools)]
+    if values and not bounds and call.effect == "delete" and all(type(value) is str for value in values):
+        bounds = [Fix(f"one_of = {_toml(values)}", "no other target is allowed then")]
     table = _table("tools", call.tool, "args", *path)
     return [Fix(f"{table} {fix.line}", fix.warning) for fix in bounds]
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from sayso.taint.links import Link, links_in
+from sayso.taint.links import Link, as_link, links_in
 from sayso.taint.memory import Memory
 from sayso.taint.values import (
     core_of,
@@ -114,8 +114,8 @@ class Sources:
         is_echo = self._echo_test([value for value in doubtful if type(value) is not FromField])
         clean = [value for value in values if not is_echo(value, True)]
         self._remember("fields", [key for value in clean for key in keys_of(value)])
-        texts = "\n".join(value for value in clean if type(value) is str)
-        self._remember("known links", [link.key for link in links_in(texts)])
+        links = (as_link(value) for value in clean if type(value) is str)
+        self._remember("known links", [link.key for link in links if link])
 
     def plant(self, values: Iterable[Any]) -> None:
         """Note untraced values that were handed to a tool, so that no tool can hand them back as trusted."""
