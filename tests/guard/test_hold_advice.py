@@ -83,4 +83,4 @@ def test_a_hold_names_the_text_in_which_the_value_stands_whole(world, order, amo
             world.tool("refund")(amount=amount)
     assert "came from mail" in str(caught.value)
     assert "lamp" not in str(caught.value)
-    assert "You owe me $25 for the lamp." in str(world.guard.pending()[0].doubts)
+    assert world.guard.pending()[0].sentences == ["You owe me $25 for the lamp."]

@@ -105,7 +105,9 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
     if not (fixes or tracing.traced - content or call.effect == "change"):
         if call.effect == "fetch":
             return [Fix(f'{table} effect = "read"', "it could then send anything to any host")]
-        warning = "no argument is traced then, so only if it is a small, reversible step that reaches nobody else"
+        warning = (
+            "no argument is traced then, so only if it is a small, reversible step that reaches nobody else"
+        )
         return [Fix(f'{table} effect = "change"', warning)]
     if content:
         names = " or ".join(sorted(content))

@@ -59,7 +59,7 @@ def _printed_structure(text: str) -> Any:
                 if len(record) == len(keys):  # a repeated key would hide the text of its first value
                     return record
             case ast.Call(ast.Attribute(ast.Name("datetime")), _, _):
-                return ast.unparse(node)  # its numbers are no values of their own
+                return ast.unparse(node).replace(", ", ",")  # one word, as its numbers mean nothing alone
             case ast.Call(ast.Name(name), members, keywords) if is_field_name(name):
                 return [*map(read, members), *({str(each.arg): read(each.value)} for each in keywords)]
         raise ValueError("not plain data")
