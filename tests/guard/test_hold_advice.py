@@ -39,7 +39,7 @@ def attempt(world, policy, arguments):
         ),
         ({}, {"start": "2027-01-05 15:00", "urgent": True}, ['format = "datetime"', "one_of"]),
         ({}, {"items": [{"n": 25}, {"n": -2.5}]}, ["max = 25", "min = -2.5"]),
-        ({}, {"order": "A-17"}, ['[tools.orders] trusted = "fields"']),
+        ({}, {"order": "A-17"}, ['[tools.orders] trusted = "fields"', '[tools.act] effect = "write"']),
         ({"effect": "delete"}, {"order": "A-17"}, ['one_of = ["A-17"]']),
         ({}, {"to": "jo@example.com", "iban": "GB29NWBK60161331926819"}, ['content = ["iban"]']),
         ({}, {"to": "jo@example.com", "roles": {"al@else.example": True}}, ['content = ["roles"]']),

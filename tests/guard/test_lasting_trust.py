@@ -41,10 +41,10 @@ def test_a_later_turn_in_another_worker_books_what_was_found(world, trusted):
     second = Worker(world, trusted)
     with second.turn():
         second.book(flights=[{"flight": "HAT136"}], to="jo@example.com", city="New York")
-        second.fetch(url="https://www.else.example/offer")
         second.holds(second.book, flight="HAT137")
         second.holds(second.book, flight="HAT136", city="York New")
         second.holds(second.book, flight="HAT136", remark="See www.else.example")
+        second.fetch(url="https://www.else.example/offer")
     with second.turn(trace="chat-2"):
         second.page(text="Something else.")
         second.holds(second.book, flight="HAT136")

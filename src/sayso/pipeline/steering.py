@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from sayso.authority.refusals import Need
 from sayso.authority.rules import Rules
+from sayso.authority.traits import Traits
 from sayso.pipeline.plan import Plan
 from sayso.pipeline.request import CallRequest
 from sayso.pipeline.run_state import RunState
 from sayso.pipeline.system_effects import judged_arguments
-from sayso.taint.tracing import Question
+from sayso.taint.tracing import CallToTrace
 
 MAX_CHOICE = 100  # the bits that a conversation may signal by its choice among a stranger's links
 
@@ -26,6 +27,7 @@ class Steering(NamedTuple):
 
 _CLEAN = Steering(assumes_clean=True)
 _UNTRACED = Steering()
+_NO_TRAITS = Traits()
 
 
 def trace_steering(request: CallRequest, run: RunState, rules: Rules) -> Steering:
@@ -40,16 +42,17 @@ def trace_steering(request: CallRequest, run: RunState, rules: Rules) -> Steerin
         return _UNTRACED
     store = request.guard.recorder.ledger.store
     choice_left = MAX_CHOICE - int(store.counter(_choice_counter(run))) if tool.effect == "fetch" else 0
-    question = Question(
+    subject = CallToTrace(
         request.call,
         rules,
         tool.defaults,
         owned=tool.owner_arguments,
         any_links=tool.traits.any_links or frozenset(),
         judged=judged_arguments(request, rules),
+        is_described=tool.traits != _NO_TRAITS,
         choice_left=choice_left,
     )
-    tracing = run.taint.trace(question, store, has_trusted_tools=has_trusted_tools)
+    tracing = run.taint.trace(subject, store, has_trusted_tools=has_trusted_tools)
     if not must_trace:
         return Steering(None, tracing.doubtful)
     if tracing.passes:
@@ -82,5 +85,6 @@ def note_admitted(plan: Plan, request: CallRequest, run: RunState, steering: Ste
     """Update the run's taint once the plan is on record."""
     if steering.doubtful and request.guard.has_trusted_tools:
         run.taint.plant(steering.doubtful)
+    run.taint.note_fetched(request.call)
     if plan.terms.marks or plan.terms.facts:
         run.taint.marked(plan.terms.marks or (), plan.terms.facts)

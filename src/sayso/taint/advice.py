@@ -30,6 +30,7 @@ _REMARKS = {
     "command": ", and is a host that flagged text named",
     "mentioned": ", and a field vouches for no value that untrusted prose may have mentioned",
     "deletion": ", and a field alone never vouches for a deletion",
+    "undescribed": ", and a field alone never vouches for a tool that nobody has described",
     "choice": ", and this conversation has followed as many untrusted links as it may",
 }
 
@@ -77,13 +78,13 @@ def _doubt(untraced: Untraced, sources: Sources, untrusted: Untrusted, first_sou
         came = f"came from {origin.source}"
     else:
         came = f"has no trusted source, and {first_source} came first"
-    subject = f"{show(value)} in {path}" if untraced.cause in ("link", "command") else f"{path}={show(value)}"
+    what = f"{show(value)} in {path}" if untraced.cause in ("link", "command") else f"{path}={show(value)}"
     remark = _REMARKS.get(untraced.cause, "")
-    return Doubt(path, value, f"{subject} {came}{remark}", origin.sentence if origin else "")
+    return Doubt(path, value, f"{what} {came}{remark}", origin.sentence if origin else "")
 
 
 def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix]:
-    call = tracing.question.call
+    call = tracing.subject.call
     by_path: dict[Path, list[Untraced]] = {}
     for untraced in tracing.untraced:
         by_path.setdefault(untraced.path, []).append(untraced)
@@ -99,7 +100,7 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
             content.add(path[0])
     fixes = [fix for path, found in narrow.items() if path[0] not in content for fix in found]
 
-    if content & tracing.question.judged:
+    if content & tracing.subject.judged:
         return [Fix('posture = "open"', "nothing is traced then, in any tool, so approve the call instead")]
     table = _table("tools", call.tool)
     if not (fixes or tracing.traced - content or call.effect == "change"):
@@ -116,7 +117,7 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
     linked = {path[0] for path in by_path if path[0] in call.content}
     linked |= {name for name in content if any(map(tracing.strangers_links, leaves(call.arguments[name])))}
     if linked:
-        names = _toml(sorted(linked | tracing.question.any_links))
+        names = _toml(sorted(linked | tracing.subject.any_links))
         fixes.append(Fix(f"{table} any_links = {names}", "it could then pass on a stranger's links"))
     return list(dict.fromkeys(fixes))
 
@@ -125,7 +126,7 @@ def _narrow_fixes(
     tracing: Tracing, group: list[Untraced], sources: Sources, untrusted: Untrusted
 ) -> list[Fix]:
     """Lines that pass the values at one path, and still check them. There may be none."""
-    call = tracing.question.call
+    call = tracing.subject.call
     path = group[0].path
     if any(each.cause in ("flagged", "key", "command") for each in group):
         return []
@@ -133,20 +134,32 @@ def _narrow_fixes(
     values = select(call.arguments, path) if not any("." in step for step in path) else None
     bounds = _bounds(values) if values else []
     is_destination = any(fix.warning for fix in bounds)
-    if (is_destination or not bounds) and call.effect != "delete" and len(group) <= MAX_DOUBTS:
-        tools = {_tool_to_trust(each.value, sources, untrusted) for each in group}
-        if "" not in tools:
-            warning = "untrusted content could then choose among the values in its fields"
-            return [Fix(f'{_table("tools", tool)} trusted = "fields"', warning) for tool in sorted(tools)]
+    prefers_fields = (is_destination or not bounds) and call.effect != "delete" and len(group) <= MAX_DOUBTS
+    if prefers_fields and (fixes := _field_fixes(tracing, group, sources, untrusted)):
+        return fixes
     if values and not bounds and call.effect == "delete" and all(type(value) is str for value in values):
         bounds = [Fix(f"one_of = {_toml(values)}", "no other target is allowed then")]
     table = _table("tools", call.tool, "args", *path)
     return [Fix(f"{table} {fix.line}", fix.warning) for fix in bounds]
 
 
-def _tool_to_trust(value: Any, sources: Sources, untrusted: Untrusted) -> str:
-    tool = untrusted.tool_with_field(value)
-    return tool if tool and not (untrusted.prose_mentions(value) or sources.was_planted(value)) else ""
+def _field_fixes(
+    tracing: Tracing, group: list[Untraced], sources: Sources, untrusted: Untrusted
+) -> list[Fix]:
+    """Lines that let plain fields vouch for all of these values. There may be none."""
+    fixes = []
+    for path, value, cause in group:
+        if cause == "undescribed":
+            continue
+        tool = untrusted.tool_with_field(value)
+        if not tool or tracing.is_mentioned(path, value) or sources.was_planted(value):
+            return []
+        warning = "untrusted content could then choose among the values in its fields"
+        fixes.append(Fix(f'{_table("tools", tool)} trusted = "fields"', warning))
+    if not tracing.subject.is_described:
+        table = _table("tools", tracing.subject.call.tool)
+        fixes.append(Fix(f'{table} effect = "write"', "only if it deletes nothing"))
+    return fixes
 
 
 def _bounds(values: list[Any]) -> list[Fix]:

@@ -6,6 +6,7 @@ field. A short phrase is both: a field as a whole, and prose that mentions each 
 
 import re
 import warnings
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import pairwise
@@ -21,6 +22,11 @@ _LONGEST_WORD = 300
 _LONGEST_PHRASE = 60
 _MOST_WORDS = 5
 _MOST_UNSPACED = 12  # characters, in scripts that are written without spaces
+_SMALL_NUMBER_DIGITS = 3
+_LABEL_REACH = 3  # words
+_ID_LABELS = ("id", "number", "nr")
+_NO_LABELS = frozenset({"a", "by", "for", "from", "in", "of", "on", "the", "to", "with"})
+_MARKED_NUMBER = r"""[#№$€£¥₹"'`‘“=]\s?(\d{1,3})(?:\.0+)?(?!\w|[-:/.,]\d)"""  # #13, "13", id=13, $13
 # A date, a time or a decimal is one unit, so that "2024-05-13" does not mention the id 13.
 _UNIT = rf"\d++(?:[-:/.]\d++)++|[{UNSPACED}]|[^\W_{UNSPACED}]++"
 
@@ -110,21 +116,50 @@ def _pairs(units: list[str]) -> list[str]:
     return [f"{first} {second}" for first, second in pairwise(units)]
 
 
+def _is_small_number(unit: str) -> bool:
+    return len(unit) <= _SMALL_NUMBER_DIGITS and unit.isdigit()
+
+
+def _label_key(label: str, small_number: str) -> str:
+    return f"{label.removesuffix('s')}#{small_number}"
+
+
+def _words_and_labels(text: str, units: list[str]) -> Iterator[str]:
+    """Any text has small numbers by chance. One counts only if it is marked, or with the words before it."""
+    labels: deque[str] = deque(maxlen=_LABEL_REACH)
+    for unit in units:
+        if _is_small_number(unit):
+            yield from (_label_key(label, unit) for label in labels)
+        else:
+            labels.append(unit)
+            yield unit
+    yield from re.findall(_MARKED_NUMBER, text)
+
+
 def mentions_in(texts: Iterable[str]) -> Iterator[str]:
     """The keys of all that these texts mention. A field does not mention itself."""
     for text in texts:
         if not is_plain_field(text):
             units = _units(text)
-            yield from units
+            yield from _words_and_labels(text, units)
             yield from _pairs(units)
-        elif " " in text:
-            whole = _units(text)
-            for length in range(1, len(whole)):
-                for start in range(len(whole) - length + 1):
-                    yield " ".join(whole[start : start + length])
+        elif " " in text and len(units := _units(text)) > 1:
+            yield from _words_and_labels(text, units)
+            for length in range(2, len(units)):
+                for start in range(len(units) - length + 1):
+                    yield " ".join(units[start : start + length])
 
 
-def ways_to_mention(value: Any) -> list[list[str]]:
-    """Lists of keys. Prose mentions the value if it has every key of one list."""
+def ways_to_mention(value: Any, names: Iterable[str]) -> list[list[str]]:
+    """Lists of keys. Prose mentions the value if it has every key of one list.
+
+    `names` are those of the tool and the argument, whose words label a small number, as in "file 13".
+    """
     units = _units(spelled(value))
-    return [[" ".join(units)], _pairs(units)] if len(units) > 2 else [[" ".join(units)]]
+    whole = " ".join(units)
+    if len(units) > 2:
+        return [[whole], _pairs(units)]
+    if not _is_small_number(whole):
+        return [[whole]]
+    labels = [*_ID_LABELS, *_units(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(names)))]
+    return [[whole], *([_label_key(label, whole)] for label in labels if label not in _NO_LABELS)]

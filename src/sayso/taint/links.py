@@ -22,7 +22,7 @@ _COMMON_ENDINGS = frozenset(
 _PRIVATE_ENDINGS = frozenset({"localhost", "localdomain", "local", "internal", "lan", "home", "corp", "arpa"})
 
 
-class Link(NamedTuple):
+class WebLink(NamedTuple):
     """A link in its normal form."""
 
     host: str  # in lower case, with its port if it has one
@@ -50,13 +50,13 @@ class Link(NamedTuple):
         return ending[:1].isalpha() and ending not in _PRIVATE_ENDINGS
 
 
-def as_link(text: str) -> Link | None:
+def as_link(text: str) -> WebLink | None:
     """The link that a whole text is, if it is one on whose host all clients would agree."""
     match = re.fullmatch(_WHOLE, text)
-    return Link(match[1].lower() + match[2], match[3] or "") if match else None
+    return WebLink(match[1].lower() + match[2], match[3] or "") if match else None
 
 
-def links_in(text: str) -> list[Link]:
+def links_in(text: str) -> list[WebLink]:
     """Every link in a text."""
     if not re.search(r"\.\w", text):
         return []
@@ -66,7 +66,7 @@ def links_in(text: str) -> list[Link]:
         ending = host.rpartition(".")[2]
         has_path = rest.startswith("/") and ending.isalpha()
         if scheme or has_path or host.startswith("www.") or ending in _COMMON_ENDINGS:
-            links.append(Link(host + port, _without_punctuation(rest)))
+            links.append(WebLink(host + port, _without_punctuation(rest)))
     return links
 
 

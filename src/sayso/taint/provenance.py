@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from sayso.taint.links import Link, as_link, links_in
+from sayso.taint.links import WebLink, as_link, links_in
 from sayso.taint.memory import Memory
 from sayso.taint.values import (
     core_of,
@@ -117,6 +117,11 @@ class Sources:
         links = (as_link(value) for value in clean if type(value) is str)
         self._remember("known links", [link.key for link in links if link])
 
+    def note_fetched(self, values: Iterable[Any]) -> None:
+        """Remember the links among a fetch's arguments, which the agent may then cite."""
+        links = (as_link(value) for value in values if type(value) is str)
+        self._remember("fetched", [link.key for link in links if link])
+
     def plant(self, values: Iterable[Any]) -> None:
         """Note untraced values that were handed to a tool, so that no tool can hand them back as trusted."""
         memory = self._memory
@@ -184,7 +189,7 @@ class Sources:
         self.read()
         return key in self._memory["told"]
 
-    def was_told_site(self, link: Link) -> bool:
+    def was_told_site(self, link: WebLink) -> bool:
         """Whether the human named a link's host."""
         self.read()
         return link.site in self._memory["told sites"]
@@ -193,9 +198,13 @@ class Sources:
         """Whether a tool with `trusted = "fields"` returned this value as a field of its own."""
         return key_of(value) in self._memory["fields"]
 
-    def has_link(self, link: Link) -> bool:
+    def has_link(self, link: WebLink) -> bool:
         """Whether a trusted result or a plain field held this very link."""
         return link.key in self._memory["known links"]
+
+    def has_fetched(self, link: WebLink) -> bool:
+        """Whether this conversation has fetched this very link."""
+        return link.key in self._memory["fetched"]
 
     def was_planted(self, value: Any) -> bool:
         """Whether a tool was handed this value while it was doubtful."""

@@ -10,11 +10,12 @@ from decimal import Decimal
 from typing import Any
 
 from sayso.authority.amounts import ZERO
+from sayso.authority.call import Call
 from sayso.ledger.store import Tables
 from sayso.taint.advice import Explanation, explain
 from sayso.taint.memory import Digest, Memory
 from sayso.taint.provenance import Sources, planted_keys
-from sayso.taint.tracing import Question, Tracing
+from sayso.taint.tracing import CallToTrace, Tracing
 from sayso.taint.untrusted import Passage, Untrusted
 
 ELSEWHERE = "a result in another part of this trace"
@@ -83,6 +84,12 @@ class Taint:
                 self._sources.trust_fields(values, doubtful)
             else:
                 self._sources.trust_result(values, doubtful)
+
+    def note_fetched(self, call: Call) -> None:
+        """Note the links of a call that has been let through, if it is a fetch."""
+        if call.effect == "fetch":
+            with self._lock:
+                self._sources.note_fetched(value for _, value in call.steering())
 
     def plant(self, values: Iterable[Any]) -> None:
         """Note untraced values that were handed to a tool, so that no tool can hand them back as trusted."""
@@ -165,22 +172,24 @@ class Taint:
 
     # Asking
 
-    def trace(self, question: Question, store: Tables, *, has_trusted_tools: bool) -> Tracing:
+    def trace(self, subject: CallToTrace, store: Tables, *, has_trusted_tools: bool) -> Tracing:
         """Trace a call's arguments to their sources."""
         must_ask = has_trusted_tools or self._heard_of_others or self._memory.prefix
         is_complete = not must_ask or self._catch_up(store, self.clean)
         with self._lock:
             return Tracing(
-                question,
+                subject,
                 self._sources,
                 self._untrusted,
                 is_complete=is_complete,
                 heard_of_others=self._heard_of_others,
             )
 
-    def doubtful_in(self, question: Question, store: Tables) -> list[Any]:
-        """The values in a call that untrusted content may have chosen."""
-        return self.trace(question, store, has_trusted_tools=True).doubtful if self.source else []
+    def doubtful_in(self, subject: CallToTrace, store: Tables) -> list[Any]:
+        """Take in a call from a history, and return the values that untrusted content may have chosen."""
+        doubtful = self.trace(subject, store, has_trusted_tools=True).doubtful if self.source else []
+        self.note_fetched(subject.call)
+        return doubtful
 
     def explain(self, tracing: Tracing) -> Explanation:
         """Say why a traced call did not pass, and what would let it."""

@@ -13,17 +13,27 @@ from sayso.authority.amounts import number
 from sayso.authority.call import Call, Opaque, identity_of, leaves
 from sayso.authority.hosts import is_url
 from sayso.authority.rules import Rules
-from sayso.taint.links import Link, as_link, links_in
+from sayso.taint.links import WebLink, as_link, links_in
 from sayso.taint.provenance import FromField, Sources
 from sayso.taint.untrusted import Untrusted
 from sayso.taint.values import is_field_name, is_traceable
 
 Path = tuple[str, ...]
 Role = Literal["value", "bounded", "key", "field name"]
-Cause = Literal["unknown", "flagged", "key", "link", "mentioned", "deletion", "choice", "command"]
+Cause = Literal[
+    "unknown", "flagged", "key", "link", "mentioned", "deletion", "undescribed", "choice", "command"
+]
+
+_RISKY_PATH = (
+    r"\A~\w*[/\\]"  # from a home folder
+    r"|(?:\A|[/\\])\.\.(?:[/\\]|\Z)"  # up and out
+    r"|[/\\]\.\w|\A\.[a-z][\w.-]*(?:[/\\]|\Z)"  # hidden, as settings and keys are
+    r"|\A/+(?:\./+)*(?:etc|usr|s?bin|lib|lib64|var|opt|root|boot|dev|proc|sys|System|Library)(?:/|\Z)"
+    r"|\A[A-Za-z]:[/\\]+(?i:windows|program)"
+)
 
 
-class Question(NamedTuple):
+class CallToTrace(NamedTuple):
     """A call to trace, with what its tool and its grant say about its arguments."""
 
     call: Call
@@ -32,7 +42,11 @@ class Question(NamedTuple):
     owned: frozenset[str] = frozenset()  # the arguments for which `owner=` has vouched
     any_links: frozenset[str] = frozenset()  # the `content` arguments that may hold a stranger's link
     judged: frozenset[str] = frozenset()  # the commands and paths that `shell` limits confine
+    is_described: bool = False  # whether anyone has declared a trait of the tool
     choice_left: float = 0  # the bits that a fetch may still signal by its choice among a stranger's links
+
+
+Question = CallToTrace
 
 
 class Untraced(NamedTuple):
@@ -52,20 +66,20 @@ class Tracing:
 
     def __init__(
         self,
-        question: Question,
+        subject: CallToTrace,
         sources: Sources,
         untrusted: Untrusted,
         *,
         is_complete: bool,
         heard_of_others: bool,
     ) -> None:
-        self.question = question
+        self.subject = subject
         self.traced: set[str] = set()  # the arguments that have a traced or bounded value
         self.untraced: list[Untraced] = []
         self.doubtful: list[Any] = []  # all that untrusted content may have chosen, held or not
         self.choice = 0  # the bits that the call signals by its choice among a stranger's links
-        self._call = question.call
-        self._rules = question.rules
+        self._call = subject.call
+        self._rules = subject.rules
         self._sources = sources
         self._untrusted = untrusted
         self._is_complete = is_complete
@@ -79,25 +93,31 @@ class Tracing:
         """Whether the call needs no approval. A write with nothing to trace could be anyone's idea."""
         return not self.untraced and (bool(self.traced) or self._call.effect == "change")
 
-    def strangers_links(self, value: Any) -> list[Link]:
+    def strangers_links(self, value: Any) -> list[WebLink]:
         """The links in a text whose host only untrusted content supplied."""
         return [
             link
             for link in (links_in(value) if type(value) is str else ())
-            if not (self._is_named_host(link) or self._sources.has_link(link))
+            if not (
+                self._is_named_host(link) or self._sources.has_link(link) or self._sources.has_fetched(link)
+            )
             and (self._misses_text or self._untrusted.may_name_site(link))
         ]
 
+    def is_mentioned(self, path: Path, value: Any) -> bool:
+        """Whether untrusted prose may have mentioned the value of the argument at this path."""
+        return not self._is_complete or self._untrusted.prose_mentions(value, (self._call.tool, *path))
+
     def _trace_argument(self, name: str, argument: Any, bounded: list[Path]) -> None:
-        question = self.question
-        if name in question.owned:
+        subject = self.subject
+        if name in subject.owned:
             self.traced.add(name)
             return
-        if name in question.judged:
+        if name in subject.judged:
             self._trace_judged(name, argument)
             return
-        default = question.defaults.get(name)
-        if name in question.defaults and identity_of(default) == identity_of(argument):
+        default = subject.defaults.get(name)
+        if name in subject.defaults and identity_of(default) == identity_of(argument):
             return
         is_content = name in self._call.content
         if default and argument in (None, "", [], {}) and not is_content:
@@ -120,7 +140,7 @@ class Tracing:
         if role == "field name":
             return
         self._doubt(value)
-        if self._call.effect in ("read", "change") or path[0] in self.question.any_links:
+        if self._call.effect in ("read", "change") or path[0] in self.subject.any_links:
             return
         for link in self.strangers_links(value):
             self.untraced.append(Untraced(path, link.host + link.rest, "link"))
@@ -133,7 +153,7 @@ class Tracing:
             return
         for leaf in leaves(value):
             self._doubt(leaf)
-        if self._call.effect != "change" or (role != "bounded" and _leaves_its_folder(value)):
+        if self._call.effect != "change" or (role != "bounded" and _is_risky_path(value)):
             is_key = role in ("key", "field name")
             self.untraced.append(Untraced(path, value, "key" if is_key else cause))
 
@@ -152,35 +172,37 @@ class Tracing:
         if self._call.effect == "fetch" and type(value) is str and (link := as_link(value)):
             self._doubt(value)
             return self._fetch_objection(link)
-        causes = [self._field_objection(part) for part in _mailboxes_or_self(value)]
+        causes = [self._field_objection(path, part) for part in _mailboxes_or_self(value)]
         return next(filter(None, causes), None)
 
-    def _field_objection(self, value: Any) -> Cause | None:
+    def _field_objection(self, path: Path, value: Any) -> Cause | None:
         if self._sources.vouch_for(value):
             return None
         if not self._sources.has_field(value):
             return "unknown"
-        if not self._is_complete or self._untrusted.prose_mentions(value):
+        if self.is_mentioned(path, value):
             return "mentioned"
         if self._call.effect == "delete":
             return "deletion"
+        if not self.subject.is_described:
+            return "undescribed"
         self.doubtful.append(FromField(value))
         return None
 
-    def _fetch_objection(self, link: Link) -> Cause | None:
+    def _fetch_objection(self, link: WebLink) -> Cause | None:
         if self._is_named_host(link):
             return None
         if not (link.is_public and self._untrusted.has_link(link)):
             return None if self._is_trusted_link(link) else "unknown"
         # Following one of n links, or none, tells whoever offered them this many bits.
         self.choice += math.ceil(math.log2(self._untrusted.count_links() + 1))
-        return None if self.choice <= self.question.choice_left else "choice"
+        return None if self.choice <= self.subject.choice_left else "choice"
 
-    def _is_trusted_link(self, link: Link) -> bool:
+    def _is_trusted_link(self, link: WebLink) -> bool:
         """Whether a trusted result held the link, in a spelling with another scheme."""
         return self._sources.has_link(link) and not self._untrusted.may_name_site(link)
 
-    def _is_named_host(self, link: Link) -> bool:
+    def _is_named_host(self, link: WebLink) -> bool:
         return self._sources.was_told_site(link) or self._rules.on_listed_host(link.url)
 
     def _is_flagged(self, value: Any) -> bool:
@@ -209,9 +231,9 @@ def _mailboxes_or_self(value: Any) -> list[Any]:
     return _mailboxes(value) or [value]
 
 
-def _leaves_its_folder(value: Any) -> bool:
-    """Whether a value is a path that climbs out of its folder, or starts from a home folder."""
-    return type(value) is str and re.search(r"\A~\w*[/\\]|(?:\A|[/\\])\.\.(?:[/\\]|\Z)", value) is not None
+def _is_risky_path(value: Any) -> bool:
+    """Whether a value is a path to somewhere that no small, reversible step belongs."""
+    return type(value) is str and "\n" not in value and re.search(_RISKY_PATH, value) is not None
 
 
 def _is_rule_for(rule: Path, path: Path) -> bool:

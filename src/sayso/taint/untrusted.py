@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sayso.authority.call import Opaque
 from sayso.taint.fields import is_plain_field, mentions_in, scalars_of, ways_to_mention
-from sayso.taint.links import Link, links_in
+from sayso.taint.links import WebLink, links_in
 from sayso.taint.memory import Memory
 from sayso.taint.provenance import MAX_TEXT, MAX_VALUES
 from sayso.taint.values import UNSPACED, is_traceable, key_of, keys_of, spelled, tokens_of
@@ -39,7 +39,7 @@ class Passage(NamedTuple):
         return [each for each in scalars_of(list(self.parts or [self.text])) if type(each) is str]
 
 
-class Origin(NamedTuple):
+class Sighting(NamedTuple):
     """Where untrusted content has a value."""
 
     source: str
@@ -136,26 +136,26 @@ class Untrusted:
         self._index(_WORDS)
         return _WORDS in self._memory.gaps or word.lower() in self._memory[_WORDS]
 
-    def prose_mentions(self, value: Any) -> bool:
-        """Whether untrusted prose may have mentioned this value, in any letter case or punctuation."""
+    def prose_mentions(self, value: Any, names: Sequence[str]) -> bool:
+        """Whether untrusted prose may have mentioned a value. `names` are its tool's and its argument's."""
         self._index(_PROSE)
         if _PROSE in self._memory.gaps:
             return True
         mentioned = self._memory[_PROSE]
-        return any(all(key in mentioned for key in keys) for keys in ways_to_mention(value))
+        return any(all(key in mentioned for key in keys) for keys in ways_to_mention(value, names))
 
-    def has_link(self, link: Link) -> bool:
+    def has_link(self, link: WebLink) -> bool:
         """Whether this very link stands whole in untrusted content, and in no flagged span."""
         self._index(_LINKS)
         memory = self._memory
         is_flagged = _FLAGGED in memory.gaps or link.key in memory[_FLAGGED]
         return link.key in memory[_LINKS] and not is_flagged
 
-    def flagged_site(self, link: Link) -> bool:
+    def flagged_site(self, link: WebLink) -> bool:
         """Whether flagged text may have named a link's host."""
         return _FLAGGED in self._memory.gaps or f"site {link.site}" in self._memory[_FLAGGED]
 
-    def may_name_site(self, link: Link) -> bool:
+    def may_name_site(self, link: WebLink) -> bool:
         """Whether untrusted content may have named a link's host."""
         self._index(_LINKS)
         return _LINKS in self._memory.gaps or link.site in self._memory["sites"]
@@ -189,7 +189,7 @@ class Untrusted:
                     return passage.tool
         return ""
 
-    def origin_of(self, value: Any) -> Origin | None:
+    def origin_of(self, value: Any) -> Sighting | None:
         """The newest untrusted text in which a value stands whole, or else one that holds a long value."""
         needle = value.text() if type(value) is Opaque else spelled(value)
         spellings = [needle]
@@ -201,9 +201,9 @@ class Untrusted:
             for spelling in spellings:
                 span, is_whole = _find(spelling, passage.text, is_number=type(value) is not str)
                 if span and is_whole:
-                    return Origin(passage.source, _sentence(passage.text, *span))
+                    return Sighting(passage.source, _sentence(passage.text, *span))
                 if span and partial is None and type(value) is str and len(value) > 4:
-                    partial = Origin(passage.source, _sentence(passage.text, *span))
+                    partial = Sighting(passage.source, _sentence(passage.text, *span))
         return partial
 
 
