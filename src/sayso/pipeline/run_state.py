@@ -34,7 +34,7 @@ from sayso.recording.terms import Actor
 from sayso.recording.traces import is_made_up, new_trace_id
 from sayso.taint.recall import recall
 from sayso.taint.state import Taint
-from sayso.taint.tracing import Question
+from sayso.taint.tracing import CallToTrace
 from sayso.verdict import Verdict
 
 
@@ -130,7 +130,9 @@ class RunState:
         outer = self.outer
         if outer and outer.user_tag == self.user_tag:
             return outer.taint
-        taint = self.guard.taint_of(chain[0].id, self.trace_id, self.user_tag) if self.identity else Taint()
+        taint = (
+            self.guard.taint_of(chain[0].lineage, self.trace_id, self.user_tag) if self.identity else Taint()
+        )
         if outer:
             taint.share(outer.taint.clean)
             if outer.taint.source:
@@ -306,9 +308,10 @@ class RunState:
         self.ensure_recorded()
         store = guard.recorder.ledger.store
         doubtful = []
-        if tool and arguments and guard.has_trusted_tools:
+        if tool and arguments:
             call = Call(tool.name, plain(arguments), tool.effect, tool.content)
-            doubtful = self.taint.doubtful_in(Question(call, self.grant.rules, tool.defaults), store)
+            subject = CallToTrace(call, self.grant.rules, tool.defaults, is_described=tool.is_described)
+            doubtful = self.taint.doubtful_in(subject, store)
         screen = (
             partial(guard.immunity.check, channel="tool", learn=False) if guard.screening.enabled else None
         )

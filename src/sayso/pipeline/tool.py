@@ -86,6 +86,7 @@ class Tool:
         self.description = description  # what its author tells the model, such as its docstring
         self.effect = traits.effect or "write"
         self.is_write = self.effect != "read"
+        self.is_described = traits != Traits()
         self.declared_effect = traits.effect
         self.trusted: Trusted = traits.trusted or False
         self.content = traits.content or frozenset()
