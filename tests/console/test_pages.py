@@ -39,7 +39,7 @@ def test_a_sub_agent_shows_the_budget_that_it_shares_and_when_it_resets(world, w
             pay(amount=47.25)
     tomorrow = datetime.fromtimestamp(world.now() + DAY, UTC).date()
     shown = link_text(web, delegated.id)
-    assert f"67.25 of 100 usd spent this day, 32.75 left · resets on {tomorrow} 00:00 UTC" in shown
+    assert f"67.25 of 100 usd spent today, 32.75 left · resets on {tomorrow} 00:00 UTC" in shown
     assert "shared with bot and its delegates" in shown
     assert "Up to 80 usd for each end user" in shown
 
@@ -237,3 +237,12 @@ def test_a_quiet_period_of_a_known_person_gives_a_nil_report(world):
         page = report("--person", person, "--since", "1d")
         assert "Nothing was recorded" in page
         assert rows(page, "ran") == []
+
+
+def test_a_conversations_link_lists_that_conversation_alone(world, web):
+    for trace_id in ("chat-9", "chat-90"):
+        with world.guard.acting(world.bot, world.grant(), trace_id=trace_id) as run:
+            world.tool("send")(room=trace_id.upper())
+        link = re.search(r'href="([^"]*)">the whole conversation', web.html(f"run?run={run.id}"))[1]
+    assert web.everything(link, r"CHAT-\d+") == ["CHAT-90"]
+    assert web.everything("search?conversation=chat-9", r"CHAT-\d+") == ["CHAT-9"]

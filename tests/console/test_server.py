@@ -185,7 +185,7 @@ def test_a_count_leads_to_just_the_entries_behind_it(world, console):
                 with suppress(Denied):
                     tool()
     url = console()
-    counts = re.findall(r'<a href="(search\?.*?)">(\d+)</a>', client.get(f"{url}trends?days=1").text)
+    counts = re.findall(r'<a href="(search\?.*?)">(\d+)</a>', client.get(f"{url}trends?days=1&whole=1").text)
     assert [int(count) for _, count in counts] == [2, 2, 2, 1, 1]
     for address, count in counts:
         assert client.get(url + html.unescape(address)).text.count('class="cover"') == int(count)

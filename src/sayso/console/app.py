@@ -23,7 +23,7 @@ from sayso.console.access import LocalAccess, Viewer
 from sayso.console.pages import PAGES
 from sayso.console.query import read_query
 from sayso.console.render import asset, render
-from sayso.console.verifier import Verifier
+from sayso.console.verifier import Verification
 from sayso.errors import ConfigError, Denied, Tampered, TrustError
 from sayso.guard.guard import Guard
 from sayso.ledger.accounts import changes_counter
@@ -50,7 +50,7 @@ class Console:
     def __init__(self, guard: Guard, access: LocalAccess) -> None:
         self._guard = guard
         self._access = access
-        self.verifier = Verifier()
+        self.verifier = Verification()
 
     async def handle(self, request: Request) -> Response:
         """Answer any request."""

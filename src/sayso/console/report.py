@@ -134,7 +134,7 @@ class _Selection:
 
         indexes = list(chosen)
         used = [link for link_id in links - {""} for link in self._chain(link_id)]
-        targets = {link.id for link in used} | {link.holder.id for link in used}
+        targets = {name for link in used for name in (link.id, link.lineage, link.holder.id)}
         for kind in ("revocation", "erasure"):
             for entry in self._ledger.entries(0, self._size, kind=kind):
                 revokes_one = {entry.leaf.link, entry.get("target")} & targets

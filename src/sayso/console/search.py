@@ -122,6 +122,7 @@ def search(guard: Guard, query: Query) -> Content:
     }
     filters = [(field, value) for field, value in given.items() if value]
     words = Words(guard, query.q)
+    trace = guard.recorder.redaction.trace(query.conversation) if query.conversation else ""
     # A call's row shows how it ended, so its words bring up what answers it only if that is asked for.
     by_own_words = bool(query.q) and all(value in _CALLS for _, value in filters)
 
@@ -129,6 +130,8 @@ def search(guard: Guard, query: Query) -> Content:
         if not query.covers(entry.time) or entry.leaf.kind == query.without:
             return False
         if any(getattr(entry.leaf, field) != value for field, value in filters):
+            return False
+        if trace and entry.get("trace") != trace:
             return False
         if not (query.kind or query.decision or is_news(entry)):
             return False
@@ -142,6 +145,8 @@ def search(guard: Guard, query: Query) -> Content:
 
     if by_own_words:
         scan = Scan(candidates(guard, words, query.at))
+    elif trace and not filters:
+        scan = Scan(candidates(guard, Words(guard, trace), query.at))
     else:  # given one filter, the ledger yields from every block that it reads, so the scan can stop in time
         scan = Scan(newest_first(guard, query.at, **dict(filters[:1])))
     story = Story(guard.ledger)

@@ -15,7 +15,7 @@ from sayso.errors import Tampered
 _COMMAND = [sys.executable, "-P", "-m", "sayso", "ledger", "verify", "--json"]
 
 
-class Verifier:
+class Verification:
     """`result` is what `sayso ledger verify --json` last printed, with `at`: when it began."""
 
     def __init__(self) -> None:

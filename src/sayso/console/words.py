@@ -24,6 +24,7 @@ DECISIONS = {
     "approved": "approved",
     "rejected": "rejected",
     "reopened": "rejection lifted",
+    "withdrawn": "approval taken back",
 }
 
 KINDS = {
