@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from sayso import Claim, Denied, Grant, Identity
+from sayso.audit.witnessing import ALARMS
 from sayso.peers.lists import Seen
 from sayso.peers.standing import Standing
 from tests.console.scene import INJECTION
@@ -246,3 +247,16 @@ def test_a_conversations_link_lists_that_conversation_alone(world, web):
         link = re.search(r'href="([^"]*)">the whole conversation', web.html(f"run?run={run.id}"))[1]
     assert web.everything(link, r"CHAT-\d+") == ["CHAT-90"]
     assert web.everything("search?conversation=chat-9", r"CHAT-\d+") == ["CHAT-9"]
+
+
+def test_a_witnesss_objection_is_on_every_page_until_it_is_cleared(world, web):
+    record, objection = world.guard.recorder.record, "The witness w1 refused the ledger's checkpoint."
+    said = {"witness": "w1", "reason": objection}
+    record("witness", exact=said, decision="refused", facts={f"{ALARMS}01": objection.encode()})
+    for name in ("approvals", "runs", "ledger", "status"):
+        assert objection in web.text(name, "alarm")
+    assert objection in words(report().partition('<section class="card">')[0])
+    record("cosignature", exact={"entries": 1, "witnesses": ["w1"]})
+    record("witness", exact={"witness": "w1"}, decision="cleared", facts={f"{ALARMS}01": None})
+    assert web.text("runs", "alarm") == ""
+    assert re.search("w1 accepts the ledger again.*w1 cosigned the first 1", web.text("search", "rows"))

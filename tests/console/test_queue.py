@@ -1,11 +1,13 @@
 """The page of held calls shows the true state of each, and offers only answers that work."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
-from sayso import Identity
+from sayso import Denied, Identity
 from tests.console.scene import INVOICE
 from tests.console.web import Web, hold, words
+from tests.server.support import eventually
 
 HELD = r'id="hold-(\w+)"'
 
@@ -154,3 +156,23 @@ def test_the_queue_is_filtered_and_one_refusal_does_not_stop_the_other_answers(w
         "approved",
         "approved",
     ]
+
+
+def test_two_identical_calls_each_wait_and_a_revocation_ends_the_wait(world, web):
+    refund, grant = world.tool("refund", "Refunded."), world.grant(approval=["refund"])
+
+    def agent():
+        with world.guard.acting(world.bot, grant, wait="60s"):
+            try:
+                return refund(amount=5)
+            except Denied as refusal:
+                return refusal.code
+
+    with ThreadPoolExecutor() as pool:
+        agents = [pool.submit(agent), pool.submit(agent)]
+        eventually(lambda: len(world.log(decision="held")) == 2)
+        web.answer("approved", world.guard.pending()[0])
+        eventually(lambda: world.ran and world.guard.pending())
+        web.client.post("grants", data={"id": grant.id})
+        assert sorted(each.result() for each in agents) == ["Refunded.", "revoked"]
+    assert len(world.ran) == 1

@@ -164,6 +164,10 @@ def headline(told: Told) -> str:
         return "(erased)"
     if told["kind"] == "delegation":
         return " > ".join(told["chain"][-2:])
+    if told["kind"] == "cosignature":
+        return f"{', '.join(told['witnesses'])} cosigned the first {told['entries']} entries"
+    if told["kind"] == "witness":
+        return str(told["reason"] or f"The witness {told['witness']} accepts the ledger again.")
     if told["kind"] == "root":
         return f"{told['human']} is trusted to sign grants"
     if told["kind"] == "run" and not told["decision"]:

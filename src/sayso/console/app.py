@@ -17,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from sayso.audit.witnessing import alarms
 from sayso.authority.keys import Identity
 from sayso.console import queue
 from sayso.console.access import LocalAccess, Viewer
@@ -30,6 +31,7 @@ from sayso.ledger.accounts import changes_counter
 
 MAX_FORM = 16_384
 _REFRESH_SECONDS = 10  # time alone changes a page too, as when an approval lapses
+_LIVE_TOPICS = ("hold", "stop", "witness")
 _ASSETS = {"style.css": "text/css", "script.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self';"
@@ -95,7 +97,7 @@ class Console:
         if given.get("seen") == version:
             return Response(status_code=204)
         query = read_query(given)
-        content: dict[str, Any] = {}
+        content: dict[str, Any] = {"objections": alarms(self._guard.ledger)}
         if name in ("approvals", "status"):
             content["waiting"] = queue.count_waiting(self._guard)
         if name == "approvals":
@@ -108,7 +110,7 @@ class Console:
 
     def _version(self) -> str:
         """A text that changes whenever the held calls or the status line may have."""
-        changes = [self._guard.ledger.store.counter(changes_counter(topic)) for topic in ("hold", "stop")]
+        changes = [self._guard.ledger.store.counter(changes_counter(topic)) for topic in _LIVE_TOPICS]
         verification = (self.verifier.running, self.verifier.result.get("at"))
         return "-".join(map(str, (*changes, self._guard.clock() // _REFRESH_SECONDS, *verification)))
 

@@ -17,6 +17,7 @@ from markupsafe import Markup
 
 from sayso import wire
 from sayso.audit.views import Story, Told, with_exact_numbers
+from sayso.audit.witnessing import alarms
 from sayso.authority import board
 from sayso.authority.keys import PublicKey
 from sayso.console.masking import masked_key, masked_member, masked_tree
@@ -232,6 +233,7 @@ def report(
         most=most,
         size=size,
         began=began,
+        objections=alarms(ledger),
         stamps=audit.timestamps,
         command=verify_command(str(ledger.key), str(audit.checkpoint)),
         sections=contents.sections,

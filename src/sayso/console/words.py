@@ -47,6 +47,8 @@ KINDS = {
     "standing": "other agent",
     "antibody": "known attack",
     "timestamp": "timestamp",
+    "cosignature": "witnessed",
+    "witness": "witness's objection",
 }
 
 _OTHERS = {
@@ -60,7 +62,7 @@ _OTHERS = {
 _LABELS = {**_OTHERS, **KINDS, **DECISIONS}
 _TONES = {
     "good": "allowed ok confirmed approved verified active",
-    "bad": "denied refuted failed rejected revoked revocation tampered blocked error",
+    "bad": "denied refused refuted failed rejected revoked revocation tampered blocked error",
     "doubt": "held waived unverified waiting tainted taint flagged permissive",
 }
 _TONE_OF = {word: tone for tone, words in _TONES.items() for word in words.split()}
