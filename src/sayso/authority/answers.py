@@ -53,6 +53,10 @@ class Statement(Struct, frozen=True, forbid_unknown_fields=True):
     scope: Scope = "call"
     content: tuple[str, ...] = ()  # the arguments that may differ under a standing approval
 
+    def __post_init__(self) -> None:
+        if self.v == 1 and self.scope != "call":
+            raise ValueError("a version 1 answer is for one call")
+
     def reaches(self, scope: Scope) -> bool:
         """Whether it approves at least that much."""
         return self.answer == "approved" and SCOPES.index(self.scope) >= SCOPES.index(scope)

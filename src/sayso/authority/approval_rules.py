@@ -38,21 +38,24 @@ class Approval(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
         if self.need > max(1, len(set(map(PublicKey.parse, self.by)))):
             raise ValueError(f"{self.need} approvals are needed, but `by` names fewer keys")
 
-    def applies_to(self, arguments: dict[str, Any]) -> str | None:
-        """None if the call passes, totals aside. Otherwise, words that say which threshold it is above."""
+    def applies_to(self, arguments: dict[str, Any], *, numbers_only: bool = False) -> str | None:
+        """None if the call passes, totals aside. Otherwise, words that say which threshold it is above.
+
+        With `numbers_only`, a value that is missing or is no number passes, as redaction may hide one.
+        """
         if not (self.above or self.total):
             return ""
         for path, threshold in self.above.items():
-            if not _is_at_most(arguments, path, threshold):
+            if not _is_at_most(arguments, path, threshold, numbers_only):
                 return f" when {path} is above {threshold}"
         return None
 
 
-def _is_at_most(arguments: dict[str, Any], path: str, threshold: Decimal) -> bool:
+def _is_at_most(arguments: dict[str, Any], path: str, threshold: Decimal, numbers_only: bool) -> bool:
     values = select(arguments, path.split("."))
     if values is None:
-        return False
-    return all(exact is not None and exact <= threshold for exact in map(number, values))
+        return numbers_only
+    return all(numbers_only if exact is None else exact <= threshold for exact in map(number, values))
 
 
 def sum_at(arguments: dict[str, Any], path: str) -> Decimal | None:

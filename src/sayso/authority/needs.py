@@ -26,11 +26,13 @@ class RunningTotal(NamedTuple):
     need: Need  # what it takes to go above the threshold
 
 
-def approval_needs(rules: Rules, tool: str, arguments: dict[str, Any]) -> list[Need]:
-    """One need for each approval rule that applies to the call, totals aside."""
+def approval_needs(
+    rules: Rules, tool: str, arguments: dict[str, Any], *, numbers_only: bool = False
+) -> list[Need]:
+    """One need for each approval rule that applies to the call, totals aside. See `Approval.applies_to`."""
     needs = []
     for layer, pattern, rule in _rules_for(rules, tool):
-        when = rule.applies_to(arguments)
+        when = rule.applies_to(arguments, numbers_only=numbers_only)
         if when is not None:
             needs.append(_need(rules, layer, rule, tool + when, f"tools.{pattern}.approval"))
     return needs

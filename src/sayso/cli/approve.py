@@ -1,82 +1,146 @@
-"""`sayso approve`"""
+"""`sayso approve`: list the calls that wait for a human, and answer them.
+
+Whatever an agent wrote is printed as text, and every number is printed exactly.
+"""
 
 import json
+import re
+from collections.abc import Sequence
 
 import click
 import msgspec
 
-from sayso.authority.times import spell_time
+from sayso.authority.answers import SCOPES, Answer, Scope
+from sayso.authority.times import seconds, spell_time
 from sayso.cli.inputs import existing_guard, private_key, signer_option
 from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError, Denied
-from sayso.oversight.holds import HeldCall
+from sayso.oversight.holds import HeldCall, HoldState, encode_held
+from sayso.recording.encoding import encode
+
+_UNTIL = {"waiting": "waits until", "approved": "approved until", "standing": "stands until"}
 
 
-def _show(held: HeldCall) -> None:
-    say(f"{held.id}  {held.tool}  (entry {held.entry}, waits until {spell_time(held.expires)})")
+def show(held: HeldCall) -> None:
+    """Print one held call for an approver."""
+    status = held.status
+    when = f"{_UNTIL[status]} {spell_time(held.expires)}" if status in _UNTIL else status
+    say(f"{held.id}  {held.tool}  (entry {held.entry}, {when})")
     for name, value in held.arguments.items():
-        say(f"    {name} = {json.dumps(value, ensure_ascii=False)}")
+        say(f"    {name} = {encode(value).decode()}")
     say(f"  chain     {' > '.join(held.chain)}")
+    if held.user:
+        say("  user      " + (held.user_id or f"[USER_{held.user}]"))
+    if held.conversation:
+        say(f"  trace     {held.conversation}")
     say(f"  because   {held.reason}")
+    for sentence in dict.fromkeys(filter(None, held.sentences)):
+        say(f'  found in  "{sentence}"')
+    for advice in held.advice:
+        say(f"  advice    {advice}")
     say(f"  needs     {'; and '.join(held.needs)}")
     if held.approved_by:
         say(f"  approved  {', '.join(held.approved_by)}")
+    if held.scope != "call":
+        say(f"  scope     {held.scope}")
+    if held.obstacle:
+        say(f"  blocked   {held.obstacle.reason}")
+
+
+def show_all(calls: Sequence[HeldCall], as_json: bool, if_none: str = "Nothing waits.") -> None:
+    """Print a list of held calls."""
+    if as_json:
+        text = msgspec.json.format(encode_held(calls)).decode()
+        # As `print_json` does, so that no character in an argument can act on a terminal.
+        click.echo(re.sub(r"[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], text))
+        return
+    for held in calls:
+        show(held)
+    say("" if calls else if_none)
+
+
+def report(hold_id: str, answer: Answer, state: HoldState, by: str, as_json: bool) -> None:
+    """Say what an answer did."""
+    if as_json:
+        print_json({"id": hold_id, "state": state, "by": by})
+    elif answer == "approved" and state == "waiting":
+        say(f"Approved, and more approvals are needed: signed by {by}.")
+    else:
+        say(f"{answer.capitalize()}: signed by {by}.")
 
 
 @click.command("approve")
 @click.argument("id", required=False)
-@click.option("--show", is_flag=True, help="Only show the call.")
-@click.option("--reject", is_flag=True, help="Refuse this call, and every later try of it.")
+@click.option("--show", "only_show", is_flag=True, help="Only show the call.")
+@click.option("--reject", is_flag=True, help="Refuse this call, and later tries of it.")
 @click.option("--reopen", is_flag=True, help="Lift a rejection.")
+@click.option("--withdraw", is_flag=True, help="Take back an unused or a standing approval.")
+@click.option(
+    "--scope",
+    type=click.Choice(SCOPES),
+    default="call",
+    show_default=True,
+    help="Also approve calls with the same steering values: in this conversation, or always.",
+)
+@click.option("--answered", is_flag=True, help="List the approvals and rejections that are in force.")
 @click.option(
     "--release",
     type=click.IntRange(0),
     metavar="ENTRY",
     help="Allow a retry of a `once` call whose outcome is unknown.",
 )
-@click.option("-m", "--comment", default="", help="For the record.")
-@click.option(
-    "--ttl", default="1h", show_default=True, metavar="TIME", help="How long the approval can be used."
-)
+@click.option("-m", "--comment", default="", help="For the record. The agent sees a rejection's comment.")
+@click.option("--ttl", metavar="TIME", help="How long the approval lasts: by its scope 1h, 1d or 30d.")
 @signer_option
 @json_option
 def command(
     id: str | None,
-    show: bool,
+    only_show: bool,
     reject: bool,
     reopen: bool,
+    withdraw: bool,
+    scope: Scope,
+    answered: bool,
     release: int | None,
     comment: str,
-    ttl: str,
+    ttl: str | None,
     signer: str | None,
     as_json: bool,
 ) -> None:
     """List the calls that wait. With an ID, approve that exact call, for one use."""
-    if show + reject + reopen > bool(id) or (id and release is not None):
-        raise ConfigError("give an ID with at most one of --show, --reject and --reopen; or give --release")
+    actions = only_show + reject + reopen + withdraw + (scope != "call")
+    if actions > bool(id) or bool(id) + answered + (release is not None) > 1:
+        raise ConfigError(
+            "give an ID with at most one of --show, --reject, --reopen, --withdraw and --scope;"
+            " or give --answered, or --release"
+        )
     guard = existing_guard()
     if release is not None:
         entry = guard.release(release, by=private_key(signer), comment=comment)
-        return (
+        if as_json:
             print_json({"released": release, "entry": entry})
-            if as_json
-            else say(f"Released (entry {entry}).")
-        )
-    waiting = [held for held in guard.pending() if id in (None, held.id)]
-    if show and not waiting:
-        raise Denied(f"no call waits as {id}", code="not_held")
-    for held in () if as_json else waiting:
-        _show(held)
-    if id is None or show:
-        return (
-            print_json(msgspec.to_builtins(waiting)) if as_json else say("" if waiting else "Nothing waits.")
-        )
+        else:
+            say(f"Released (entry {entry}).")
+        return
+    queue = guard.state.approvals.queue
+    if answered:
+        show_all([*queue.standing(), *queue.unused(), *queue.rejections()], as_json, "No answer is in force.")
+        return
+    if id is None:
+        show_all(queue.pending(), as_json)
+        return
+
+    held = queue.find(id)
+    if only_show:
+        if held is None:
+            raise Denied(f"no call waits as {id}", code="not_held")
+        show_all([held], as_json)
+        return
+    if held and not as_json:
+        show(held)
+    chosen: dict[Answer, bool] = {"rejected": reject, "reopened": reopen, "withdrawn": withdraw}
+    answer: Answer = next((name for name, is_chosen in chosen.items() if is_chosen), "approved")
     by = private_key(signer)
-    if reject or reopen:
-        state = (guard.reject if reject else guard.reopen)(id, by=by, comment=comment)
-    else:
-        state = guard.approve(id, by=by, comment=comment, ttl=ttl)
-    if as_json:
-        return print_json({"id": id, "state": state, "by": by.name})
-    words = {"waiting": "Approved, and more approvals are needed", "closed": "Reopened"}
-    return say(f"{words.get(state, state.capitalize())}: signed by {by.name}.")
+    lasts = None if ttl is None else seconds(ttl, "ttl")
+    state = guard.state.approvals.answers.give(id, by, answer, comment, scope, lasts)
+    report(id, answer, state, by.name, as_json)

@@ -17,6 +17,7 @@ from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError, Tampered
 from sayso.home import Home
 from sayso.ledger import offline, receipts, timestamps
+from sayso.ledger.approval_audit import CheckedApprovals
 from sayso.ledger.audit import Audit
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.note import Checkpoint, Verifier
@@ -26,6 +27,8 @@ Names = tuple[str, ...]
 
 
 class Found(NamedTuple):
+    """What a verification that passed has to report."""
+
     checkpoint: Checkpoint
     fields: dict[str, Any]  # for --json
     lines: list[str]
@@ -58,8 +61,10 @@ def verify(
             raise ConfigError("give --key: what `sayso ledger key` prints, from a source that you trust")
         elif not os.path.isdir(target):
             found = _receipt(target, verifier, **checks)
+        elif offline.is_ours(verifier):
+            found = _export(target, verifier, **checks)
         else:
-            found = (_export if offline.is_ours(verifier) else _tree)(target, verifier, **checks)
+            found = _tree(target, verifier, **checks)
     except Tampered as error:
         if not as_json:
             raise
@@ -106,6 +111,7 @@ def _checkpoint(reference: str) -> str:
 
 
 def read_ledger() -> Ledger:
+    """The home's ledger, with a note if it has been moved elsewhere."""
     ledger = existing_guard().ledger
     if place := ledger.store.meta("moved"):
         say(f"note: this is the old file; the ledger goes on in {place.decode(errors='replace')}", err=True)
@@ -155,6 +161,7 @@ def _lines(audit: Audit) -> Iterator[str]:
     for authority, calls in audit.admitted.items():
         how = {"grant": "under a grant", "waived": "waived by permissive mode"}
         yield f"calls: {calls} {how.get(authority, f'on the authority of the {authority}, with no grant')}"
+    yield from _approval_lines(audit.approvals)
     if audit.without_outcome:
         yield f"calls with no outcome yet: {audit.without_outcome}"
     if audit.unsealed:
@@ -169,15 +176,29 @@ def _lines(audit: Audit) -> Iterator[str]:
         yield f"not timestamped: {'the newest' if stamps.count else 'all'} {stamps.unstamped} entries"
 
 
+def _approval_lines(approvals: CheckedApprovals) -> Iterator[str]:
+    if approvals.approved:
+        yield f"calls with signed approval: {approvals.approved}, by {', '.join(map(name_of, approvals.by))}"
+    if approvals.undecided:
+        yield (
+            f"approvals not checked: {approvals.undecided} calls, where erasure or redaction hides whether"
+            " approval was needed or was for that call, or the grant does not say who could give it"
+        )
+    if approvals.version_1:
+        yield f"approvals not checked: {approvals.version_1} calls that rest on version 1 entries"
+
+
 def _receipt(path: str, key: Verifier, roots: list[PublicKey] | None, **others: Any) -> Found:
     if any(others.values()):
         raise ConfigError("--since and --tsa-root cannot be checked against a receipt")
     if not (text := _text(path, "receipt")).startswith(receipts.HEADER):
         raise ConfigError(f"{path} is neither an export's folder nor a receipt from `sayso ledger prove`")
     receipt = receipts.verify_receipt(text, key, roots)
-    entry, chain, size = receipt.entry, receipt.chain, receipt.checkpoint.size
+    entry = receipt.entry
+    chain = receipt.chain
+    size = receipt.checkpoint.size
     fields = {"checked": "receipt", "entry": entry.index, "entries": size, "leaf": structs.asdict(entry.leaf)}
-    fields |= {"body": entry.body, "board": receipt.board}
+    fields |= {"body": entry.body, "board": receipt.board, "approvals": to_builtins(receipt.approvals)}
     fields |= {"chain": chain and chain.names, "root": chain and str(chain.human)}
     heading = f"entry {entry.index} of {size}: {entry.leaf.kind} {entry.leaf.decision}".strip()
     body = json.dumps(entry.body, ensure_ascii=False)
@@ -189,6 +210,7 @@ def _receipt(path: str, key: Verifier, roots: list[PublicKey] | None, **others: 
         f"time, by the writer's own clock: {spell_time(entry.time)}",
         f"chain: {' > '.join(chain.names)}, from {chain.human}" if chain else "chain: none",
         *(f"approved by: {name_of(member)}" for member in receipt.board),
+        *_approval_lines(receipt.approvals),
         f"body: {body}",
     ]
     return Found(receipt.checkpoint, fields, lines)

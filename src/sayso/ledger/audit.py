@@ -1,4 +1,7 @@
-"""Verification. The same steps check a live ledger and an export of one."""
+"""Verification. The same numbered steps check a live ledger and an export of one.
+
+Nothing that is stored is believed: all state is recomputed from the signed leaves, and then compared.
+"""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -11,6 +14,7 @@ from sayso.authority.amounts import ZERO
 from sayso.authority.keys import PublicKey
 from sayso.errors import Tampered
 from sayso.ledger.accounts import SPENT
+from sayso.ledger.approval_audit import ApprovalAudit, CheckedApprovals
 from sayso.ledger.entry import Leaf, decode_leaf, digest
 from sayso.ledger.history import FAULTS, History, failure, read_leaf, weigh
 from sayso.ledger.note import Verifier
@@ -35,6 +39,7 @@ class Audit(Struct, frozen=True):
     checkpoint: str
     board: list[str]  # the members of review boards whose signatures entries rest on
     timestamps: Timestamps
+    approvals: CheckedApprovals
     bodies_checked: bool = True  # False for an export that was made without them
 
 
@@ -42,22 +47,30 @@ _PRESENT, _MISSING, _ERASED = 0, 1, 2
 
 
 class Auditor:
+    """Verifies one record, from its first entry to its last."""
+
     expects_bodies = True  # False for an export that was made without them
 
     def __init__(self, record: Record, key: Verifier, roots: Roots) -> None:
-        self.record, self.key, self.tree = record, key, SealedTree(record, key)
-        self.history = History(lambda name: (fact := record.fact(name)) and fact.value, roots, self._leaf_at)
+        self.record = record
+        self.key = key
+        self.tree = SealedTree(record, key)
+        self.history = History(self._fact, roots, self._leaf_at)
+        self._approvals = ApprovalAudit(key.name, self._fact, self.history.rules_of)
         self._bodies = bytearray()
         self._stamps: list[tuple[int, Leaf]] = []
 
     def run(self, since: str | None, progress: Progress, anchors: Anchors) -> Audit:
-        size, history = self.record.size(), self.history
+        """Raises `Tampered`, which names the first bad entry, unless all is in order."""
+        size = self.record.size()
+        history = self.history
         for start in range(0, size, WIDTH):
             # (1) The leaves are the ones that were sealed, with none missing.
             rows = self.record.rows(start, stop := min(size, start + WIDTH))
             check_whole(rows, start, stop)
             self.tree.add(start, [row[1] for row in rows])
-            # (2) Each body is the one that its leaf names, and each entry had the authority that it claims.
+            # (2) Each body is the one that its leaf names, each entry had the authority that it claims,
+            #     and each call that needed approval had it.
             self.check_block(start, self._replay(rows))
             if progress:
                 progress(len(rows))
@@ -77,11 +90,16 @@ class Auditor:
             board=sorted(history.board.members),
             # (5) Each timestamp is of this very log.
             timestamps=check_timestamps(self.record, self.key, size, self._stamps, anchors),
+            approvals=self._approvals.found,
             bodies_checked=self.expects_bodies,
         )
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:
         """For a subclass that has more to compare with each block's leaves."""
+
+    def _fact(self, key: str) -> bytes | None:
+        fact = self.record.fact(key)
+        return fact.value if fact else None
 
     def _leaf_at(self, index: int) -> Leaf:
         start = index - index % WIDTH  # an export can only be read by whole blocks
@@ -89,12 +107,13 @@ class Auditor:
         return decode_leaf(rows[index - start][1])
 
     def _replay(self, rows: list[Row]) -> list[Leaf]:
-        leaves, apply, bodies = [], self.history.apply, self._bodies
+        leaves = []
         for index, encoded, salt, body in rows:
             try:
                 leaf = read_leaf(encoded, salt, body)
-                bodies.append(_MISSING if body is None else _PRESENT)
-                apply(index, leaf, body)
+                self._bodies.append(_MISSING if body is None else _PRESENT)
+                self.history.apply(index, leaf, body)
+                self._approvals.apply(index, leaf, body)
                 if leaf.erased:
                     self._erase(index, leaf.erased)
                 if leaf.kind == KIND:
@@ -126,6 +145,7 @@ class _StoreAuditor(Auditor):
         self._unmatched: dict[str, int] = {}  # facts that differ from the latest entry to set them so far
 
     def check_block(self, start: int, leaves: list[Leaf]) -> None:
+        """Compare the facts that these leaves set, and note what the look-up index must hold."""
         block = start // WIDTH
         self._newest_version = max(self._newest_version, *map(attrgetter("v"), leaves))
         terms = block_terms(block, leaves[: max(0, self.tree.checkpoint.size - start)])
@@ -139,6 +159,7 @@ class _StoreAuditor(Auditor):
                     del self._unmatched[key]
 
     def check_state(self) -> None:
+        """Compare the tables with what the replayed log implies."""
         for key, index in self._unmatched.items():
             raise Tampered(f"what an entry recorded as {key[:24]} is missing or edited", entry=index)
         formats = READABLE_FORMATS[self._newest_version - 1 :]
@@ -192,6 +213,7 @@ def audit_store(
     anchors: Anchors = None,
     progress: Progress = None,
 ) -> Audit:
+    """Verify a live ledger: its log, and all the state that is derived from it."""
     auditor = _StoreAuditor(tables, key, roots)
     audit = auditor.run(since, progress, anchors)
     auditor.check_state()

@@ -1,5 +1,9 @@
-"""Receipts: one entry with its body and chain, as a C2SP tlog-proof that verifies alone."""
+"""Receipts: one entry with its body, chain and approvals, as a C2SP tlog-proof that verifies alone.
 
+A receipt shows nothing of the rest of the log, such as a revocation or another use of an approval.
+"""
+
+import hashlib
 import re
 from collections.abc import Collection
 from functools import cache
@@ -8,11 +12,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, structs
 
-from sayso.authority import board
+from sayso.authority import answers, board
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
 from sayso.errors import ConfigError, Tampered
+from sayso.ledger.approval_audit import ApprovalAudit, CheckedApprovals, use_in
 from sayso.ledger.entry import ADMITTED, Entry, Leaf
 from sayso.ledger.history import FAULTS, History, failure, read_leaf
 from sayso.ledger.ledger import Ledger
@@ -24,13 +29,15 @@ HEADER = "c2sp.org/tlog-proof@v1\n"
 _FORM = r"extra (\S+)\nindex (0|[1-9][0-9]{0,18})\n((?:\S{44}\n){0,63})\n(.*)"
 
 
-class _Extra(Struct, forbid_unknown_fields=True):
+class _Extra(Struct, forbid_unknown_fields=True, omit_defaults=True):
     v: Literal[1]
     leaf: bytes
     salt: bytes | None
     body: bytes | None
     grant: str
     approvals: dict[str, bytes]  # a review board's signatures, by the fact that holds them
+    answers: tuple[str, ...] = ()  # humans' signed answers to the held call that this one ran on
+    held: tuple[bytes, bytes] | None = None  # the salt and the body of that held call
 
 
 class Receipt(Struct, frozen=True):
@@ -40,6 +47,7 @@ class Receipt(Struct, frozen=True):
     chain: Chain | None
     board: list[str]
     checkpoint: Checkpoint
+    approvals: CheckedApprovals
 
 
 def _approvals(leaf: Leaf) -> dict[str, str]:
@@ -47,13 +55,50 @@ def _approvals(leaf: Leaf) -> dict[str, str]:
 
 
 def prove(ledger: Ledger, index: int) -> str:
-    entry, checkpoint = ledger[index], ledger.checkpoint()
+    """The receipt for an entry."""
+    entry = ledger[index]
+    checkpoint = ledger.checkpoint()
     [(index, leaf, salt, body)] = ledger.store.rows(entry.index, entry.index + 1)
     grant = str(stored_grant(entry.leaf.link, ledger.fact))
     approvals = {name: ledger.fact(name) or b"" for name in _approvals(entry.leaf)}
-    extra = b64(msgspec.json.encode(_Extra(1, leaf, salt, body, grant, approvals)))
+    extra = b64(
+        msgspec.json.encode(_with_answers(_Extra(1, leaf, salt, body, grant, approvals), ledger, entry))
+    )
     proof = inclusion_proof(cache(ledger.store.tile), index, checkpoint.size)
     return "\n".join([f"{HEADER}extra {extra}", f"index {index}", *map(b64, proof), "", checkpoint.note])
+
+
+def _with_answers(extra: _Extra, ledger: Ledger, entry: Entry) -> _Extra:
+    use = use_in(entry.leaf)
+    if use is None:
+        return extra
+    held_entry, _ = use
+    given = ledger.entries(held_entry, entry.index, kind=answers.KIND, of=held_entry)
+    keys = [key for each in given for key in each.leaf.sets or () if key.startswith(answers.FACTS)]
+    extra.answers = tuple((ledger.fact(key) or b"").decode() for key in keys)
+    [(_, _, salt, body)] = ledger.store.rows(held_entry, held_entry + 1)
+    if salt and body and entry.body is not None:  # or the receipt would bring back what was erased
+        extra.held = (salt, body)
+    return extra
+
+
+def _check_answers(
+    audit: ApprovalAudit, index: int, leaf: Leaf, extra: _Extra, fact: answers.ReadFact
+) -> None:
+    use = use_in(leaf)
+    if use is None and (extra.answers or extra.held):
+        raise Tampered("it carries answers that its entry did not use")
+    if use:
+        held_entry, _ = use
+        if extra.held:
+            salt, body = extra.held
+            audit.note_held(held_entry, hashlib.sha256(salt + body).hexdigest(), body)
+        else:
+            audit.note_held(held_entry, "", None)
+        for token in extra.answers:
+            audit.note_answer(answers.read_answer(token, fact), held_entry)
+    if leaf.decision in ADMITTED:
+        audit.apply(index, leaf, extra.body)
 
 
 def verify_receipt(text: str, key: Verifier, roots: Collection[PublicKey] | None = None) -> Receipt:
@@ -63,7 +108,8 @@ def verify_receipt(text: str, key: Verifier, roots: Collection[PublicKey] | None
     try:
         if not (match := re.fullmatch(_FORM, text.removeprefix(HEADER), re.DOTALL)):
             raise ValueError("its lines are out of order")
-        index, proof = int(match[2]), list(map(unb64, match[3].split()))
+        index = int(match[2])
+        proof = list(map(unb64, match[3].split()))
         extra = msgspec.json.decode(unb64(match[1]), type=_Extra)
         if b64(msgspec.json.encode(extra)) != match[1]:
             raise ValueError("its extra data is respelled")
@@ -84,10 +130,13 @@ def verify_receipt(text: str, key: Verifier, roots: Collection[PublicKey] | None
             history.assume(chain)
         if leaf.decision in ADMITTED:
             history.apply(index, structs.replace(leaf, sets=_approvals(leaf)), extra.body)
+        # (4) If it needed approval, it had it.
+        audit = ApprovalAudit(key.name, facts.get, history.rules_of)
+        _check_answers(audit, index, leaf, extra, facts.get)
     except FAULTS as error:
         raise failure(error, index) from None
     entry = Entry.read(index, extra.leaf, extra.body)
-    return Receipt(entry, chain, sorted(history.board.members), checkpoint)
+    return Receipt(entry, chain, sorted(history.board.members), checkpoint, audit.found)
 
 
 def _chain(leaf: Leaf, extra: _Extra, roots: Collection[PublicKey] | None) -> Chain | None:
