@@ -16,7 +16,12 @@ def _checksum(rest: str) -> str:
 
 def new_trace_id() -> str:
     """A random trace id, in the W3C's form."""
-    rest = os.urandom(12).hex()
+    return made_up_from(os.urandom(12).hex())
+
+
+def made_up_from(digest: str) -> str:
+    """A trace id that names no conversation, and is always the same for one digest in hex."""
+    rest = digest[:24]
     return _checksum(rest) + rest
 
 
