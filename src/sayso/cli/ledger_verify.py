@@ -12,6 +12,7 @@ from sayso import wire
 from sayso.authority.board import name_of
 from sayso.authority.keys import PublicKey
 from sayso.authority.times import spell_time
+from sayso.cli.alarms import report_tampering
 from sayso.cli.inputs import existing_guard
 from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError, Tampered
@@ -66,6 +67,8 @@ def verify(
         else:
             found = _tree(target, verifier, **checks)
     except Tampered as error:
+        if target is None:
+            report_tampering(error)
         if not as_json:
             raise
         print_json({"status": "tampered", "code": error.code, "entry": error.entry, "reason": error.reason})

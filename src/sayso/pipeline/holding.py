@@ -180,4 +180,5 @@ def announce(plan: Plan, request: CallRequest, moment: Moment, entry: int) -> He
         entry=entry,
         advice=request.redacted(". ".join(advice)),
         rules=[need.rule for need in plan.needs if need.rule],
+        fixes=[request.redacted(fix) for need in plan.needs for fix in need.fixes],
     )
