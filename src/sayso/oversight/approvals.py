@@ -88,14 +88,6 @@ class Approvals:
         """Where a hold stands."""
         return self.queue.state(hold_id)
 
-    def pending(self) -> list[HeldCall]:
-        """The calls that wait for an answer, oldest first."""
-        return self.queue.pending()
-
-    def answer(self, hold_id: str, by: Any, answer: Any, comment: str, ttl: float | None = None) -> HoldState:
-        """Sign and record an answer."""
-        return self.answers.give(hold_id, by, answer, comment, ttl=ttl)
-
     # Rejections
 
     def rejections_of(self, call: Call, defaults: Mapping[str, Any]) -> list[Rejection]:
