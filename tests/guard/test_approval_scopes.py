@@ -150,12 +150,12 @@ def test_a_quorum_reaches_only_as_far_as_its_narrowest_vote(scene):
 def test_holds_and_standing_approvals_survive_a_renewal_to_a_new_key(scene):
     with scene.run():
         scene.guard.approve(hold(scene.send, to="jo", body="1"), by=scene.alice, scope="always")
-        id = hold(scene.pay, n=1)
+        id, other = (hold(scene.pay, n=n) for n in (1, 2))
     renewed = scene.restricted.renew(scene.alice, ttl="1h", to=scene.helper.public)
+    scene.guard.revoke(scene.bot.public, by=scene.alice)
+    scene.guard.approve(id, by=scene.alice)
     with scene.guard.acting(scene.helper, renewed):
-        scene.guard.revoke(scene.bot.public, by=scene.alice)
-        assert [held.id for held in scene.guard.pending()] == [id]
-        scene.guard.approve(id, by=scene.alice)
+        assert [held.id for held in scene.guard.pending()] == [other]
         scene.pay(n=1)
         scene.send(to="jo", body="2")
 

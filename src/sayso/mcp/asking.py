@@ -11,7 +11,7 @@ from sayso.authority.answers import Scope
 from sayso.authority.keys import Identity
 from sayso.errors import Denied, Held, TrustError
 from sayso.guard.guard import Guard
-from sayso.mcp.messages import Json, Message, log, part
+from sayso.mcp.messages import Json, RpcMessage, log, part
 from sayso.oversight.holds import HeldCall
 from sayso.recording.encoding import encode
 from sayso.wire import printable
@@ -30,7 +30,7 @@ _SCOPES: dict[Scope, str] = {
 class Question(NamedTuple):
     """A dialog that has not been answered yet."""
 
-    request: Message
+    request: RpcMessage
     held: Held
     scopes: tuple[Scope, ...]  # those that it offered
 
@@ -69,7 +69,7 @@ class Asking:
         self.open: dict[str, Question] = {}  # by a token that only the client is told
         self._declined: dict[str, float] = {}  # by hold, until when
 
-    def ask(self, request: Message, held: Held, capabilities: Json) -> tuple[str, Json] | None:
+    def ask(self, request: RpcMessage, held: Held, capabilities: Json) -> tuple[str, Json] | None:
         """A token and the elicitation, or None where the client cannot ask or the owner cannot answer."""
         modes = capabilities.get("elicitation")
         if type(modes) is not dict or (modes and "form" not in modes):
@@ -100,7 +100,7 @@ class Asking:
         """A call that its client has given up must not run on a late answer."""
         self.open = {token: asked for token, asked in self.open.items() if asked.request.fields["id"] != id}
 
-    def settle(self, token: str, request: Message, answer: Json) -> None:
+    def settle(self, token: str, request: RpcMessage, answer: Json) -> None:
         """Sign the user's yes. A no signs nothing: it may mean "not yet", or be the client's own default."""
         question = self.open.pop(token, None)
         if question is None or question.request.call != request.call:

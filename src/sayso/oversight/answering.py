@@ -151,10 +151,17 @@ class Answering:
         if is_own_vote and person not in hold.approvals(self._recorder.ledger.fact, now):
             return Denied(f"{person.name} has no approval of {hold.id} to take back", code="waiting")
         if answer == "approved":
-            obstacle = self._queue.obstacles.of_hold(hold, now)
-            if obstacle and obstacle.code != "budget":  # a budget may be given back, or start afresh
-                return Denied(f"the call {hold.id} cannot run: {obstacle.reason}", code=obstacle.code)
+            return self._lasting_obstacle(hold, now)
         return None
+
+    def _lasting_obstacle(self, hold: Hold, now: float) -> Denied | None:
+        obstacles = self._queue.obstacles
+        obstacle = obstacles.of_hold(hold, now)
+        if obstacle is None or obstacle.code == "budget":  # a budget may be given back, or start afresh
+            return None
+        if obstacle.code == "revoked" and obstacles.may_move_to_new_key(hold):
+            return None
+        return Denied(f"the call {hold.id} cannot run: {obstacle.reason}", code=obstacle.code)
 
     def _is_entitled(self, hold: Hold, person: PublicKey, answer: Answer, now: float) -> bool:
         chain = self._queue.obstacles.current_chain(hold.link, now)

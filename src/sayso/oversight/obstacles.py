@@ -38,6 +38,13 @@ class Obstacles:
             return Obstacle("expired", "its grant has expired")
         return None
 
+    def may_move_to_new_key(self, hold: Hold) -> bool:
+        """Whether only the agent's key is revoked. Its grant may have a renewal that is not on record yet."""
+        chain: Chain = self.chain(hold.link)
+        revoked = self._recorder.stops.revoked_ids
+        named = {id for link in chain for id in (link.id, link.lineage, link.holder.id) if id in revoked}
+        return named == {chain[0].holder.id}
+
     def of_hold(self, hold: Hold, now: float) -> Obstacle | None:
         """Why this call could not run now."""
         if obstacle := self.of_chain(self.current_chain(hold.link, now), now):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from sayso.authority.revocation import Revocations
+from sayso.authority import jws
+from sayso.authority.revocation import Revocation, Revocations
 from sayso.concurrency.blocking import holding
 from sayso.errors import ConfigError, Tampered
 from sayso.ledger.store import Tables
@@ -65,6 +66,7 @@ class Stops:
         self._watch = Watch(tables, _TOPIC)
         self.counter = self._watch.counter
         self.revocations = Revocations()
+        self.revoked_ids: set[str] = set()  # the links and keys that those revocations name
         self.rejected: dict[str, dict[str, Rejection]] = {}  # by a call's digest, and then by hold
         self.expired: set[str] = set()  # the facts that say which links were refused as expired
         # Replaced only once all the above is current, so whoever reads it first never sees too little.
@@ -76,7 +78,9 @@ class Stops:
             try:
                 for key, value, entry in self._watch.changes():
                     if key.startswith(REVOKED):
-                        self.revocations.add((value or b"").decode(errors="replace"))
+                        token = (value or b"").decode(errors="replace")
+                        self.revocations.add(token)
+                        self.revoked_ids.add(jws.payload(token, "revocation", Revocation).target)
                     elif key.startswith(EXPIRED):
                         self.expired.add(key)
                     else:
