@@ -6,13 +6,15 @@ Whatever an agent wrote is printed as text, and every number is printed exactly.
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import click
 import msgspec
 
 from sayso.authority.answers import SCOPES, Answer, Scope
+from sayso.authority.person_requests import PrepareAnswer
 from sayso.authority.times import seconds, spell_time
-from sayso.cli.inputs import existing_guard, private_key, signer_option
+from sayso.cli.inputs import existing_guard, private_key, server_option, signer_option
 from sayso.cli.output import json_option, print_json, say
 from sayso.errors import ConfigError, Denied
 from sayso.oversight.holds import HeldCall, HoldState, encode_held
@@ -21,30 +23,31 @@ from sayso.recording.encoding import encode
 _UNTIL = {"waiting": "waits until", "approved": "approved until", "standing": "stands until"}
 
 
-def show(held: HeldCall) -> None:
+def show(held: HeldCall, *, err: bool = False) -> None:
     """Print one held call for an approver."""
+    line = partial(say, err=err)
     status = held.status
     when = f"{_UNTIL[status]} {spell_time(held.expires)}" if status in _UNTIL else status
-    say(f"{held.id}  {held.tool}  (entry {held.entry}, {when})")
+    line(f"{held.id}  {held.tool}  (entry {held.entry}, {when})")
     for name, value in held.arguments.items():
-        say(f"    {name} = {encode(value).decode()}")
-    say(f"  chain     {' > '.join(held.chain)}")
+        line(f"    {name} = {encode(value).decode()}")
+    line(f"  chain     {' > '.join(held.chain)}")
     if held.user:
-        say("  user      " + (held.user_id or f"[USER_{held.user}]"))
+        line("  user      " + (held.user_id or f"[USER_{held.user}]"))
     if held.conversation:
-        say(f"  trace     {held.conversation}")
-    say(f"  because   {held.reason}")
+        line(f"  trace     {held.conversation}")
+    line(f"  because   {held.reason}")
     for sentence in dict.fromkeys(filter(None, held.sentences)):
-        say(f'  found in  "{sentence}"')
+        line(f'  found in  "{sentence}"')
     for advice in held.advice:
-        say(f"  advice    {advice}")
-    say(f"  needs     {'; and '.join(held.needs)}")
+        line(f"  advice    {advice}")
+    line(f"  needs     {'; and '.join(held.needs)}")
     if held.approved_by:
-        say(f"  approved  {', '.join(held.approved_by)}")
+        line(f"  approved  {', '.join(held.approved_by)}")
     if held.scope != "call":
-        say(f"  scope     {held.scope}")
+        line(f"  scope     {held.scope}")
     if held.obstacle:
-        say(f"  blocked   {held.obstacle.reason}")
+        line(f"  blocked   {held.obstacle.reason}")
 
 
 def show_all(calls: Sequence[HeldCall], as_json: bool, if_none: str = "Nothing waits.") -> None:
@@ -91,6 +94,7 @@ def report(hold_id: str, answer: Answer, state: HoldState, by: str, as_json: boo
 )
 @click.option("-m", "--comment", default="", help="For the record. The agent sees a rejection's comment.")
 @click.option("--ttl", metavar="TIME", help="How long the approval lasts: by its scope 1h, 1d or 30d.")
+@server_option
 @signer_option
 @json_option
 def command(
@@ -104,6 +108,7 @@ def command(
     release: int | None,
     comment: str,
     ttl: str | None,
+    server: str | None,
     signer: str | None,
     as_json: bool,
 ) -> None:
@@ -114,6 +119,15 @@ def command(
             "give an ID with at most one of --show, --reject, --reopen, --withdraw and --scope;"
             " or give --answered, or --release"
         )
+    chosen: dict[Answer, bool] = {"rejected": reject, "reopened": reopen, "withdrawn": withdraw}
+    answer: Answer = next((name for name, is_chosen in chosen.items() if is_chosen), "approved")
+    lasts = None if ttl is None else seconds(ttl, "ttl")
+    if server is not None:
+        if answered or release is not None:
+            raise ConfigError("--answered and --release do not work with --server")
+        asked = None if id is None or only_show else PrepareAnswer(id, answer, scope, lasts)
+        _through_server(server, signer, id, asked, comment, as_json)
+        return
     guard = existing_guard()
     if release is not None:
         entry = guard.release(release, by=private_key(signer), comment=comment)
@@ -138,9 +152,21 @@ def command(
         return
     if held and not as_json:
         show(held)
-    chosen: dict[Answer, bool] = {"rejected": reject, "reopened": reopen, "withdrawn": withdraw}
-    answer: Answer = next((name for name, is_chosen in chosen.items() if is_chosen), "approved")
     by = private_key(signer)
-    lasts = None if ttl is None else seconds(ttl, "ttl")
     state = guard.state.approvals.answers.give(id, by, answer, comment, scope, lasts)
     report(id, answer, state, by.name, as_json)
+
+
+def _through_server(
+    url: str, signer: str | None, id: str | None, asked: PrepareAnswer | None, comment: str, as_json: bool
+) -> None:
+    from sayso.cli import remote, server_link
+
+    server = server_link.ServerLink(url, private_key(signer))
+    calls = remote.waiting(server) if id is None else [remote.find(server, id)]
+    if asked is None:
+        show_all(calls, as_json, f"Nothing waits for {server.person.name}.")
+        return
+    (held,) = calls
+    show(held, err=as_json)  # always, since it is what gets signed
+    report(held.id, asked.answer, remote.answer(server, held, asked, comment), server.person.name, as_json)
