@@ -12,6 +12,7 @@ from sayso import wire
 from sayso.authority.board import name_of
 from sayso.authority.keys import PublicKey
 from sayso.authority.times import spell_time
+from sayso.cli import ledger_witness
 from sayso.cli.alarms import report_tampering
 from sayso.cli.inputs import existing_guard
 from sayso.cli.output import json_option, print_json, progress, say
@@ -41,9 +42,20 @@ class Found(NamedTuple):
 @click.option("--since", metavar="CHECKPOINT", help="An earlier checkpoint or export that this must extend.")
 @click.option("--root", metavar="PUBLIC_KEY", multiple=True, help="Accept only these humans' grants.")
 @click.option("--tsa-root", metavar="PEM", multiple=True, help="Trust anchors for timestamps.")
+@click.option("--witness", metavar="KEY", multiple=True, help="Require this witness's cosignature.")
+@click.option(
+    "--quorum", type=int, metavar="N", help="How many of the witnesses must have cosigned. Default: all."
+)
 @json_option
 def verify(
-    target: str | None, key: str | None, since: str | None, root: Names, tsa_root: Names, as_json: bool
+    target: str | None,
+    key: str | None,
+    since: str | None,
+    root: Names,
+    tsa_root: Names,
+    witness: Names,
+    quorum: int | None,
+    as_json: bool,
 ) -> None:
     """Check the tree, every body, and every admitted call's chain back to a human.
 
@@ -66,6 +78,10 @@ def verify(
             found = _export(target, verifier, **checks)
         else:
             found = _tree(target, verifier, **checks)
+        if witness or quorum is not None:
+            witnessed = ledger_witness.witnessed(target, verifier, found.checkpoint, witness, quorum)
+            found.fields["witnessed"] = witnessed._asdict()
+            found.lines.extend(ledger_witness.lines_about(witnessed, found.checkpoint.size))
     except Tampered as error:
         if target is None:
             report_tampering(error)
@@ -73,7 +89,8 @@ def verify(
             raise
         print_json({"status": "tampered", "code": error.code, "entry": error.entry, "reason": error.reason})
         raise SystemExit(1) from None
-    others = found.checkpoint.other_signers
+    checked = found.fields.get("witnessed", {}).get("by", ())
+    others = [name for name in found.checkpoint.other_signers if name not in checked]
     if as_json:
         print_json({"status": "verified", **found.fields, "unchecked_signers": others})
         return

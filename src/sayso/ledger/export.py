@@ -1,4 +1,7 @@
-"""Writing an export: a C2SP tlog-tiles folder, with bodies, evidence and timestamps beside the tiles."""
+"""Writing an export: a C2SP tlog-tiles folder, with bodies, evidence and timestamps beside the tiles.
+
+It holds nothing that is not sealed, and none of the private state, such as held calls.
+"""
 
 import errno
 import os
@@ -37,6 +40,8 @@ class BodyLine(Struct, gc=False):
 
 
 class Exported(Struct, frozen=True):
+    """What an export holds."""
+
     entries: int
     checkpoint: str
     personal_data: dict[str, list[str]]  # a link's id, to the types of personal data in it
@@ -46,6 +51,7 @@ encode_bodies = msgspec.json.Encoder().encode_lines
 
 
 def tile_width(level: int, number: int, size: int) -> int:
+    """How many hashes a tile holds, in a tree of `size` leaves."""
     return max(0, min(WIDTH, (size >> 8 * level) - number * WIDTH))
 
 
@@ -57,6 +63,7 @@ def tile_path(folder: str, number: int, width: int) -> str:
 
 
 def fact_path(key: str) -> str:
+    """Where in an export a fact is kept."""
     folder = "timestamps" if key.startswith(_STAMPS) else "evidence"
     return f"{folder}/{quote(key.removeprefix(_STAMPS).replace(':', '-'), safe='')}"
 
@@ -137,8 +144,10 @@ class _Writer:
         if self.bodies:
             lines = [BodyLine(i, salt, NULL if body is None else Raw(body)) for i, _, salt, body in rows]
             self.put(tile_path("bodies", number, len(rows)), encode_bodies(lines))
-        for index, leaf, _, _ in rows if b'"sets":' in bundle else ():
-            for key in (b'"sets":' in leaf and Entry.read(index, leaf, None).leaf.sets) or ():
+        for index, leaf, _, _ in rows:
+            if b'"sets":' not in leaf:  # most leaves, which then need no decoding
+                continue
+            for key in Entry.read(index, leaf, None).leaf.sets or ():
                 if key.startswith(EVIDENCE) and not (self.folder / fact_path(key)).exists():
                     self._fact(key)
 
@@ -150,4 +159,5 @@ class _Writer:
                 self.personal[link.id] = sorted(found)
 
     def _value(self, key: str) -> bytes:
-        return ((fact := self.tables.fact(key)) and fact.value) or b""
+        fact = self.tables.fact(key)
+        return fact.value if fact and fact.value else b""

@@ -46,6 +46,7 @@ class Export:
         self.sealed = key.checkpoint(self.read("checkpoint").decode(errors="replace"))
 
     def read(self, name: str, entry: int | None = None) -> bytes:
+        """A file's bytes. If it is missing or odd, the error names `entry`."""
         path = f"{self.folder}/{name}"
         with suppress(FileNotFoundError, NotADirectoryError):
             status = os.lstat(path)
@@ -57,12 +58,15 @@ class Export:
         raise Tampered(f"{name} is missing", entry=entry)
 
     def size(self) -> int:
+        """How many entries the checkpoint covers."""
         return self.sealed.size
 
     def checkpoint(self) -> str:
+        """The signed checkpoint."""
         return self.sealed.note
 
     def tile(self, level: int, number: int) -> bytes:
+        """The hashes in one tile."""
         name = tile_path(f"tile/{level}", number, width := tile_width(level, number, self.size()))
         first = number * WIDTH << 8 * level
         if len(hashes := self.read(name, first)) != 32 * width:
@@ -70,6 +74,7 @@ class Export:
         return hashes
 
     def leaves(self, start: int, stop: int) -> list[bytes]:
+        """The leaves of one whole block."""
         bundle = self.read(tile_path("tile/entries", start // WIDTH, stop - start), start)
         leaves, end = [], 0
         for _ in range(start, stop):
@@ -81,6 +86,7 @@ class Export:
         return leaves
 
     def rows(self, start: int, stop: int) -> list[Row]:
+        """The entries of one whole block, with their bodies if the export has them."""
         if not self.has_bodies:
             return [(index, leaf, None, None) for index, leaf in enumerate(self.leaves(start, stop), start)]
         data = self.read(tile_path("bodies", start // WIDTH, stop - start), start)
@@ -94,9 +100,11 @@ class Export:
         ]
 
     def fact(self, key: str) -> Fact:
+        """A piece of evidence."""
         return Fact(key, self.read(fact_path(key)), -1)
 
     def check_nothing_else(self) -> None:
+        """Raise `Tampered` if the folder holds a file that verification has not read."""
         for parent, folders, files in os.walk(self.folder, onerror=_unreadable):
             links = [name for name in folders if os.path.islink(f"{parent}/{name}")]
             prefix = os.path.relpath(parent, self.folder)

@@ -18,6 +18,7 @@ from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
 from sayso.errors import ConfigError, Tampered
 from sayso.ledger.approval_audit import ApprovalAudit, CheckedApprovals, use_in
+from sayso.ledger.cosignatures import best_cosigned
 from sayso.ledger.entry import ADMITTED, Entry, Leaf
 from sayso.ledger.history import FAULTS, History, failure, read_leaf
 from sayso.ledger.ledger import Ledger
@@ -57,7 +58,7 @@ def _approvals(leaf: Leaf) -> dict[str, str]:
 def prove(ledger: Ledger, index: int) -> str:
     """The receipt for an entry."""
     entry = ledger[index]
-    checkpoint = ledger.checkpoint()
+    checkpoint = best_cosigned(ledger.store, ledger.key, entry.index) or ledger.checkpoint()
     [(index, leaf, salt, body)] = ledger.store.rows(entry.index, entry.index + 1)
     grant = str(stored_grant(entry.leaf.link, ledger.fact))
     approvals = {name: ledger.fact(name) or b"" for name in _approvals(entry.leaf)}
