@@ -151,6 +151,3 @@ def tool_error(text: str) -> Json:
 def log(text: object) -> None:
     """Write a line to standard error, which clients keep in their log."""
     print(f"sayso: {wire.printable(text)}", file=sys.stderr, flush=True)
-
-
-Message = RpcMessage  # until `asking` uses the new name

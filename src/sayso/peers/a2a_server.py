@@ -78,8 +78,7 @@ def signed_card(provider: Provider, url: str) -> types.AgentCard:
             for s in card.skills
         ],
     }
-    seed = identity._secret[:32]
-    key = PyJWK({"kty": "OKP", "crv": "Ed25519", "x": card.key, "d": wire.b64url(seed)})
+    key = PyJWK({"kty": "OKP", "crv": "Ed25519", "x": card.key, "d": wire.b64url(identity.seed)})
     header: Any = {"kid": card.key, "alg": "EdDSA", "typ": "JOSE"}
     return create_agent_card_signer(key, header)(ParseDict(described, types.AgentCard()))
 
@@ -220,7 +219,8 @@ def application(provider: Provider, url: str) -> Router:
             if request.headers.get("host", "").lower() != host:
                 raise Denied("this agent does not go by that Host; name it with url=", code="wrong_host")
             body = await read_body(request.scope, request.receive, MAX_MESSAGE)
-            request._body = body
+            # Starlette has no public way to put back a body that was read.
+            request._body = body  # noqa: SLF001, RUF100
         except Denied as error:
             refusal = error
             return lambda scope, receive, send: send_error(refusal, send)

@@ -334,4 +334,5 @@ class Peer:
 
 def connection_of(peer: Peer) -> PeerConnection:
     """Return the connection behind a peer."""
-    return peer._connection
+    # It is private because a public attribute would hide a tool of the same name.
+    return peer._connection  # noqa: SLF001, RUF100
