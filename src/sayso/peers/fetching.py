@@ -47,9 +47,13 @@ def _session(process: int) -> aiohttp.ClientSession:
     holds.
     """
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(), response_class=_AddressNotingResponse,
-        cookie_jar=aiohttp.DummyCookieJar(), headers={"accept-encoding": "identity"}, auto_decompress=False,
-    )  # fmt: skip
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(),
+        response_class=_AddressNotingResponse,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"accept-encoding": "identity"},
+        auto_decompress=False,
+    )
     atexit.register(lambda: os.getpid() == process and run_async(session.close(), 5))
     return session
 
