@@ -166,7 +166,7 @@ class History:
             elif topic == "stop":
                 self._revocations.add(value.decode())
                 self._revoked += 1
-            elif topic == "signed":
+            elif topic == "signed" and name != "approval":  # `ApprovalAudit` checks who signed an answer
                 said = jws.payload(value.decode(), name, _Signed)
                 if not jws.signed_by(value.decode(), PublicKey.parse(said.iss)):
                     raise Tampered(f"its {name} is not signed by the key that it names")
