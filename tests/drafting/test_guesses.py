@@ -23,6 +23,8 @@ URL = {"url": "https://example.com/"}
         ("submit_form", URL, "write"),
         ("add_to_basket", {}, "change"),
         ("make_folder", {"path": "a"}, "change"),
+        ("copy", {"from_path": "a", "to_path": "b"}, "change"),
+        ("move", {"file": "a", "to_account": "b"}, "write"),
         ("escalate", {"summary": "Help"}, "change"),
         ("confirm_login", {"otp": "1"}, "change"),
         ("send_draft", {}, "write"),

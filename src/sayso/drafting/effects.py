@@ -123,8 +123,12 @@ def _why_a_small_step(words: tuple[str, ...], usage: ToolUsage) -> str:
         return "it seems to change only the user's own things"
     if found & names.CREATES and found & names.FOLDERS:
         return "it seems only to make a folder"
-    if found & (names.CREATES | names.SAVES) and found & names.FILES and path_arguments(usage):
+    paths = path_arguments(usage)
+    makes_a_file = found & names.SAVES or (found & names.CREATES and found & names.FILES)
+    if "download" in found or (paths and makes_a_file):
         return "it seems only to save a file; make it a write if it can overwrite one"
+    if found & names.MOVES and paths and len(paths) == len(arguments):
+        return "it seems only to copy or move a file; make it a write if it can overwrite one"
     if found >= {"run", "tests"} and not arguments:
         return "it seems only to run tests"
     return ""

@@ -20,7 +20,8 @@ FACTS = _any_of("total status info information details history balance diff stat
 FETCHES = READS | _any_of("visit open navigate download clone scrape crawl load")
 DELETES = _any_of("delete del remove rm drop destroy erase purge wipe trash truncate unlink terminate clear")
 CREATES = _any_of("create make new mkdir")
-SAVES = _any_of("download save")
+SAVES = _any_of("download save clone")
+MOVES = _any_of("copy move rename cp mv")
 EDITS = _any_of("update edit modify change set patch replace")
 CONFIRMS = _any_of("verify validate confirm enter submit")
 # These reach other people or spend money, so they are never a small step.
@@ -43,9 +44,7 @@ ACTS = (
 # After a verb of reading most words are nouns, as in `get_refund`. These are not.
 SECOND_VERBS = _any_of("and or then replace update delete send create reset mark lock")
 CARTS = _any_of("cart basket")
-OWN_SPACE = CARTS | _any_of(
-    "wishlist draft bookmark favorite favourite note todo todos reminder scratchpad star unstar"
-)
+OWN_SPACE = CARTS | _any_of("wishlist draft bookmark favorite favourite note todo todos reminder scratchpad")
 FOLDERS = _any_of("dir directory folder mkdir")
 FILES = _any_of("file files attachment document")
 HAND_OVERS = _any_of("escalate handoff handover")

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, Final
 from urllib.parse import urlsplit
 
 from sayso.authority.amounts import amount, number
@@ -17,7 +17,7 @@ from sayso.drafting import names
 MAX_FIELDS = 200
 MAX_DEPTH = 4
 MAX_CHOICES = 12  # more values or hosts than this are no list
-TIME_FORMATS = ("date", "datetime", "time")
+TIME_FORMATS: Final = ("date", "datetime", "time")
 _TIME_TESTS = {name: Constraint(format=name).tests()[0] for name in TIME_FORMATS}
 _NO_CALL = Call("", {})
 _MAX_KEPT = 300  # characters of a value
