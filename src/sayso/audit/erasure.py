@@ -34,6 +34,8 @@ _LETTER = "[0-9a-z\u00e0-\u052f]"  # Latin, Greek and Cyrillic, which set their 
 
 
 class Erasure(Struct, frozen=True):
+    """What an erasure did."""
+
     erased: int
     records: list[int]  # the entries that say who erased them and why
     links: list[str]  # signed links that name the subject, and cannot be erased
@@ -77,6 +79,14 @@ def mentions(recorder: Recorder, subject: str) -> Callable[[bytes], bool]:
     return test
 
 
+def tag_of_user(recorder: Recorder, user: str) -> str:
+    """The tag on an end user's entries, from the user's id or from the pseudonym that the log shows."""
+    if not (isinstance(user, str) and user):
+        raise ConfigError("user: expected an end user's id, as text")
+    shown = re.fullmatch(r"\[USER_([a-z]{16})\]", user)
+    return shown[1] if shown else recorder.redaction.user_tag(user)
+
+
 def erase(
     recorder: Recorder,
     *,
@@ -84,23 +94,29 @@ def erase(
     reason: str,
     entries: Iterable[int] = (),
     run: str | None = None,
+    user: str | None = None,
     before: str | float | datetime | timedelta | None = None,
     subject: str | None = None,
     dry_run: bool = False,
 ) -> Erasure:
     """Erase the entries that meet every condition given, and those that answer them.
 
+    `user` is an end user's id, or the pseudonym that the log shows for it.
     `before` is a time, or an age as a `timedelta`.
     """
-    ledger, now = recorder.ledger, recorder.clock()
+    ledger = recorder.ledger
+    now = recorder.clock()
     listed = {ledger[index].index for index in entries}
-    if not listed and run is None and before is None and subject is None:
-        raise ConfigError("say what to erase: entries, a run, a time or a subject")
+    if not listed and run is None and user is None and before is None and subject is None:
+        raise ConfigError("say what to erase: entries, a run, a user, a time or a subject")
     if run == "" or not (isinstance(reason, str) and reason.strip()):
         raise ConfigError(f"{'run' if run == '' else 'reason'}: expected some text")
     first = min(listed, default=0) if run is None else next((e.index for e in ledger.entries(run=run)), None)
     if first is None:  # a slip must not pass for an erasure
         raise ConfigError(f"no run has the id {run!r}: `sayso log --json` shows each entry's")
+    tag = None if user is None else tag_of_user(recorder, user)
+    if tag and next(ledger.entries(user=tag), None) is None:
+        raise ConfigError("no entry was made for that user; letter case matters in a user's id")
     if isinstance(before, timedelta):
         before = now - seconds(before, "before")
     until = None if before is None else instant(before, "before") * 1e6
@@ -113,6 +129,7 @@ def erase(
         return (
             (not listed or index in listed)
             and (run is None or leaf.run == run)
+            and (tag is None or leaf.user == tag)
             and (until is None or leaf.time < until)
             and (names is None or names(body or b""))
             and (not leaf.erased or bool(listed or names))  # who erased what, and why, does not age
@@ -121,7 +138,10 @@ def erase(
     chosen = _choose(ledger, wanted, first)
     records = []
     if not dry_run:
-        fields = {"by": by.name, "reason": _literal(subject).sub("[subject]", reason) if subject else reason}
+        for placeholder, value in (("[subject]", subject), ("[user]", user)):
+            if value and value.strip():  # the reason stays on record, so it must not name whom it is about
+                reason = _literal(value).sub(placeholder, reason)
+        fields = {"by": by.name, "reason": reason}
         for stretches in _batches(chosen):
             facts = sign_statement(by, "erasure", now, log=ledger.key.name, erased=stretches).facts
             facts |= _nesting_facts(ledger, stretches)
@@ -135,13 +155,15 @@ def erase(
 def _choose(ledger: Ledger, wanted: Callable[[int, Leaf, bytes | None], bool], first: int) -> bytearray:
     """A 1 for each entry to erase. A body that is gone already is left out, so as not to excuse its loss."""
     size = len(ledger)
-    covered, chosen = bytearray(size), bytearray(size)
+    covered = bytearray(size)
+    chosen = bytearray(size)
     for start in range(first, size, WIDTH):
         for index, encoded, _, body in ledger.store.rows(start, min(size, start + WIDTH)):
             leaf = Entry.read(index, encoded, None).leaf
             answers_one = leaf.of is not None and 0 <= leaf.of < index and covered[leaf.of]
             if answers_one or wanted(index, leaf, body):
-                covered[index], chosen[index] = 1, body is not None
+                covered[index] = 1
+                chosen[index] = body is not None
     return chosen
 
 

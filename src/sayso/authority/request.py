@@ -1,4 +1,7 @@
-"""Proving over a network that one holds a grant: signed requests, and keys for clients that cannot sign."""
+"""Proving over a network that one holds a grant: signed requests, and keys for clients that cannot sign.
+
+A signature covers the server, the method, the path, the body, the grant, the time, the trace and the user.
+"""
 
 import os
 from collections.abc import Container
@@ -14,7 +17,9 @@ from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
 from sayso.errors import ConfigError, Denied
 
-GRANT_HEADER, SIGNATURE_HEADER, TAINT_HEADER = "sayso-grant", "sayso-request", "sayso-tainted"
+GRANT_HEADER = "sayso-grant"
+SIGNATURE_HEADER = "sayso-request"
+TAINT_HEADER = "sayso-tainted"
 FRESH = 60  # seconds by which a request's time may differ from the server's
 _KEY_PREFIX = "sayso-key-"
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -41,9 +46,11 @@ class Statement(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     jti: Annotated[str, Meta(min_length=16, max_length=128)]
     trace: Annotated[str, Meta(max_length=200)] = ""
     tainted: bool = False
+    user: Annotated[str, Meta(max_length=200)] = ""  # the id of the end user whom the request serves
+    own_trace: bool = False  # whether `trace` is that of a run for this user, and so already the user's own
 
     def check_fits(self, message: Message, origins: Container[str], now: float) -> None:
-        """Whether the request was used before is for the ledger to say."""
+        """Raise `Denied` unless this was signed for `message` just now. The ledger detects a repeat."""
         if self.aud not in origins:
             raise Denied(
                 f"the request was signed for {self.aud!r:.100}, not this server", code="wrong_server"
@@ -88,12 +95,25 @@ def sign_request(
     *,
     trace: str = "",
     tainted: bool = False,
+    user: str = "",
+    own_trace: bool = False,
 ) -> dict[str, str]:
     """The headers for one request to the server at a URL."""
     grant.check_held_by(holder.public)
-    text, body, nonce = str(grant), sha256(message.body).hexdigest(), os.urandom(16).hex()
+    text = str(grant)
     said = Statement(
-        1, origin_of(server), message.method, message.path, body, _digest(text), now, nonce, trace, tainted
+        v=1,
+        aud=origin_of(server),
+        method=message.method,
+        path=message.path,
+        body=sha256(message.body).hexdigest(),
+        grant=_digest(text),
+        iat=now,
+        jti=os.urandom(16).hex(),
+        trace=trace,
+        tainted=tainted,
+        user=user,
+        own_trace=own_trace,
     )
     return {GRANT_HEADER: text, SIGNATURE_HEADER: jws.sign(holder, "request", said)}
 

@@ -87,6 +87,7 @@ def timestamp(tsa: str, as_json: bool) -> None:
 @command.command()
 @click.argument("entries", metavar="[ENTRY]...", nargs=-1, type=click.IntRange(0))
 @click.option("--run", metavar="ID", help="The entries of this run.")
+@click.option("--user", metavar="ID", help="Those made for this end user.")
 @click.option("--before", metavar="TIME|AGE", help="Those before 2030-01-31T00:00:00Z, or older than 90d.")
 @click.option("--subject", metavar="VALUE", help="Those that name this email address, name or other value.")
 @click.option("--reason", required=True, help="Why. It goes on record.")
@@ -100,7 +101,8 @@ def erase(before: str | None, dry_run: bool, signer: str | None, as_json: bool, 
     """
     if before and re.fullmatch(r"(?i)\s*[\d.]+\s*ms?\s*", before):  # this cannot be undone
         raise ConfigError(f"--before {before} could mean minutes or months: write it as 90min or 90d")
-    guard, until = existing_guard(), None if before is None else moment(before, "--before")
+    guard = existing_guard()
+    until = None if before is None else moment(before, "--before")
     done = guard.erase(by=private_key(signer), before=until, dry_run=dry_run, **which)
     for link in done.links:
         say(f"note: the signed link {link[:12]} names the subject, and cannot be erased", err=True)

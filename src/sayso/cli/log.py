@@ -1,4 +1,4 @@
-"""`sayso log`"""
+"""`sayso log`: search the ledger, and print it as lines, JSON or CSV. Recorded text stays inert."""
 
 import csv
 import json
@@ -14,7 +14,7 @@ from unicodedata import normalize
 
 import click
 
-from sayso.audit.erasure import mentions
+from sayso.audit.erasure import mentions, tag_of_user
 from sayso.audit.views import COLUMNS, Story, Told, headline
 from sayso.cli import moments
 from sayso.cli.inputs import existing_guard, read_grant
@@ -40,7 +40,9 @@ def _inert(piece: str) -> str:
 
 
 def _cell(value: Any) -> str:
-    text = value if isinstance(value, str) else "" if value is None else _json(value)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else _json(value)
     if _is_plain(text):
         return text
     # Some spreadsheets split cells at semicolons and tabs, too.
@@ -68,10 +70,13 @@ def _print_line(told: Told) -> None:
 def _search(guard: Guard, **filters: str | None) -> Callable[[int, int, bool], Iterator[Told]]:
     """A function that finds the matching entries between two places, oldest or newest first."""
     since, until, subject, grant = map(filters.pop, ("since", "until", "subject", "grant"))
-    first, last = moment(since, "--since") if since else -inf, moment(until, "--until") if until else inf
+    first = moment(since, "--since") if since else -inf
+    last = moment(until, "--until") if until else inf
     names = None if subject is None else mentions(guard.recorder, subject)
     in_leaf: dict[str, Any] = {field: filters.pop(field) for field in ("run", "kind", "decision")}
     in_leaf["link"] = read_grant(grant).id if grant else None
+    user = filters.pop("user")
+    in_leaf["user"] = None if user is None else tag_of_user(guard.recorder, user)
     # Names were redacted on their way in, so they are looked for in the same form.
     in_body = {column: value and guard.recorder.redaction.text(value) for column, value in filters.items()}
 
@@ -86,6 +91,7 @@ def _search(guard: Guard, **filters: str | None) -> Callable[[int, int, bool], I
 @click.command("log")
 @click.option("--run", metavar="ID", help="Only this run.")
 @click.option("--trace", metavar="ID", help="Only this trace.")
+@click.option("--user", metavar="ID", help="Only this end user, by id or by pseudonym.")
 @click.option("--tool", metavar="NAME", help="Only this tool.")
 @click.option("--agent", metavar="NAME", help="Only this agent.")
 @click.option("--human", metavar="NAME", help="Only what traces to this human.")
@@ -104,8 +110,11 @@ def command(last: int | None, follow: bool, as_json: bool, as_csv: bool, **filte
     if as_json and as_csv:
         raise ConfigError("choose --json or --csv")
     guard = existing_guard()
-    search, seen = _search(guard, **filters), len(guard.ledger)
-    show = _print_json if as_json else _csv_printer() if as_csv else _print_line
+    search = _search(guard, **filters)
+    seen = len(guard.ledger)
+    show: Callable[[Told], object] = _print_json if as_json else _print_line
+    if as_csv:
+        show = _csv_printer()
     for told in search(0, seen, False) if last is None else reversed([*islice(search(0, seen, True), last)]):
         show(told)
     with suppress(KeyboardInterrupt):

@@ -1,4 +1,7 @@
-"""ASGI middleware: each request carries a grant and a fresh signature, and is handled inside that run."""
+"""ASGI middleware: each request carries a grant and a fresh signature, and is handled inside that run.
+
+A request that cannot be proved never reaches the app.
+"""
 
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from functools import partial
@@ -10,6 +13,7 @@ from sayso.concurrency.loops import patiently
 from sayso.errors import ConfigError, Denied, Held, TrustError, Unproven
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
+from sayso.integrations.credentials import UserId, user_id
 from sayso.integrations.remote_callers import Caller, Callers
 from sayso.recording.encoding import encode
 
@@ -25,6 +29,7 @@ _PASSING = ("upstream_unreachable",)  # nothing ran, so providers' SDKs are told
 
 
 def header(scope: Scope, name: str) -> str:
+    """The first value of a request's header, or "". `name` is in lower case."""
     wanted = name.encode()
     for key, value in scope["headers"]:
         if key == wanted:
@@ -33,8 +38,10 @@ def header(scope: Scope, name: str) -> str:
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
+    """Read a request's whole body. Raises `Denied` as soon as it is known to be over `limit` bytes."""
     declared = header(scope, "content-length")
-    chunks, size = [], 0
+    chunks = []
+    size = 0
     while size <= limit and not (declared.isdecimal() and float(declared) > limit):
         event = await receive()
         if event["type"] == "http.disconnect":
@@ -46,17 +53,19 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
     raise Denied(f"a request's body has at most {limit} bytes", code="too_large")
 
 
-async def prove(callers: Callers, scope: Scope, body: bytes, *, task: str = "", live: bool = False) -> Caller:
-    path, query = scope.get("raw_path") or quote(scope["path"]).encode(), scope["query_string"]
-    message = Message(
-        scope.get("method", "GET"), str(path + b"?" + query if query else path, "latin-1"), body
-    )
-    grant, token = header(scope, GRANT_HEADER), header(scope, SIGNATURE_HEADER)
-    return await patiently(partial(callers.prove, grant, token, message, task=task, live=live))
+async def prove(callers: Callers, scope: Scope, body: bytes, *, task: str = "", live: bool = False, signed_in: str | None = None) -> Caller:
+    """Check a request's grant and signature, and use it up. The options are those of `Callers.prove`."""
+    path = scope.get("raw_path") or quote(scope["path"]).encode()
+    if scope["query_string"]:
+        path += b"?" + scope["query_string"]
+    message = Message(scope.get("method", "GET"), str(path, "latin-1"), body)
+    grant = header(scope, GRANT_HEADER)
+    token = header(scope, SIGNATURE_HEADER)
+    return await patiently(partial(callers.prove, grant, token, message, task=task, live=live, signed_in=signed_in))
 
 
 def describe_error(error: TrustError) -> dict[str, Any]:
-    """In the shape that OpenAI's and Anthropic's clients both read."""
+    """An error in the shape that OpenAI's and Anthropic's clients both read."""
     details = {
         "type": "permission_error",
         "code": error.code,
@@ -69,6 +78,7 @@ def describe_error(error: TrustError) -> dict[str, Any]:
 
 
 async def send_error(error: TrustError, send: Send) -> None:
+    """Answer a request with an error."""
     body = encode(describe_error(error))
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     headers += [(b"x-should-retry", b"true")] if error.code in _PASSING else []
@@ -77,7 +87,15 @@ async def send_error(error: TrustError, send: Send) -> None:
 
 
 class GrantMiddleware:
-    """`url` is where callers reach the app, or a list of such URLs. The paths in `public` need no grant."""
+    """Handles each request inside the run of the caller who signed it.
+
+    Args:
+        url: Where callers reach the app, or a list of such URLs.
+        public: The exact paths that need no grant.
+        user: A function of the ASGI scope that returns the id of the signed-in user, or None. Without it, the
+            user is the one that the caller signed.
+        max_body: The most bytes that a request's body may have.
+    """
 
     def __init__(
         self,
@@ -86,12 +104,16 @@ class GrantMiddleware:
         url: str | Iterable[str],
         *,
         public: Iterable[str] = (),
+        user: Callable[[Scope], UserId | None] | None = None,
         max_body: int = MAX_BODY,
     ) -> None:
         origins = set(map(origin_of, [url] if isinstance(url, str) else url))
         if not origins:
             raise ConfigError("url: name where callers reach this app, since they sign for that server")
-        self.app, self.guard, self.max_body = app, guard, max_body
+        self.app = app
+        self.guard = guard
+        self.max_body = max_body
+        self._find_user = user
         self.public = {public} if isinstance(public, str) else set(public)
         self.callers = Callers(guard, origins)
 
@@ -103,7 +125,7 @@ class GrantMiddleware:
             # With no signature there is nothing to check a body against, so a stranger's is never read.
             has_body = is_http and header(scope, SIGNATURE_HEADER)
             body = await read_body(scope, receive, self.max_body) if has_body else b""
-            caller = await prove(self.callers, scope, body, live=True)
+            caller = await prove(self.callers, scope, body, live=True, signed_in=self._signed_in(scope))
         except TrustError as error:
             return await (send_error(error, send) if is_http else send({"type": "websocket.close"}))
         with caller.run.resumed() as run:
@@ -111,12 +133,18 @@ class GrantMiddleware:
                 return await self.app(scope, receive, send)
             return await self._handle(run, scope, body, receive, send)
 
+    def _signed_in(self, scope: Scope) -> str | None:
+        if self._find_user is None:
+            return None
+        return user_id(self._find_user(scope)) or ""
+
     def _waives(self, scope: Scope) -> bool:
         mode = self.guard.mode
         return mode == "disabled" or (mode == "permissive" and not header(scope, SIGNATURE_HEADER))
 
     async def _handle(self, run: Run, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        unread, started = [{"type": "http.request", "body": body}], False
+        unread = [{"type": "http.request", "body": body}]
+        started = False
 
         async def replay() -> Event:
             return unread.pop() if unread else await receive()

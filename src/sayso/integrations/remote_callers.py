@@ -1,5 +1,6 @@
 """Callers on the other side of a network: proving each request once, and taking their word on outcomes.
 
+Two users never share a trace, even if their requests give the same trace id.
 Every method may be started again after it raises `WouldBlock`.
 """
 
@@ -9,7 +10,9 @@ from collections.abc import Container, Mapping, Sequence
 from contextvars import Context
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from sayso import pipeline
 from sayso.authority.amounts import ONE, ZERO
@@ -21,7 +24,7 @@ from sayso.concurrency.blocking import must_wait
 from sayso.errors import Denied
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
-from sayso.ledger.entry import ADMITTED
+from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.store import Conflict
 from sayso.pipeline import AlreadyReported, CallRequest, OpenCall
 from sayso.taint.provenance import MAX_TEXT
@@ -36,19 +39,29 @@ class ReportedError(Exception):
     """What a remote tool says went wrong."""
 
 
+class Conversation(NamedTuple):
+    """Where a request belongs: a trace, and the end user if it has one."""
+
+    trace: str
+    user: str | None
+
+
 class Caller:
     """One holder's run in one trace. Forgetting it loses only trusted values: taint is in the ledger."""
 
     def __init__(self, run: Run, task: str) -> None:
-        self.run, self.task = run, task
-        self.size, self.used = len(task), time.monotonic()
+        self.run = run
+        self.task = task
+        self.size = len(task)
+        self.used = time.monotonic()
         self._requests = 0
         self._counter = f"requests:{run.state.digest_in_trace()}"
         self._doubtful: dict[int, Sequence[Any]] = {}  # by decision, until its outcome
 
     def use_up(self, said: Statement, *, live: bool) -> None:
         """Record a request with its nonce. With `live`, a grant that has ended is refused here."""
-        run, guard = self.run, self.run.guard
+        run = self.run
+        guard = run.guard
         nonce = f"nonce:{guard.recorder.redaction.digest_of(run.chain.holder.id, said.jti)}"
         if said.tainted and not run.tainted:
             run.state.taint.add("", "a result in the caller's own run")
@@ -88,6 +101,7 @@ class Caller:
         return revoked or (grant.out_of_time(doing) if self.run.guard.enforcing else None)
 
     def refused(self, error: Denied) -> Denied:
+        """Record a refusal of this caller's request, and return the error to raise."""
         return self.run.guard.recorder.refused("request", error, self.run.chain.holder, self.run.trace_id)
 
     def request(
@@ -106,8 +120,10 @@ class Caller:
 
     def report(self, entry: int, result: Any, error: str | None, cost: Mapping[str, Decimal]) -> Any:
         """Record the caller's word on a call, once. Returns the result or error as its agent may see it."""
-        running, note = self._resume(entry), {"self_reported": True}
-        charged, priced = running.request.call.cost, running.request.tool.prices
+        running = self._resume(entry)
+        note = {"self_reported": True}
+        charged = running.request.call.cost
+        priced = running.request.tool.prices
         # The caller may settle what it reserved itself, but cannot talk down a price that the policy set.
         cost = {unit: max(n, charged.get(unit, ZERO)) if unit in priced else n for unit, n in cost.items()}
         try:
@@ -126,17 +142,22 @@ class Caller:
     def _answered(self, entry: int) -> Denied:
         return self.refused(Denied(f"entry {entry} has its outcome already", code="already_reported"))
 
+    def _admitted_for_us(self, entry: Entry) -> bool:
+        """Whether the sidecar admitted this call for our trace, our user and our grant or a renewal of it."""
+        run = self.run
+        leaf = entry.leaf
+        if leaf.kind != "decision" or leaf.decision not in ADMITTED or leaf.user != run.state.user_tag:
+            return False
+        if entry.get("via") != _REMOTE["via"] or entry.get("trace") != run.state.recorded_trace:
+            return False
+        return leaf.link == run.chain.id or run.guard.ledger.chain(leaf.link).lineage == run.chain.lineage
+
     def _resume(self, index: int) -> OpenCall:
         """Take up an admitted call from the ledger alone, whichever worker admitted it."""
-        guard, store = self.run.guard, self.run.guard.ledger.store
+        guard = self.run.guard
+        store = guard.ledger.store
         entry = guard.ledger[index] if 0 <= index < len(guard.ledger) else None
-        own = {**_REMOTE, "trace": guard.recorder.redaction.trace(self.run.trace_id)}
-        if not (
-            entry
-            and (entry.leaf.kind, entry.leaf.link) == ("decision", self.run.chain.id)
-            and entry.leaf.decision in ADMITTED
-            and all(entry.get(field) == value for field, value in own.items())
-        ):
+        if not (entry and self._admitted_for_us(entry)):
             reason = f"entry {index} is not a call that the sidecar admitted for this grant and trace"
             raise self.refused(Denied(reason, code="not_yours"))
         tool = guard.state.describe(entry.get("tool"), register=False)
@@ -157,9 +178,10 @@ class Callers:
     """
 
     def __init__(self, guard: Guard, origins: Container[str]) -> None:
-        self.guard, self.origins = guard, origins
+        self.guard = guard
+        self.origins = origins
         self._chains: dict[str, tuple[Chain, float]] = {}
-        self._callers: dict[tuple[str, str], Caller] = {}
+        self._callers: dict[tuple[str, Conversation], Caller] = {}
         self._starting = threading.Lock()
         self._grant_of_key = lru_cache(MAX_CALLERS)(grant_of_key)
 
@@ -177,22 +199,42 @@ class Callers:
         return chain, said
 
     def prove(
-        self, grant: str, token: str, message: Message, *, task: str = "", live: bool = False
+        self, grant: str, token: str, message: Message, *, task: str = "", live: bool = False, signed_in: str | None = None
     ) -> Caller:
-        """Use up a signed request. Without `live`, expiry and revocation are left to the call."""
+        """Use up a signed request. Without `live`, expiry and revocation are left to the call.
+
+        `signed_in` is the user by the server's own sign-in, or "" for nobody. The request may name no other.
+        """
         chain, said = self.verify(grant, token, message)
+        if signed_in is not None:
+            if said.user not in ("", signed_in):
+                refusal = Denied("the request names another user than the one signed in", code="wrong_user")
+                raise self.guard.recorder.refused("request", refusal, chain.holder, said.trace)
+            said = structs.replace(said, user=signed_in, own_trace=said.own_trace and bool(said.user))
+        if said.own_trace and said.trace:
+            conversation = Conversation(said.trace, said.user or None)
+        else:
+            conversation = self._conversation(chain, said.trace, said.user)
         if task and said.tainted:
             must_wait()  # two steps follow, and the first cannot be taken twice
-            self._caller(chain, said.trace, "").use_up(said, live=live)
-            return self._caller(chain, said.trace, task)  # which now finds its trace tainted
-        caller = self._caller(chain, said.trace, task)
+            self._caller(chain, conversation, "").use_up(said, live=live)
+            return self._caller(chain, conversation, task)  # which now finds its trace tainted
+        caller = self._caller(chain, conversation, task)
         caller.use_up(said, live=live)
         caller.size += len(message.body)
         return caller
 
-    def bearer(self, key: str, trace: str) -> Caller:
+    def bearer(self, key: str, trace: str, user: str = "") -> Caller:
         """The caller for whom a gateway key stands."""
-        return self._caller(self._chain(self._grant_of_key(key), self.guard.clock()), trace, "")
+        chain = self._chain(self._grant_of_key(key), self.guard.clock())
+        return self._caller(chain, self._conversation(chain, trace, user), "")
+
+    def _conversation(self, chain: Chain, trace: str, user: str) -> Conversation:
+        # With no trace id, all of a grant's requests share one trace, so that leaving it out sheds no taint.
+        trace = trace or chain.lineage[:32]
+        if not user:
+            return Conversation(trace, None)
+        return Conversation(self.guard.recorder.redaction.digest_of("user's trace", user, trace), user)
 
     def _chain(self, grant: str, now: float) -> Chain:
         chain, checked = self._chains.get(grant, (None, 0.0))
@@ -203,9 +245,8 @@ class Callers:
             self._chains[grant] = chain, now
         return chain
 
-    def _caller(self, chain: Chain, trace: str, task: str) -> Caller:
-        # With no trace id, all of a grant's requests share one trace, so that leaving it out sheds no taint.
-        key = chain.id, trace or chain.id[:32]
+    def _caller(self, chain: Chain, conversation: Conversation, task: str) -> Caller:
+        key = chain.id, conversation
         caller = self._callers.get(key)
         if caller is None or task not in ("", caller.task):
             must_wait()
@@ -214,7 +255,7 @@ class Callers:
                 if caller is None or task not in ("", caller.task):
                     # In an empty context, or it would nest in whatever run this thread happens to be in.
                     run = Context().run(
-                        self.guard.start, chain.holder, chain.grant, task=task, trace_id=key[1]
+                        self.guard.start, chain.holder, chain.grant, task=task, trace_id=conversation.trace, user=conversation.user
                     )
                     self._make_room()
                     caller = self._callers[key] = Caller(run, task)

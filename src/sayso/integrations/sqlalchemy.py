@@ -17,6 +17,7 @@ from sayso.concurrency.loops import patiently
 from sayso.errors import ConfigError, Denied, needs_extra
 from sayso.guard.default import default_guard
 from sayso.guard.guard import Guard
+from sayso.guard.run import Run
 from sayso.integrations.statements import Statement, classify, secret_column
 from sayso.pipeline import CallRequest, OverBudget, Parameters, Tool
 from sayso.sanitize.payloads import named_row
@@ -185,6 +186,8 @@ class _Governor:
             arguments["parameters"] = [{k: v for k, v in s.items() if k not in self.content} for s in sets]
         is_read = found.operations == ["select"]
         request = guard.request(run, self.tool(guard, "read" if is_read else "write"), arguments)
+        if _is_step_of_admitted_write(run, context):
+            request = request.changed(within_write=True)
         if request.call.arguments and (column := secret_column(sql)):
             request = request.changed(recorded=_labelled(request.call.arguments, column))
         if doubt:
@@ -194,6 +197,20 @@ class _Governor:
                 request.changed(barred=refusal) if guard.enforcing else request.changed(objection=refusal)
             )
         return request, bool(run and not (is_read or doubt) and "rows" in run.state.grant.limits.budget)
+
+
+def _is_step_of_admitted_write(run: Run | None, context: Any) -> bool:
+    """Whether the code of a write that was admitted in this run built the statement, as an ORM flush does.
+
+    SQL that is given as text does not count, since a model may have written it.
+    """
+    enclosing = pipeline.running_call.get()
+    if run is None or enclosing is None or enclosing.ended:
+        return False
+    request = enclosing.request
+    if not (request.tool.is_write and request.run and request.run.id == run.id):
+        return False
+    return _is_main(context) and bool(context.isinsert or context.isupdate or context.isdelete)
 
 
 def _labelled(arguments: dict[str, Any], column: str) -> dict[str, Any]:

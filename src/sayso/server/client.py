@@ -1,4 +1,7 @@
-"""A small client of the sidecar, for a process that should hold neither the ledger nor the policy."""
+"""A small client of the sidecar, for a process that should hold neither the ledger nor the policy.
+
+It raises as a local guard does. Once a tool has run, no error looks like a refusal.
+"""
 
 import inspect
 import json
@@ -8,9 +11,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from typing import Any, Self
 
 from sayso.authority.call import Opaque, leaves, plain
-from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied, Held, TrustError, Unproven, needs_extra
+from sayso.integrations.credentials import GrantSource
 from sayso.integrations.httpx import GrantAuth
 from sayso.recording.encoding import encode
 from sayso.sanitize.payloads import encoding_of
@@ -39,24 +42,28 @@ def _kept(own: Any, shown: Any) -> Any:
 
 
 class Client:
-    """One agent's work on one task. `token` defaults to SAYSO_TOKEN."""
+    """One agent's work on one task, for the end user `user` if there is one. `token` defaults to SAYSO_TOKEN."""
 
     def __init__(
         self,
         url: str,
-        identity: Identity,
-        grant: Grant | str,
+        identity: Identity | None = None,
+        grant: GrantSource | None = None,
         *,
         task: str = "",
         trace_id: str | None = None,
+        user: str | None = None,
         token: str | None = None,
     ) -> None:
-        self.task, self.trace_id = task, trace_id or os.urandom(16).hex()
+        if grant is None:
+            raise ConfigError("Client takes the agent's Identity and its grant, or `grant=GrantFile(...)`")
+        self.task = task
+        self.trace_id = trace_id or os.urandom(16).hex()
         token = (os.environ.get("SAYSO_TOKEN", "") if token is None else token).strip()
         headers = {"content-type": "application/json"} | (
             {"authorization": f"Bearer {token}"} if token else {}
         )
-        auth = GrantAuth(identity, grant, trace_id=self.trace_id)
+        auth = GrantAuth(identity, grant, trace_id=self.trace_id, user=user)
         self._http = httpx.Client(base_url=url, auth=auth, headers=headers, timeout=90)
 
     def call(self, tool: str, function: Callable[..., Any], /, **arguments: Any) -> Any:
@@ -108,13 +115,20 @@ class Client:
             raise Unproven(reason, code="withheld", entry=entry)
         return _kept(result, shown)
 
+    def check_reply(self, text: str) -> dict[str, Any]:
+        """Check the actions that a reply claims against this trace's calls. Returns a report of claims."""
+        return self._post("/v1/reply", {"text": text})
+
     def verify_claims(self, claims: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+        """Set each claim's `observed` against its `expected`. Returns a report of claims."""
         return self._post("/v1/claims", {"claims": list(claims)})
 
     def check_injection(self, text: str, channel: str = "tool") -> dict[str, Any]:
+        """Screen a text for prompt injection. Read `allow` in the answer."""
         return self._post("/v1/screen", {"text": text, "channel": channel})
 
     def redact(self, value: Any) -> Any:
+        """Remove personal data and secrets from a text or any data."""
         data = plain(value)
         is_data = not any(type(leaf) is Opaque for leaf in leaves(data))
         shown = self._post("/v1/redact", {"value": data})["value"]
@@ -136,6 +150,7 @@ class Client:
         raise (ConfigError if response.status_code == 422 else Denied)(reason, code=code, entry=entry)
 
     def close(self) -> None:
+        """Close the connection to the sidecar."""
         self._http.close()
 
     def __enter__(self) -> Self:

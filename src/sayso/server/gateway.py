@@ -1,4 +1,7 @@
-"""The model gateway: it carries an exchange's bytes between a stock SDK and the provider."""
+"""The model gateway: it carries an exchange's bytes between a stock SDK and the provider.
+
+No request goes upstream before it is admitted, and the provider's key never reaches a client.
+"""
 
 import asyncio
 import time
@@ -17,12 +20,14 @@ from sayso.concurrency.loops import off_loop, patiently
 from sayso.errors import ConfigError, Denied, TrustError, Unproven
 from sayso.guard.guard import Guard
 from sayso.integrations.asgi import Receive, Scope, Send, describe_error, read_body
+from sayso.integrations.credentials import user_id
 from sayso.integrations.remote_callers import Callers
 from sayso.llm import endpoints
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
 from sayso.llm.settlement import RETRY_SECONDS
 from sayso.outbound import own_requests
+from sayso.pipeline import MAX_USER_ID
 from sayso.recording.encoding import encode
 from sayso.server.endpoint import ACTED, HEADERS, Endpoint, Refused, bearer
 from sayso.server.proposals import admit_proposals
@@ -57,7 +62,9 @@ class _Target:
     """One API of one upstream."""
 
     def __init__(self, upstream: Upstream, path: str) -> None:
-        self.serves, self.url, self.key = upstream.serves, URL(upstream.address(path)), upstream.key()
+        self.serves = upstream.serves
+        self.url = URL(upstream.address(path))
+        self.key = upstream.key()
         self.endpoint = endpoints.Endpoint(_APIS[path], str(self.url.origin()), self.url.path)
         name, scheme = ("authorization", "Bearer ") if upstream.api == "openai" else ("x-api-key", "")
         self._headers = {"content-type": "application/json"} | ({name: scheme + self.key} if self.key else {})
@@ -75,11 +82,13 @@ class _Answer:
     started = False
 
     def __init__(self, response: aiohttp.ClientResponse, send: Send) -> None:
-        self._response, self._send = response, send
+        self._response = response
+        self._send = send
 
     async def write(self, data: bytes, *, last: bool = False) -> None:
         if not self.started:
-            self.started, response = True, self._response
+            self.started = True
+            response = self._response
             headers = [pair for pair in response.raw_headers if pair[0].lower().startswith(_TO_CLIENT)]
             if last:
                 headers.append((b"content-length", b"%d" % len(data)))
@@ -115,6 +124,19 @@ class _Answer:
             self._response.close()  # which tells the provider to stop writing
 
 
+def _user_in(scope: Scope) -> str:
+    """The end user that the `Sayso-User` header names, or "". The body's own `user` field is not read."""
+    named = [value for name, value in scope["headers"] if name == b"sayso-user"]
+    if not named:
+        return ""
+    try:
+        (user,) = named
+        return user_id(user.decode()) or ""
+    except (ValueError, ConfigError):
+        reason = f"Sayso-User: expected one id in UTF-8, of 1 to {MAX_USER_ID} characters"
+        raise ConfigError(reason, code="malformed") from None
+
+
 async def _wait_for_ledger(exchange: Exchange) -> None:
     """Tool calls cannot be checked without the ledger, and refusing them would waste a paid answer."""
     deadline = time.monotonic() + LEDGER_PATIENCE
@@ -128,7 +150,9 @@ class Gateway:
     _session: aiohttp.ClientSession
 
     def __init__(self, guard: Guard, callers: Callers, max_body: int) -> None:
-        self.guard, self._callers, self._max_body = guard, callers, max_body
+        self.guard = guard
+        self._callers = callers
+        self._max_body = max_body
         self.settings = section(guard.policy, "gateway", GatewaySettings)
         settings_of(guard)  # report a wrong `[llm]` table now
         self.endpoints = [Endpoint(path, self, ModelRequest, {429: Refused}, "key") for path in _APIS]
@@ -143,6 +167,7 @@ class Gateway:
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
+        """Keep connections to the upstreams open for a block."""
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),  # one caller's cookie must not go out for another
@@ -166,13 +191,15 @@ class Gateway:
         key = str(headers.get(b"x-api-key") or bearer(headers), "latin-1")
         trace = str(headers.get(b"sayso-trace", b""), "latin-1")
         # The key comes before the body, so that a stranger's is never read.
-        caller = await patiently(partial(self._callers.bearer, key, trace))
+        caller = await patiently(partial(self._callers.bearer, key, trace, _user_in(scope)))
         body = await read_body(scope, receive, self._max_body)
         target = self._target(scope["path"], body)
         exchange = Exchange(self.guard, caller.run, target.endpoint, body)
-        exchange.checks_host, exchange.holds_calls = False, self.settings.check_tool_calls
+        exchange.checks_host = False
+        exchange.holds_calls = self.settings.check_tool_calls
         exchange.can_retrieve = False
-        body, answer = await exchange.admit_async(), None
+        body = await exchange.admit_async()
+        answer = None
         scope[ACTED] = True
         try:
             try:
@@ -198,7 +225,7 @@ class Gateway:
             if rest is not None and exchange.holds_calls and exchange.tool_calls:
                 await _wait_for_ledger(exchange)
                 del scope[ACTED]  # from here on, a refusal is about the tool
-                await off_loop(partial(admit_proposals, exchange, trace))
+                await off_loop(partial(admit_proposals, exchange, shares_trace=bool(trace)))
         except TrustError as error:
             if answer and answer.started:  # too late for a status, but every SDK raises on this event
                 await answer.write(b"event: error\ndata: %s\n\n" % encode(describe_error(error)), last=True)

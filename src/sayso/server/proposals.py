@@ -31,13 +31,15 @@ def _read_history(run: Run, exchange: Exchange) -> None:
             run.told(passage.content)
 
 
-def admit_proposals(exchange: Exchange, trace: str) -> None:
+def admit_proposals(exchange: Exchange, *, shares_trace: bool) -> None:
     """Raises `Denied` or `Held` unless all may run. Nobody reports how they went, so they stay unverified."""
     guard = exchange.guard
     assert exchange.run
     assert exchange.running
     # A run of its own, since one key serves many conversations.
-    run = guard.start(exchange.run.chain.holder, exchange.run.chain.grant, trace_id=trace or None)
+    caller = exchange.run
+    trace_id = caller.trace_id if shares_trace else None
+    run = guard.start(caller.chain.holder, caller.chain.grant, trace_id=trace_id, user=caller.user)
     _read_history(run, exchange)
     admitted: list[OpenCall] = []
     refusals: list[Denied] = []

@@ -1,4 +1,7 @@
-"""The guard for tools in any language: authorise a call, run it yourself, and report how it went."""
+"""The guard for tools in any language: authorise a call, run it yourself, and report how it went.
+
+The sidecar never sees a tool, so each outcome goes on record as self-reported.
+"""
 
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -33,6 +36,8 @@ class _Priced(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Authorise(_Priced):
+    """A call that the caller wants to run."""
+
     tool: Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
     arguments: dict[str, Any]
     task: str = ""
@@ -40,12 +45,16 @@ class Authorise(_Priced):
 
 
 class Admitted(Struct):
+    """The decision that lets a call run."""
+
     decision: str
     entry: int
     trace: str
 
 
 class Outcome(_Priced):
+    """How the call that `entry` admitted went."""
+
     entry: Annotated[int, Meta(ge=0)]
     result: Any = None
     error: str | None = None
@@ -63,16 +72,28 @@ class Recorded(Struct):
     result: Any
 
 
+class Reply(Struct, forbid_unknown_fields=True):
+    """What the agent is about to tell its user."""
+
+    text: str
+
+
 class Claims(Struct, forbid_unknown_fields=True):
+    """Claims, each with its observed value."""
+
     claims: list[dict[str, Any]]
 
 
 class Text(Struct, forbid_unknown_fields=True):
+    """A text to screen."""
+
     text: str
     channel: Channel = "tool"
 
 
 class Value(Struct, forbid_unknown_fields=True):
+    """Any JSON value."""
+
     value: Any
 
 
@@ -96,6 +117,12 @@ async def outcome(incoming: Incoming) -> App:
     return answer(Recorded("ok" if told.error is None else "failed", result))
 
 
+async def reply(incoming: Incoming) -> App:
+    """Check the actions that a reply claims against the calls of this trace, and record the verdict."""
+    caller = await prove(incoming.callers, incoming.scope, incoming.body, live=True)
+    return answer(await off_loop(partial(caller.run.check_reply, incoming.data.text)))
+
+
 async def claims(incoming: Incoming) -> App:
     """Set each claim's `observed` against its `expected`. No probe runs. Read `ok` in the report."""
     return answer(await incoming.work(partial(verify_claims, incoming.data.claims)))
@@ -108,6 +135,8 @@ async def screen(incoming: Incoming) -> App:
 
 
 def endpoints(redactor: Redactor) -> list[Endpoint]:
+    """The sidecar's endpoints."""
+
     async def redact(incoming: Incoming) -> App:
         """Remove personal data and secrets from a text or any JSON value."""
         return answer(await incoming.work(lambda: {"value": redactor.payload(incoming.data.value)}))
@@ -115,6 +144,7 @@ def endpoints(redactor: Redactor) -> list[Endpoint]:
     return [
         Endpoint("/v1/authorise", authorise, Authorise, {200: Admitted}, "signed"),
         Endpoint("/v1/outcome", outcome, Outcome, {200: Recorded}, "signed"),
+        Endpoint("/v1/reply", reply, Reply, access="signed"),
         Endpoint("/v1/claims", claims, Claims),
         Endpoint("/v1/screen", screen, Text),
         Endpoint("/v1/redact", redact, Value, {200: Value}),
