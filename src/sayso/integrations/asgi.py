@@ -53,7 +53,15 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
     raise Denied(f"a request's body has at most {limit} bytes", code="too_large")
 
 
-async def prove(callers: Callers, scope: Scope, body: bytes, *, task: str = "", live: bool = False, signed_in: str | None = None) -> Caller:
+async def prove(
+    callers: Callers,
+    scope: Scope,
+    body: bytes,
+    *,
+    task: str = "",
+    live: bool = False,
+    signed_in: str | None = None,
+) -> Caller:
     """Check a request's grant and signature, and use it up. The options are those of `Callers.prove`."""
     path = scope.get("raw_path") or quote(scope["path"]).encode()
     if scope["query_string"]:
@@ -61,7 +69,9 @@ async def prove(callers: Callers, scope: Scope, body: bytes, *, task: str = "", 
     message = Message(scope.get("method", "GET"), str(path, "latin-1"), body)
     grant = header(scope, GRANT_HEADER)
     token = header(scope, SIGNATURE_HEADER)
-    return await patiently(partial(callers.prove, grant, token, message, task=task, live=live, signed_in=signed_in))
+    return await patiently(
+        partial(callers.prove, grant, token, message, task=task, live=live, signed_in=signed_in)
+    )
 
 
 def describe_error(error: TrustError) -> dict[str, Any]:

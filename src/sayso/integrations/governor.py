@@ -1,7 +1,12 @@
-"""What the adapters for agent frameworks share: whose run an agent acts in, and what its tools are."""
+"""What the adapters for agent frameworks share: whose run an agent acts in, and what its tools are.
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+The user and the conversation come from the application's context, never from a message.
+An agent's own grant is never a way out of the run that it is called in.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypedDict, get_args
 from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ValidationError
@@ -15,21 +20,56 @@ from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.instrumentation.subagents import in_governed_tool
+from sayso.integrations.credentials import Credentials, GrantSource, UserId, user_id
+from sayso.integrations.endings import Ending, Replies
 from sayso.integrations.session import Session
-from sayso.pipeline import Description, Parameters, Tool
+from sayso.pipeline import Description, Done, Parameters, TaskCheck, Tool
+from sayso.recording.recorder import new_trace_id
 from sayso.spelling import did_you_mean, misspelling_of, unknown_key
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made
+_MAX_PAUSED_TASKS = 1024
 
 
 class Options(TypedDict, total=False):
+    """What every adapter takes. A function among them gets the framework's own context for the run."""
+
     tools: Mapping[str, Description]  # what `guard.tool` would be told about each
+    user: UserId | Callable[[Any], UserId | None]  # the end user whom a run serves
+    conversation: Callable[[Any], object]  # the conversation's id, in place of the framework's own
+    replies: Replies  # what happens to a final reply that the record refutes
+    done: Done  # claims and expected writes, which are checked when a run gives its final reply
     name: str  # the agent's name as a delegate
     limits: Request  # what its delegated grant is narrowed to
     wait: Duration  # how long a held call waits for a human before the agent pauses
 
 
+class Turn(NamedTuple):
+    """What a framework knows about one run of its agent."""
+
+    said: Sequence[str]  # the user's messages, of which the last is the task
+    user: str | None = None
+    conversation: object = None
+    agent_name: str | None = None
+    resumes: bool = False  # whether it carries on from a pause
+    trace: str | None = None  # the trace that it had then, if `conversation` cannot tell
+
+
+def _check_options(options: Options) -> None:
+    for key in options.keys() - Options.__annotations__.keys():
+        raise unknown_key("the adapter's options", key, Options.__annotations__)
+    if (replies := options.get("replies", "record")) not in get_args(Replies):
+        raise ConfigError(f"replies: expected one of {', '.join(get_args(Replies))}, not {replies!r}")
+    if not callable(user := options.get("user")):
+        user_id(user)
+    if "conversation" in options and not callable(options["conversation"]):
+        raise ConfigError("conversation: expected a function of the framework's context")
+    if (done := options.get("done")) is not None:
+        TaskCheck(done)
+
+
 def ungovernable(what: str, why: str) -> ConfigError:
+    """The error for a part of an agent that sayso cannot check."""
     remedy = "Remove it, and give the agent only function tools"
     return ConfigError(f"{what} cannot be governed: {why}. {remedy}", code="ungovernable")
 
@@ -50,25 +90,28 @@ def validated(model: type[BaseModel] | None, tool: Tool, arguments: Any) -> Mapp
 class Governor:
     """One agent's set-up. With no identity and grant, the agent acts within the run that it is called in."""
 
-    def __init__(self, guard: Guard, identity: Identity | None, grant: Grant | str | None, options: Options):
-        if not isinstance(guard, Guard) or not isinstance(identity, Identity if grant else type(None)):
+    def __init__(self, guard: Guard, identity: Identity | None, grant: GrantSource | None, options: Options):
+        if not isinstance(guard, Guard) or (identity is not None and not grant):
             raise ConfigError("expected a Guard, and then either the agent's Identity and grant, or neither")
-        for key in options.keys() - Options.__annotations__.keys():
-            raise unknown_key("the adapter's options", key, Options.__annotations__)
-        self.guard, self.enabled = guard, guard.mode != "disabled"
-        self._authority = (identity, Grant.parse(grant)) if identity and grant else None
-        self._name, self._limits = options.get("name"), options.get("limits")
-        self._wait, self._described = options.get("wait"), dict(options.get("tools") or {})
+        _check_options(options)
+        self.guard = guard
+        self.enabled = guard.mode != "disabled"
+        self._options = options
+        self._credentials = Credentials(identity, grant) if grant else None
+        self._limits = options.get("limits")
+        self._wait = options.get("wait")
+        self._described = dict(options.get("tools") or {})
         self._tools: dict[tuple[Any, ...], Tool] = {}
         self._checked: list[str] = []
+        self._paused_tasks: dict[str, TaskCheck] = {}  # by trace, with the writes made before the pause
         build_limits(self._limits or {}, guard.clock())
         for tool, description in self._described.items():  # a run's budget is checked against these costs
             if tool in guard.state.tools and guard.state.tools[tool] not in _descriptions:
                 raise ConfigError(f"{tool} is described twice: by `guard.tool` and in `tools`")
             _descriptions[guard.state.describe(tool, **description)] = description
 
-    def tool(self, name: str, function: Any, schema: Mapping[str, Any]) -> Tool:
-        """The tool behind a framework's name, function and JSON schema."""
+    def tool(self, name: str, function: Any, schema: Mapping[str, Any], about: str | None) -> Tool:
+        """The tool behind a framework's name, function, JSON schema and description."""
         guard, tool, _ = getattr(function, "sayso_tool", (None, None, None))
         # A name means one tool to a guard, as to a grant, so a sub-agent pays what its parent would.
         tool = tool if guard is self.guard else self.guard.state.tools.get(name)
@@ -78,7 +121,7 @@ class Governor:
         parameters = Parameters.of_schema(schema)
         key = (name, parameters.names, repr(parameters.defaults), id(description) if description else None)
         if key not in self._tools:
-            tool = self.guard.state.describe(name, parameters, **description)
+            tool = self.guard.state.describe(name, parameters, about=about or "", **description)
             self._tools[key] = tool
             _descriptions[tool] = description
         return self._tools[key]
@@ -91,38 +134,90 @@ class Governor:
                     raise ConfigError(f"tools: the agent has no tool {name!r}; {did_you_mean(close)}")
             self._checked = names
 
-    def trace_of(self, conversation: object) -> str | None:
-        """One trace for a conversation, so that its taint outlasts a pause, a restart or a cut history."""
-        if conversation is None or self._authority is None:
-            return None
-        identity, grant = self._authority
-        return self.guard.recorder.redaction.digest_of(
-            "talk", grant.links[0].id, identity.public.id, str(conversation)
-        )
+    def user_in(self, context: Any, default: str | None = None) -> str | None:
+        """The end user, by the `user` option. `default` is the one that the framework itself names."""
+        user = self._options.get("user", default)
+        return user_id(user(context) if callable(user) else user)
 
-    def open(self, said: Sequence[str], trace: str | None = None, name: str | None = None) -> Session:
-        """The run for one turn of work. `said` is the user's messages, of which the last is the task."""
-        guard, outer, task = self.guard, self.guard.current_run(), said[-1] if said else ""
-        session, is_top = Session(guard, outer), outer is None
-        if self._authority and (outer is None or self._replaces(outer, self._authority[1])):
-            (identity, grant), trace = self._authority, None if outer else trace
-            own = guard.start(identity, grant, task=task, trace_id=trace, wait=self._wait, from_human=is_top)
-            session = Session(guard, own, own)
+    def conversation_in(self, context: Any, default: object) -> object:
+        """The conversation's id, by the `conversation` option. `default` is the framework's own."""
+        find = self._options.get("conversation")
+        return find(context) if find else default
+
+    def current_grant(self) -> Grant | None:
+        """The grant that a run would start with now, if the agent has one of its own."""
+        return self._credentials.current()[1] if self._credentials else None
+
+    def _trace_of(self, grant: Grant, turn: Turn) -> str | None:
+        """One trace for each user's conversation. It outlasts a restart, a renewal and a change of key."""
+        if turn.trace or turn.conversation is None:
+            return turn.trace
+        parts = [grant.links[0].lineage, grant.links[-1].first.holder.id, str(turn.conversation)]
+        if turn.user is not None:
+            parts.append(turn.user)
+        return self.guard.recorder.redaction.digest_of("talk", *parts)
+
+    def open(self, turn: Turn) -> Session:
+        """Start the run for one turn of work."""
+        outer = self.guard.current_run()
+        task = turn.said[-1] if turn.said else ""
+        own = self._start(turn, outer, task)
+        session = Session(self.guard, own, own) if own else Session(self.guard, outer)
         # Inside another run, a prompt may be what a model made of untrusted content.
-        run, hears_user = session.run, not in_governed_tool() and not (outer and outer.tainted)
-        if run and hears_user:
-            for text in said:
-                run.told(text)
-        if self._limits is not None or (run is outer and in_governed_tool()):
+        hears_user = not in_governed_tool() and not (outer and outer.tainted)
+        if session.run and hears_user:
+            for text in turn.said:
+                session.run.told(text)
+        if self._limits is not None or (own is None and in_governed_tool()):
             above = session.own
-            session = self.delegate(run, self._name or name or "sub-agent", self._limits, task)
+            name = self._options.get("name") or turn.agent_name or "sub-agent"
+            session = self.delegate(session.run, name, self._limits, task)
             session.own += above
         session.hears_user = hears_user
+        session.ending = Ending(
+            session.run, self._options.get("replies", "record"), self._task_check(session, turn)
+        )
         return session
+
+    def _start(self, turn: Turn, outer: Run | None, task: str) -> Run | None:
+        """The agent's own run, or None if it simply acts in the enclosing one."""
+        start = partial(self.guard.start, task=task, user=turn.user, wait=self._wait)
+        if self._credentials:
+            identity, grant = self._credentials.current()
+            if outer is None:
+                return start(identity, grant, trace_id=self._trace_of(grant, turn), from_human=True)
+            if self._replaces(outer, grant):
+                return start(identity, grant, trace_id=self._nested_trace(outer, turn))
+        if outer and turn.user not in (None, outer.user):  # this is refused if the outer run has a user
+            holder = outer.state.identity or outer.chain.holder
+            wait = self._wait or outer.state.wait or None
+            return start(holder, outer.chain.grant, trace_id=self._nested_trace(outer, turn), wait=wait)
+        return None
+
+    def _nested_trace(self, outer: Run, turn: Turn) -> str | None:
+        """A nested run keeps the outer trace, unless it is the first to name a user."""
+        if turn.user is None or outer.state.user_tag:
+            return None
+        return self._trace_of(outer.chain.grant, turn) or new_trace_id()
+
+    def _task_check(self, session: Session, turn: Turn) -> TaskCheck | None:
+        done = self._options.get("done")
+        if done is None or session.run is None:
+            return None
+        paused = self._paused_tasks.pop(session.run.trace_id, None)
+        return paused if paused and turn.resumes else TaskCheck(done)
+
+    def pause(self, session: Session) -> None:
+        """Keep a turn's `done` check until the turn resumes, since it knows of the writes so far."""
+        if session.run and (task := session.ending.release_task()):
+            self._paused_tasks[session.run.trace_id] = task
+            for trace in list(self._paused_tasks)[:-_MAX_PAUSED_TASKS]:
+                self._paused_tasks.pop(trace, None)
 
     def _replaces(self, outer: Run, grant: Grant) -> bool:
         """Whether the agent's own grant is the narrower one. It cannot be a way out of the enclosing run."""
-        ours, theirs = grant.tokens, outer.chain.grant.tokens
+        ours = [link.lineage for link in grant.links]  # so that a renewal on either side makes no difference
+        theirs = [link.lineage for link in outer.chain]
         is_foreign = any(a != b for a, b in zip(ours, theirs, strict=False))
         if is_foreign and self.guard.enforcing:
             reason = (
@@ -136,10 +231,11 @@ class Governor:
 
     def delegate(self, parent: Run | None, name: str, limits: Request | None, task: str = "") -> Session:
         """A sub-agent's run. When work resumes it has the same key, for approvals, and the same budget."""
-        guard, limits = self.guard, limits or {}
+        guard = self.guard
+        limits = limits or {}
         if parent is None:
             return Session(guard, None)
-        identity = Identity(guard.home.secret(f"agent:{parent.chain[0].holder.id}:{name}"), name)
+        identity = Identity(guard.home.secret(f"agent:{parent.chain[0].first.holder.id}:{name}"), name)
         key = grant = None
         if limits.get("budget") or limits.get("rate"):
             key = "agent:" + guard.recorder.redaction.digest_of(

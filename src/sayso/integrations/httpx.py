@@ -51,7 +51,9 @@ class GrantAuth(httpx.Auth):
         identity, grant = self._signer(run)
         user = self._user_for(run)
         if run is None:
-            headers = sign_request(identity, grant, server, message, time.time(), trace=self._trace_id, user=user)
+            headers = sign_request(
+                identity, grant, server, message, time.time(), trace=self._trace_id, user=user
+            )
         else:
             origin = run.state.origin()
             headers = sign_request(

@@ -1,11 +1,14 @@
-"""LangChain and LangGraph: `create_agent(model, tools, middleware=[Governed(guard, identity, grant)])`."""
+"""LangChain and LangGraph: `create_agent(model, tools, middleware=[Governed(guard, identity, grant)])`.
+
+This only translates between the framework's messages and the pipeline. Two users never share a run.
+"""
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from sayso.errors import ConfigError, Denied, Held, Unproven, needs_extra
 
@@ -16,6 +19,7 @@ with needs_extra("langchain"):
     from langchain_core.tools import BaseTool
     from langgraph.errors import GraphBubbleUp, GraphInterrupt
     from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
+    from langgraph.runtime import get_runtime
     from langgraph.types import interrupt
     from pydantic import BaseModel
 
@@ -24,14 +28,15 @@ from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import langchain_call, place_of
-from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, Session, as_value
+from sayso.integrations.credentials import GrantSource
+from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
+from sayso.integrations.langchain_models import Asking, ask, ask_async
+from sayso.integrations.session import PastResult, Session, as_value
 from sayso.outbound import assigned
 from sayso.pipeline import CallRequest, Tool, Withdrawn
 
 _MAX_TURNS = 256  # whose runs are kept; any other gets a new run, which reads the history
 _FUNCTION_KEYS = frozenset({"function", "parameters", "input_schema", "function_declarations"})
-_NAMES = ("model_name", "model", "model_id", "deployment_name", "_llm_type")  # as chat models give theirs
 # Whether each tool that we are inside of can be run again, as a resumed graph will, at no effect or cost.
 _may_pause: ContextVar[bool] = ContextVar("sayso_may_pause", default=True)
 
@@ -54,14 +59,37 @@ def _refuse_provider_tools(tools: Sequence[Any], model: Any = None) -> None:
             raise ungovernable(f"the tool {tool.get('name') or tool.get('type')}", "the provider runs it")
 
 
-def _model_call(session: Session, model: Any) -> ModelCall:
-    names = (getattr(model, attribute, None) for attribute in _NAMES)
-    return ModelCall(session, model, next((name for name in names if type(name) is str), "unknown"))
+def _results_in(messages: Sequence[BaseMessage], start: int) -> Iterator[PastResult]:
+    """The outside content in a history, from the message at `start` on."""
+    calls: dict[str | None, dict[str, Any]] = {}
+    first = start
+    while 0 < first < len(messages) and isinstance(messages[first], ToolMessage):
+        first -= 1  # back to the message that made these calls
+    for index in range(first, len(messages)):
+        message = messages[index]
+        if isinstance(message, AIMessage):
+            calls = {call["id"]: dict(call) for call in message.tool_calls}
+        elif index < start:
+            continue
+        elif isinstance(message, ToolMessage):
+            call = calls.get(message.tool_call_id, {})
+            name = call.get("name") or message.name or ""
+            yield PastResult(
+                message.tool_call_id, name, message.content, call.get("args"), message.status == "error"
+            )
+        elif message.type == "human" and not _is_from_user(message):
+            yield PastResult("", "a message", message.content)
 
 
-def _tokens(answer: Any) -> int:
-    messages = getattr(answer, "result", [answer])
-    return sum(m.usage_metadata["total_tokens"] for m in messages if getattr(m, "usage_metadata", None))
+def _ask_handler(request: ModelRequest[Any], handler: Any, more: list[Any]) -> Any:
+    return handler(request.override(messages=[*request.messages, *more]) if more else request)
+
+
+class _KnownTurn(NamedTuple):
+    session: Session
+    first: BaseMessage | None  # the message that began it
+    grant: Grant | None
+    read: list[BaseMessage]  # the history as it was last seen
 
 
 class Interrupted(Exception):
@@ -78,6 +106,7 @@ class _ToolCall:
     def __init__(self, request: ToolCallRequest, shares_node: bool) -> None:
         self.request = request
         self.answer: Any = None
+        self.ends_turn = bool(request.tool and request.tool.return_direct and not shares_node)
         # Resuming runs this call's whole node again.
         said = (m for m in reversed(_messages(request.state)) if isinstance(m, AIMessage))
         self._is_alone = not shares_node or len(getattr(next(said, None), "tool_calls", ())) == 1
@@ -146,37 +175,41 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         self,
         guard: Guard,
         identity: Identity | None = None,
-        grant: Grant | str | None = None,
+        grant: GrantSource | None = None,
         **options: Unpack[Options],
     ) -> None:
         self._governor = Governor(guard, identity, grant, options)
-        self._turns: dict[tuple[Any, ...], tuple[Session, object, list[BaseMessage]]] = {}
+        self._turns: dict[tuple[Any, ...], _KnownTurn] = {}
         self._tools: dict[str, tuple[BaseTool | None, dict[str, Any], type[BaseModel] | None]] = {}
         self._lock = threading.Lock()
 
-    def _session(self, messages: Sequence[BaseMessage], config: RunnableConfig) -> Session:
+    def _session(self, messages: Sequence[BaseMessage], config: RunnableConfig, runtime: Any) -> Session:
         """A graph's nodes share no scope, so a run is found again by the user's message that began it."""
-        governor, thread = self._governor, config.get("configurable", {}).get("thread_id")
-        task = next(filter(_is_from_user, reversed(messages)), None)
-        first = task or (messages[0] if messages else None)
-        key = (governor.guard.current_run(), thread, first and (first.id, str(first.content)))
+        governor = self._governor
+        user = governor.user_in(runtime)
+        thread = governor.conversation_in(runtime, config.get("configurable", {}).get("thread_id"))
+        first = next(filter(_is_from_user, reversed(messages)), messages[0] if messages else None)
+        key = (governor.guard.current_run(), user, str(thread), first and (first.id, str(first.content)))
+        grant = governor.current_grant()
         with self._lock:
+            known = self._turns.get(key)
             # A message with no id is only itself: two users may well say the same.
-            if key not in self._turns or not (first and (first.id or first is self._turns[key][1])):
+            if known and not (first and (first.id or first is known.first)):
+                known = None
+            if known is None or known.grant != grant:
+                if known:  # the grant was renewed, perhaps while the turn was paused
+                    governor.pause(known.session)
                 said = [str(message.text) for message in messages if _is_from_user(message)]
                 name = config.get("metadata", {}).get("lc_agent_name")
-                self._turns[key] = governor.open(said, governor.trace_of(thread), name), first, []
+                session = governor.open(Turn(said, user, thread, name, resumes=known is not None))
+                known = self._turns[key] = _KnownTurn(session, first, grant, [])
                 if len(self._turns) > _MAX_TURNS:
                     del self._turns[next(iter(self._turns))]
-            session, _, read = self._turns[key]
-            start = len(read) if messages[: len(read)] == read else 0
-            for message in messages[start:]:
-                if isinstance(message, ToolMessage):
-                    session.read(message.tool_call_id, message.name or "", message.content)
-                elif message.type == "human" and not _is_from_user(message):
-                    session.read(message.id or str(id(message)), "a message", message.content)
-            read[:] = messages  # the same objects, which compare at once
-        return session
+            start = len(known.read) if messages[: len(known.read)] == known.read else 0
+            for past in _results_in(messages, start):
+                known.session.read(past)
+            known.read[:] = messages  # the same objects, which compare at once
+        return known.session
 
     def _describe(self, name: str, tool: BaseTool | None) -> tuple[Tool, type[BaseModel] | None]:
         if (known := self._tools.get(name)) is None or known[0] is not tool:
@@ -189,15 +222,18 @@ class Governed(AgentMiddleware[Any, Any, Any]):
             schema = model.model_json_schema(by_alias=False) if model else shown
             known = self._tools[name] = tool, schema if type(schema) is dict else {}, model
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None)
-        return self._governor.tool(name, function, known[1]), known[2]
+        return self._governor.tool(name, function, known[1], tool.description if tool else None), known[2]
 
-    def _prepare(self, request: ToolCallRequest, handler: Any) -> CallRequest:
+    def _prepare(self, request: ToolCallRequest, handler: Any) -> tuple[Session, CallRequest]:
         _require_last(handler)
-        call, session = request.tool_call, self._session(_messages(request.state), request.runtime.config)
+        call = request.tool_call
         tool, model = self._describe(call["name"], request.tool)
-        return session.request(call["id"] or "", tool, validated(model, tool, call["args"]))
+        session = self._session(_messages(request.state), request.runtime.config, request.runtime)
+        arguments = validated(model, tool, call["args"])
+        return session, session.request(call["id"] or "", tool, arguments, request.runtime)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Any, shares_node: bool = False) -> Any:
+        """Take one tool call through the pipeline."""
         if not self._governor.enabled:
             return handler(request)
         call = _ToolCall(request, shares_node)
@@ -207,13 +243,18 @@ class Governed(AgentMiddleware[Any, Any, Any]):
                 call.answer = handler(request)
             return call.value()
 
+        session = None
         try:
-            guarded = self._prepare(request, handler)
-            return call.message(pipeline.call(guarded, work))
+            session, guarded = self._prepare(request, handler)
+            message = call.message(pipeline.call(guarded, work))
         except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
-            return call.refused(error)
+            message = call.refused(error)
+        if session and call.ends_turn:
+            session.ending.finish("")
+        return message
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Any, shares_node: bool = False) -> Any:
+        """Like `wrap_tool_call`, on an event loop."""
         if not self._governor.enabled:
             return await handler(request)
         call = _ToolCall(request, shares_node)
@@ -223,17 +264,21 @@ class Governed(AgentMiddleware[Any, Any, Any]):
                 call.answer = await handler(request)
             return call.value()
 
+        session = None
         try:
-            guarded = self._prepare(request, handler)
-            return call.message(await pipeline.call_async(guarded, work))
+            session, guarded = self._prepare(request, handler)
+            message = call.message(await pipeline.call_async(guarded, work))
         except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
-            return call.refused(error)
+            message = call.refused(error)
+        if session and call.ends_turn:
+            await session.ending.finish_async("")
+        return message
 
-    def _for_request(self, request: ModelRequest[Any], handler: Any) -> ModelCall:
+    def _for_request(self, request: ModelRequest[Any], handler: Any) -> Session:
         _require_last(handler)
         _refuse_provider_tools(request.tools, request.model)
         self._offer([tool for tool in request.tools if isinstance(tool, BaseTool)])
-        return _model_call(self._session(_messages(request.state), ensure_config()), request.model)
+        return self._session(_messages(request.state), ensure_config(), request.runtime)
 
     def _offer(self, tools: Sequence[BaseTool]) -> None:
         self._governor.check_names([tool.name for tool in tools])
@@ -241,14 +286,18 @@ class Governed(AgentMiddleware[Any, Any, Any]):
             self._describe(tool.name, tool)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        """Govern one call of the model, and check its reply if that is final."""
         if not self._governor.enabled:
             return handler(request)
-        return self._for_request(request, handler).ask(partial(handler, request), _tokens)
+        session = self._for_request(request, handler)
+        return ask(session, request.model, partial(_ask_handler, request, handler))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
+        """Like `wrap_model_call`, on an event loop."""
         if not self._governor.enabled:
             return await handler(request)
-        return await self._for_request(request, handler).ask_async(partial(handler, request), _tokens)
+        session = self._for_request(request, handler)
+        return await ask_async(session, request.model, partial(_ask_handler, request, handler))
 
     def tool_node(self, tools: Sequence[Any], **options: Any) -> ToolNode:
         """A governed `ToolNode`, for a state that keeps its history in `messages`."""
@@ -267,16 +316,20 @@ class Governed(AgentMiddleware[Any, Any, Any]):
             return model
         _refuse_provider_tools((), model)
 
-        def call(messages: Any, config: RunnableConfig) -> ModelCall:
-            if hasattr(messages, "to_messages"):  # from a prompt template
-                messages = messages.to_messages()
+        def prepare(invoke: Any, given: Any, config: RunnableConfig) -> tuple[Session, Asking]:
+            messages = (
+                given.to_messages() if hasattr(given, "to_messages") else given
+            )  # from a prompt template
             history = convert_to_messages([messages] if isinstance(messages, str) else messages)
-            return _model_call(self._session(history, config), model)
+            session = self._session(history, config, get_runtime())
+            return session, lambda more: invoke([*history, *more] if more else given, config)
 
-        def ask(messages: Any, config: RunnableConfig) -> Any:
-            return call(messages, config).ask(partial(model.invoke, messages, config), _tokens)
+        def invoke(given: Any, config: RunnableConfig) -> Any:
+            session, asking = prepare(model.invoke, given, config)
+            return ask(session, model, asking)
 
-        async def ask_async(messages: Any, config: RunnableConfig) -> Any:
-            return await call(messages, config).ask_async(partial(model.ainvoke, messages, config), _tokens)
+        async def invoke_async(given: Any, config: RunnableConfig) -> Any:
+            session, asking = prepare(model.ainvoke, given, config)
+            return await ask_async(session, model, asking)
 
-        return RunnableLambda(ask, ask_async, name="model")
+        return RunnableLambda(invoke, invoke_async, name="model")

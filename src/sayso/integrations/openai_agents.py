@@ -1,23 +1,29 @@
-"""The OpenAI Agents SDK: `runner = govern(agent, guard, identity, grant)`, then `runner.run(input)`."""
+"""The OpenAI Agents SDK: `runner = govern(agent, guard, identity, grant)`, then `runner.run(input)`.
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+A governed agent runs only through its runner, which opens a run for each turn and checks how the turn ends.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any, Unpack
 
 from sayso.errors import ConfigError, needs_extra
 
 with needs_extra("openai-agents"):
-    from agents import Agent, HandoffOutputItem, Runner, RunResult, RunState
+    from agents import Agent, HandoffOutputItem, RunContextWrapper, Runner, RunResult, RunState
     from agents import RunResultStreaming as Streaming
 
-from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.authority.limits import Request, build_limits
 from sayso.guard.guard import Guard
 from sayso.instrumentation.openai_models import on_model
 from sayso.instrumentation.subagents import is_hooked
-from sayso.integrations.governor import Governor, Options
+from sayso.integrations.credentials import GrantSource
+from sayso.integrations.endings import reply_text
+from sayso.integrations.governor import Governor, Options, Turn
 from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, said_in, working
+from sayso.integrations.session import PastResult
 from sayso.outbound import assigned
 from sayso.spelling import unknown_key
 
@@ -28,7 +34,9 @@ class GovernedRunner:
     """Runs one agent as `Runner` does, and takes the same options."""
 
     def __init__(self, agent: Agent[Any], governor: Governor, limits: Mapping[str, Request]) -> None:
-        self.agent, self._governor, self._limits = agent, governor, limits
+        self.agent = agent
+        self._governor = governor
+        self._limits = limits
 
     @contextmanager
     def _working(self, input: Input, options: dict[str, Any], ends: bool = True) -> Iterator[Work | None]:
@@ -37,7 +45,7 @@ class GovernedRunner:
             yield None
             return
         hook_agents(self.agent, governor)  # the program may have added to them since
-        work = self._resume(input) if isinstance(input, RunState) else self._begin(input, options)
+        work = self._resume(input, options) if isinstance(input, RunState) else self._begin(input, options)
         try:
             with assigned(working, work), assigned(on_model, hook_model), work.session.current():
                 yield work
@@ -48,52 +56,90 @@ class GovernedRunner:
             if ends:
                 work.end()
 
-    def _open(self, input: str | list[Any], trace: str | None) -> Work:
-        session = self._governor.open(said_in(input), trace, self.agent.name)
+    def _open(self, turn: Turn) -> Work:
+        session = self._governor.open(turn)
         return Work(self._governor, self._limits, self.agent, session)
 
     def _begin(self, input: str | list[Any], options: dict[str, Any]) -> Work:
         conversation = getattr(options.get("session"), "session_id", None) or options.get("conversation_id")
-        work = self._open(input, self._governor.trace_of(conversation))
+        context = _wrapped(options.get("context"))
+        conversation = self._governor.conversation_in(context, conversation)
+        work = self._open(
+            Turn(said_in(input), self._governor.user_in(context), conversation, self.agent.name)
+        )
         work.trusts_history = work.session.hears_user
         if options.get("previous_response_id") or options.get("conversation_id"):
-            work.session.read("server", "the provider's copy of a conversation", "")
+            work.session.read(PastResult("", "the provider's copy of a conversation", ""))
         return work
 
-    def _resume(self, state: RunState[Any]) -> Work:
+    def _resume(self, state: RunState[Any], options: dict[str, Any]) -> Work:
         pending = state._last_processed_response.functions if state._last_processed_response else []
         if not all(map(is_hooked, [state._current_agent, *(call.function_tool for call in pending)])):
             raise ConfigError("call `govern` on the agent before its state is made or loaded")
-        trace = Work.trace_when_paused(self._governor.guard, state.get_interruptions())
-        work = self._open(state._original_input, trace)
+        given = options.get("context")
+        user = self._governor.user_in(_wrapped(state._context if given is None else given))
+        trace = Work.trace_when_paused(self._governor.guard, state.get_interruptions(), user)
+        work = self._open(
+            Turn(said_in(state._original_input), user, None, self.agent.name, resumes=True, trace=trace)
+        )
         if work.session.run and work.session.run.trace_id != trace:  # nothing tells what its agents have read
-            work.session.read("pause", "the work before the pause", "")
+            work.session.read(PastResult("", "the work before the pause", ""))
         for item in state._session_items or state._generated_items:
             if isinstance(item, HandoffOutputItem):
                 work.hand_to(item.target_agent)
         return work
 
     async def run(self, input: Input, **options: Any) -> RunResult:
-        with self._working(input, options):
-            return await Runner.run(self.agent, input, **options)
+        """Like `Runner.run`."""
+        with self._working(input, options) as work:
+            result = await Runner.run(self.agent, input, **options)
+            if work and not self._has_paused(work, result):
+                await work.ending.finish_async(reply_text(result.final_output))
+            return result
 
     def run_sync(self, input: Input, **options: Any) -> RunResult:
-        with self._working(input, options):
-            return Runner.run_sync(self.agent, input, **options)
+        """Like `Runner.run_sync`."""
+        with self._working(input, options) as work:
+            result = Runner.run_sync(self.agent, input, **options)
+            if work and not self._has_paused(work, result):
+                work.ending.finish(reply_text(result.final_output))
+            return result
 
     def run_streamed(self, input: Input, **options: Any) -> Streaming:
+        """Like `Runner.run_streamed`. The reply is checked when `stream_events` has been read to its end."""
         with self._working(input, options, ends=False) as work:
             result = Runner.run_streamed(self.agent, input, **options)
         if work and result.run_loop_task:
             result.run_loop_task.add_done_callback(lambda _: work.end())
+            vars(result)["stream_events"] = partial(self._checked_events, work, result, result.stream_events)
         return result
+
+    async def _checked_events(
+        self, work: Work, result: Streaming, stream: Callable[[], Any]
+    ) -> AsyncIterator[Any]:
+        async with aclosing(stream()) as events:
+            async for event in events:
+                yield event
+        vars(result).pop("stream_events", None)  # so that a second reading checks nothing twice
+        if not self._has_paused(work, result) and result.final_output is not None:
+            await work.ending.finish_async(reply_text(result.final_output))
+
+    def _has_paused(self, work: Work, result: RunResult | Streaming) -> bool:
+        if result.interruptions:
+            self._governor.pause(work.first_session)
+        return bool(result.interruptions)
+
+
+def _wrapped(context: Any) -> RunContextWrapper[Any]:
+    """The application's context, in the form in which tools get it."""
+    return context if isinstance(context, RunContextWrapper) else RunContextWrapper(context)
 
 
 def govern(
     agent: Agent[Any],
     guard: Guard,
     identity: Identity | None = None,
-    grant: Grant | str | None = None,
+    grant: GrantSource | None = None,
     *,
     agents: Mapping[str, Request] | None = None,
     **options: Unpack[Options],

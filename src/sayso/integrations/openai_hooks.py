@@ -1,6 +1,10 @@
-"""The OpenAI Agents SDK has no middleware, so its agents and models are hooked one object at a time."""
+"""The OpenAI Agents SDK has no middleware, so its agents and models are hooked one object at a time.
+
+A hooked agent refuses to work outside a governed runner. A hooked model behaves as before there.
+"""
 
 import json
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -8,7 +12,7 @@ from functools import partial
 from inspect import isroutine
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, Model, ToolSearchTool
+from agents import Agent, FunctionTool, Handoff, ItemHelpers, Model, ToolSearchTool
 from agents.function_schema import function_schema
 from agents.run_internal.turn_preparation import get_model_selection
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR
@@ -23,7 +27,7 @@ from sayso.guard.guard import Guard
 from sayso.instrumentation import openai_models, patching
 from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, Session
+from sayso.integrations.session import ModelCall, PastResult, Session, parsed_arguments
 from sayso.outbound import assigned
 from sayso.pipeline import OpenCall, Tool
 
@@ -33,6 +37,7 @@ _for_the_team: ContextVar[bool] = ContextVar("sayso_for_the_team", default=False
 
 
 def said_in(input: str | list[Any]) -> list[str]:
+    """What the user said in a run's input."""
     if isinstance(input, str):
         return [input]
     return [texts(item["content"]) for item in input if isinstance(item, dict) and item.get("role") == "user"]
@@ -50,19 +55,25 @@ class Work:
     fault: ConfigError | None = None  # raised inside a tool, where the SDK would tell only the model
 
     def __init__(self, governor: Governor, limits: Mapping[str, Request], agent: Any, session: Session):
-        self.governor, self._limits = governor, limits
+        self.governor = governor
+        self.first_session = session
+        self.ending = session.ending
+        self._limits = limits
+        self._results_read: Counter[str] = Counter()  # by call id, since providers reuse them
         self._line = [(agent, session)]
         self._sessions = [session]
         self.decided: dict[tuple[str, str], OpenCall | Denied] = {}  # and not yet invoked
 
     @property
     def session(self) -> Session:
+        """The session of the agent that has the work now."""
         return self._line[-1][1]
 
     def _delegate(self, agent: Agent[Any], task: str = "") -> Session:
         return self.governor.delegate(self.session.run, agent.name, self._limits.get(agent.name), task)
 
     def hand_to(self, agent: Agent[Any]) -> None:
+        """Note whose turn it is. An agent that is new to this work gets a delegated grant."""
         for depth, (earlier, _) in enumerate(self._line):
             if earlier is agent:
                 del self._line[depth + 1 :]
@@ -75,6 +86,7 @@ class Work:
         self._sessions.append(session)
 
     async def below(self, agent: Agent[Any], task: str, run: Callable[[], Awaitable[Any]]) -> Any:
+        """Run an agent that was called as a tool, on a delegated grant."""
         work = Work(self.governor, self._limits, agent, self._delegate(agent, task))
         try:
             with assigned(working, work), work.session.current():
@@ -83,44 +95,57 @@ class Work:
             work.end()
 
     def read(self, input: str | list[Any]) -> None:
-        session, names = self.session, {}
+        """Take in what is new in the history that the model is about to see."""
+        session = self.session
+        calls: dict[str, Any] = {}
+        seen: Counter[str] = Counter()
         if self.trusts_history and session.run:
             for text in said_in(input):
                 session.run.told(text)
         self.trusts_history = False
         for item in input if isinstance(input, list) else ():
-            kind, call_id = item.get("type") or "", item.get("call_id") or item.get("id") or ""
+            kind = item.get("type") or ""
+            call_id = item.get("call_id") or item.get("id") or ""
             if kind == "function_call":
-                names[call_id] = item["name"]
+                calls[call_id] = item
             elif kind.endswith(("_call", "_call_output")) or kind == "compaction":
+                seen[call_id] += 1
                 output = item.get("output", item)
-                if not (type(output) is str and output == f'{{"assistant": "{self._line[-1][0].name}"}}'):
-                    session.read(call_id, names.get(call_id, ""), output)
-                session.known.add(call_id)
+                is_handoff = type(output) is str and output == f'{{"assistant": "{self._line[-1][0].name}"}}'
+                if seen[call_id] > self._results_read[call_id] and not is_handoff:
+                    call = calls.get(call_id, {})
+                    arguments = parsed_arguments(call.get("arguments"))
+                    session.read(PastResult(call_id, call.get("name", ""), output, arguments))
+        self._results_read |= seen
 
     def pause(self, call_id: str) -> None:
         """The SDK's saved state has no room for our trace, so the ledger keeps it under the call's id."""
-        guard, run = self.governor.guard, self.session.run
+        guard = self.governor.guard
+        run = self.session.run
         if run:
-            key = f"paused:{guard.recorder.redaction.digest_of(call_id)}"
+            key = _pause_key(guard, call_id, run.user)
             # An id that two traces have used tells nothing.
             trace = run.trace_id.encode() if guard.ledger.fact(key) in (None, run.trace_id.encode()) else b"?"
             run.state.record("pause", facts={key: trace})
 
     @staticmethod
-    def trace_when_paused(guard: Guard, waiting: Iterable[Any]) -> str | None:
-        found = (
-            guard.ledger.fact(f"paused:{guard.recorder.redaction.digest_of(item.call_id)}")
-            for item in waiting
-        )
+    def trace_when_paused(guard: Guard, waiting: Iterable[Any], user: str | None) -> str | None:
+        """The trace in which these calls were paused for this user, if the ledger can tell."""
+        found = (guard.ledger.fact(_pause_key(guard, item.call_id, user)) for item in waiting)
         return next((trace.decode() for trace in found if trace and trace != b"?"), None)
 
     def end(self) -> None:
+        """Withdraw the calls that were admitted but never run, and end the runs."""
         for running in self.decided.values():
             if isinstance(running, OpenCall):  # a guardrail stopped it, or the run was cancelled
                 soon(partial(running.withdraw, "the agent did not run it"))
         for session in self._sessions:
             session.end()
+
+
+def _pause_key(guard: Guard, call_id: str, user: str | None) -> str:
+    parts = [call_id] if user is None else [call_id, user]
+    return f"paused:{guard.recorder.redaction.digest_of(*parts)}"
 
 
 def _current() -> Work:
@@ -143,7 +168,7 @@ class _Hook:
             self._schema = self._model.model_json_schema(by_alias=False)
 
     def describe(self, governor: Governor) -> Tool:
-        return governor.tool(self.tool.qualified_name, self.function, self._schema)
+        return governor.tool(self.tool.qualified_name, self.function, self._schema, self.tool.description)
 
     def copy(self) -> FunctionTool:
         copy = object.__new__(type(self.tool))  # `copy.copy` would work out the strict schema again
@@ -154,22 +179,23 @@ class _Hook:
         copy.on_invoke_tool = invoke
         return copy
 
-    async def _decide(self, work: Work, call_id: str, given: Any) -> OpenCall | Denied:
+    async def _decide(self, work: Work, context: Any, call_id: str, given: Any) -> OpenCall | Denied:
         tool = self.describe(work.governor)
-        request = work.session.request(call_id, tool, validated(self._model, tool, given))
+        request = work.session.request(call_id, tool, validated(self._model, tool, given), context)
         try:
             return await pipeline.admit_async(request)
         except Denied as refusal:
             return refusal
 
     async def needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
-        work, tool = _current(), self.tool
+        work = _current()
+        tool = self.tool
         pauses = tool.needs_approval is not False and (
             (await evaluate_function_tool_approval(tool, context, json.dumps(arguments), call_id)).outcome
             != "invoke"
         )
         if not pauses and not tool._is_agent_tool:
-            decision = await self._decide(work, call_id, arguments)
+            decision = await self._decide(work, context, call_id, arguments)
             if not (pauses := isinstance(decision, Held)):
                 work.decided[call_id, repr(arguments)] = decision
         if pauses:
@@ -177,15 +203,17 @@ class _Hook:
         return pauses
 
     async def invoke(self, context: Any, input: str) -> Any:
-        work, call_id = _current(), context.tool_call_id
-        given, run = parse_function_tool_arguments(input or "{}"), partial(self._invoke, context, input)
+        work = _current()
+        call_id = context.tool_call_id
+        given = parse_function_tool_arguments(input or "{}")
+        run = partial(self._invoke, context, input)
         try:
             if self.tool._is_agent_tool:  # a delegation: only the calls that its agent makes are charged
                 work.session.known.add(call_id)
                 task = texts([(given or {}).get("input", input)])
                 return await work.below(self.tool._agent_instance, task, run)
             decision = work.decided.pop((call_id, repr(given)), None)
-            decision = decision or await self._decide(work, call_id, given)
+            decision = decision or await self._decide(work, context, call_id, given)
             if isinstance(decision, Denied):
                 raise decision
             return await pipeline.complete_async(decision, run)
@@ -277,7 +305,34 @@ async def _respond(model: Model, name: str, respond: Callable[..., Any], /, *arg
     if working.get() is None:
         return await respond(*args, **kwargs)
     call, tools = _model_call(model, name, args, kwargs)
-    return await call.ask_async(partial(respond, *args, **kwargs), partial(_answered, tools))
+    count_tokens = partial(_answered, tools)
+    response = await call.ask_async(partial(respond, *args, **kwargs), count_tokens)
+    work = _current()
+    if not (work.ending.may_send_back and _for_the_team.get() and "input" in kwargs):
+        return response
+    reply = _final_reply(response)
+    objection = None if reply is None else await work.ending.objection_async(reply)
+    if objection is None:
+        return response
+    again = partial(respond, *args, **{**kwargs, "input": _input_with(objection, response, kwargs)})
+    second = await ModelCall(work.session, model, name).ask_async(again, count_tokens)
+    second.usage.add(response.usage)
+    return second
+
+
+def _final_reply(response: Any) -> str | None:
+    """The text of a response that ends the turn, or None if the agent has more to do."""
+    if any(item.type not in ("message", "reasoning") for item in response.output):
+        return None
+    return "\n".join(filter(None, map(ItemHelpers.extract_last_text, response.output)))
+
+
+def _input_with(objection: str, response: Any, given: Mapping[str, Any]) -> list[Any]:
+    """The input that asks the model again. The SDK's own history gets neither the reply nor the objection."""
+    feedback = {"role": "user", "content": objection}
+    if given.get("conversation_id"):  # the provider has stored the input and the reply already
+        return [feedback]
+    return [*ItemHelpers.input_to_new_input_list(given["input"]), *response.to_input_items(), feedback]
 
 
 def _stream(model: Model, name: str, stream: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

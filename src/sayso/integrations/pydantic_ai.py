@@ -1,4 +1,8 @@
-"""Pydantic AI: `Agent(model, tools=[...], capabilities=[Governed(guard, identity, grant)])`."""
+"""Pydantic AI: `Agent(model, tools=[...], capabilities=[Governed(guard, identity, grant)])`.
+
+This only translates between the framework's hooks and the pipeline. It is the innermost capability, so what it
+checks is what runs.
+"""
 
 import copy
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -11,7 +15,14 @@ from typing import Any, Unpack
 from sayso.errors import ConfigError, Denied, Held, Unproven, needs_extra
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import ApprovalRequired, DeferredToolRequests, ExternalToolset, RunContext, ToolFailed
+    from pydantic_ai import (
+        ApprovalRequired,
+        DeferredToolRequests,
+        ExternalToolset,
+        ModelRetry,
+        RunContext,
+        ToolFailed,
+    )
     from pydantic_ai import messages as parts
     from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
@@ -20,12 +31,13 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.models.wrapper import WrapperModel
 
 from sayso import pipeline
-from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import is_hooked
-from sayso.integrations.governor import Governor, Options, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, Session
+from sayso.integrations.credentials import GrantSource
+from sayso.integrations.endings import reply_text
+from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
+from sayso.integrations.session import ModelCall, PastResult, Session, parsed_arguments
 from sayso.pipeline import Tool
 
 
@@ -41,23 +53,42 @@ def _outputs(spec: Any) -> Iterator[Any]:
         yield spec
 
 
-def _sorted(messages: Sequence[parts.ModelMessage]) -> tuple[list[str], list[tuple[str, str, Any]]]:
-    """What the user said in a history, and the results in it, each with its call and its tool."""
-    said, results = [], []
+def _said_in(messages: Sequence[parts.ModelMessage]) -> list[str]:
+    """What the user said in a history. A prompt that follows a tool's result is that tool's extra content."""
+    said = []
     for message in messages:
-        call_id = ""
         for part in message.parts:
             if isinstance(part, parts.BaseToolReturnPart):
+                break
+            if isinstance(part, parts.UserPromptPart):
+                said.append(texts(part.content))
+    return said
+
+
+def _results_in(messages: Sequence[parts.ModelMessage], start: int = 0) -> Iterator[PastResult]:
+    """The outside content in a history, from the message at `start` on."""
+    calls: dict[str, Any] = {}
+    for index, message in enumerate(messages):
+        call_id = ""
+        for part in message.parts:
+            if isinstance(part, parts.BaseToolCallPart):
+                calls[part.tool_call_id] = part.args or {}
+            elif index < start:
+                continue
+            elif isinstance(part, parts.BaseToolReturnPart):
                 call_id = part.tool_call_id
                 if part.content != "Final result processed.":  # the framework's own words
-                    results.append((call_id, part.tool_name, part.content))
-            elif isinstance(part, parts.UserPromptPart) and call_id:  # how a tool's extra content is kept
-                results.append((call_id, "", part.content))
-            elif isinstance(part, parts.UserPromptPart):
-                said.append(texts(part.content))
+                    arguments = parsed_arguments(calls.get(call_id))
+                    yield PastResult(
+                        call_id, part.tool_name, part.content, arguments, part.outcome != "success"
+                    )
+            elif isinstance(part, parts.RetryPromptPart) and part.tool_name and isinstance(part.content, str):
+                arguments = parsed_arguments(calls.get(part.tool_call_id))
+                yield PastResult(part.tool_call_id, part.tool_name, part.content, arguments, failed=True)
+            elif isinstance(part, parts.UserPromptPart) and call_id:
+                yield PastResult(call_id, "", part.content)
             elif isinstance(part, parts.CompactionPart):
-                results.append((str(id(part)), "a summary", part.content or "..."))
-    return said, results
+                yield PastResult("", "a summary", part.content or "...")
 
 
 def _refuse_outsiders(native: Iterable[Any], definitions: Iterable[Any]) -> None:
@@ -81,6 +112,7 @@ class _GovernedModel(WrapperModel):
 
     @asynccontextmanager
     async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncIterator[StreamedResponse]:
+        self._session.ending.may_send_back = False  # the user sees a streamed reply as it is written
         async with ModelCall(self._session, self.wrapped, self.model_name) as call, AsyncExitStack() as stack:
             with call.inside():
                 stream = await stack.enter_async_context(self.wrapped.request_stream(*args, **kwargs))
@@ -91,7 +123,7 @@ class _GovernedModel(WrapperModel):
 
 
 class Governed(AbstractCapability[Any]):
-    """Governs every tool and model call of an agent."""
+    """Governs every tool and model call of an agent. The end user is the run's `user_id`, unless `user=` says."""
 
     _session: Session  # each run of the agent has its own copy of this capability
 
@@ -99,14 +131,16 @@ class Governed(AbstractCapability[Any]):
         self,
         guard: Guard,
         identity: Identity | None = None,
-        grant: Grant | str | None = None,
+        grant: GrantSource | None = None,
         **options: Unpack[Options],
     ) -> None:
         self._governor = self._sayso_hook = Governor(guard, identity, grant, options)
         self._admitted: dict[str, dict[str, Any]] = {}  # by call, the arguments that were checked
-        self._can_pause = self._has_asked = False
+        self._can_pause = False
+        self._has_asked = False
 
     def get_ordering(self) -> CapabilityOrdering:
+        """Come last, so that no other capability changes a call after its check."""
         return CapabilityOrdering(position="innermost")
 
     def for_agent(self, agent: Any) -> AbstractCapability[Any]:
@@ -127,6 +161,7 @@ class Governed(AbstractCapability[Any]):
             raise ungovernable(f"the output function {name}", "it is run as no tool, with no `@guard.tool`")
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        """Give each run its own copy."""
         if not self._governor.enabled:
             return AbstractCapability()
         fresh = copy.copy(self)
@@ -134,29 +169,54 @@ class Governed(AbstractCapability[Any]):
         return fresh
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        """Do the agent's work inside a run, and check how it ends."""
         governor = self._governor
         if sum(map(is_hooked, ctx.capabilities.values())) > 1:
             raise ConfigError("the agent has `Governed` twice, and each would charge every call")
         self._can_pause = DeferredToolRequests in _outputs(ctx.agent and ctx.agent.output_type)
-        said, results = _sorted(ctx.messages)
-        said += [texts(ctx.prompt)] if ctx.prompt else []
-        trace = governor.trace_of(ctx.conversation_id)
-        session = self._session = governor.open(said, trace, ctx.agent.name if ctx.agent else None)
+        session = self._session = governor.open(self._turn(ctx))
         try:
-            for result in results:
-                session.read(*result)
+            for past in _results_in(ctx.messages):
+                session.read(past)
             with session.current():
-                return await handler()
+                result = await handler()
+                if isinstance(result.output, DeferredToolRequests):
+                    governor.pause(session)
+                else:
+                    await session.ending.finish_async(reply_text(result.output))
+                return result
         finally:
             session.end()
 
+    def _turn(self, ctx: RunContext[Any]) -> Turn:
+        said = _said_in(ctx.messages)
+        if ctx.prompt:
+            said.append(texts(ctx.prompt))
+        return Turn(
+            said,
+            user=self._governor.user_in(ctx, ctx.user_id),
+            conversation=self._governor.conversation_in(ctx, ctx.conversation_id),
+            agent_name=ctx.agent.name if ctx.agent else None,
+            resumes=not ctx.prompt,
+        )
+
+    async def after_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
+        """Send a refuted reply back, unless it was streamed or the agent has no retries left."""
+        ending = self._session.ending
+        can_retry = ending.may_send_back and not ctx.partial_output and ctx.retry < ctx.max_retries
+        if can_retry and (objection := await ending.objection_async(reply_text(output))):
+            raise ModelRetry(objection)
+        return output
+
     async def prepare_model_request(self, ctx: RunContext[Any], request_context: ModelRequestContext) -> Any:
+        """Refuse tools that cannot be governed, and learn of the others."""
         offered = request_context.model_request_parameters
         _refuse_outsiders(offered.native_tools, offered.function_tools)
         if not self._has_asked:  # the results of deferred calls join the history after the run has begun
             self._has_asked = True
-            for result in _sorted(request_context.messages[-1:])[1]:
-                self._session.read(*result)
+            messages = request_context.messages
+            for past in _results_in(messages, len(messages) - 1):
+                self._session.read(past)
             for definition in offered.function_tools:  # only now are they known, so only now can limits fit
                 self._tool(ctx, definition)
             if self._session.run:
@@ -165,6 +225,7 @@ class Governed(AbstractCapability[Any]):
         return request_context
 
     def get_wrapper_model(self, model: Model) -> Model:
+        """Govern the model, or each one that it may fall back on."""
         if isinstance(model, FallbackModel):
             model = copy.copy(model)
             model.models = [self.get_wrapper_model(each) for each in model.models]
@@ -172,6 +233,7 @@ class Governed(AbstractCapability[Any]):
         return _GovernedModel(model, self._session)
 
     async def before_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
+        """Refuse an output function that is not guarded."""
         if output_context.has_function and output_context.function_name:  # given for this run alone
             self._require_guarded(output_context.function_name)
         return output
@@ -184,12 +246,16 @@ class Governed(AbstractCapability[Any]):
         schema = definition.parameters_json_schema
         if single := getattr(signature, "single_arg_name", None):  # its fields are shown as the arguments
             schema = {"properties": {single: {}}}
-        return self._governor.tool(definition.name, getattr(signature, "function", None), schema)
+        return self._governor.tool(
+            definition.name, getattr(signature, "function", None), schema, definition.description
+        )
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: dict[str, Any], handler: Any
     ) -> Any:
-        session, tool = self._session, self._tool(ctx, tool_def)
+        """Take one tool call through the pipeline."""
+        session = self._session
+        tool = self._tool(ctx, tool_def)
         whole: Any = None
         failure = ""
 
@@ -208,7 +274,7 @@ class Governed(AbstractCapability[Any]):
 
         self._admitted[call.tool_call_id] = dict(args)
         try:
-            request = session.request(call.tool_call_id, tool, validated(None, tool, args))
+            request = session.request(call.tool_call_id, tool, validated(None, tool, args), ctx)
             result = await pipeline.call_async(request, work)
         except (Denied, Unproven) as error:
             if isinstance(error, Held) and self._can_pause and not ctx.tool_call_approved:
@@ -226,6 +292,7 @@ class Governed(AbstractCapability[Any]):
         return replace(whole, return_value=value, content=content)
 
     async def before_tool_execute(self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any) -> Any:
+        """Refuse arguments that have changed since their check."""
         if args != self._admitted.get(call.tool_call_id, args):
             remedy = "change them in `after_tool_validate`"
             raise ConfigError(f"a hook changed the arguments of {tool_def.name} after the check; {remedy}")

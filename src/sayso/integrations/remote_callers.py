@@ -199,7 +199,14 @@ class Callers:
         return chain, said
 
     def prove(
-        self, grant: str, token: str, message: Message, *, task: str = "", live: bool = False, signed_in: str | None = None
+        self,
+        grant: str,
+        token: str,
+        message: Message,
+        *,
+        task: str = "",
+        live: bool = False,
+        signed_in: str | None = None,
     ) -> Caller:
         """Use up a signed request. Without `live`, expiry and revocation are left to the call.
 
@@ -255,7 +262,12 @@ class Callers:
                 if caller is None or task not in ("", caller.task):
                     # In an empty context, or it would nest in whatever run this thread happens to be in.
                     run = Context().run(
-                        self.guard.start, chain.holder, chain.grant, task=task, trace_id=conversation.trace, user=conversation.user
+                        self.guard.start,
+                        chain.holder,
+                        chain.grant,
+                        task=task,
+                        trace_id=conversation.trace,
+                        user=conversation.user,
                     )
                     self._make_room()
                     caller = self._callers[key] = Caller(run, task)

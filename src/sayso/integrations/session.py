@@ -1,11 +1,14 @@
-"""An agent's work in one run: its tool calls, its model calls and the history that it was given."""
+"""An agent's work in one run: its tool calls, its model calls and the history that it was given.
+
+Each result is taken in once: when its tool returns, or else from a history.
+"""
 
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from sayso import pipeline
 from sayso.authority.limits import MODEL
@@ -16,6 +19,7 @@ from sayso.guard.decorator import admitted
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.instrumentation.subagents import calling
+from sayso.integrations.endings import Ending
 from sayso.outbound import assigned, model_requests
 from sayso.pipeline import CallRequest, OpenCall, Tool
 
@@ -29,11 +33,32 @@ def as_value(result: Any) -> Any:
     return json.loads(result) if type(result) is str and _WORDLESS.fullmatch(result) else result
 
 
+class PastResult(NamedTuple):
+    """A tool's result in a history, or other outside content there. `arguments` is None if no call is shown."""
+
+    call_id: str
+    name: str
+    content: Any
+    arguments: Mapping[str, Any] | None = None
+    failed: bool = False
+
+
+def parsed_arguments(arguments: object) -> dict[str, Any] | None:
+    """A recorded call's arguments, which may be JSON text. None if they are not an object."""
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments or "{}")
+        except (ValueError, RecursionError):
+            return None
+    return arguments if isinstance(arguments, dict) else None
+
+
 class _Inside:
     """The context of an admitted tool."""
 
     def __init__(self, session: "Session", tool: Tool) -> None:
-        self._acting, self._pass = session.current(), [tool]
+        self._acting = session.current()
+        self._pass = [tool]
 
     def __enter__(self) -> None:
         self._acting.__enter__()
@@ -52,29 +77,42 @@ class Session:
     """`run` is None outside any run, which an enforcing guard refuses. `own` are the runs to end."""
 
     def __init__(self, guard: Guard, run: Run | None, *own: Run) -> None:
-        self.guard, self.run, self.own = guard, run, list(own)
+        self.guard = guard
+        self.run = run
+        self.own = list(own)
+        self.ending = Ending(None)
         self.hears_user = False  # whether messages in the user's role can be trusted
-        self.known: set[str] = set()  # the calls whose results the run has taken in
+        self.known: set[str] = set()  # the calls that this run made itself
 
     def current(self) -> AbstractContextManager[Any]:
+        """Make the run current for a block."""
         return self.run.resumed() if self.run else nullcontext()
 
     def end(self) -> None:
+        """End the runs that were started for this work."""
+        if not self.own:  # the enclosing run goes on, and has no more use for this check
+            self.ending.release_task()
         for run in self.own:
             run.end()
 
-    def read(self, call_id: str, name: str, result: Any) -> None:
-        """Take in a tool's result from a history."""
-        if self.run and call_id not in self.known:
-            tool = self.guard.state.tools.get(name)
-            if not (tool and tool.trusted is True) and not isinstance(as_value(result), int | float | None):
-                self.run.saw(result, f"{name or 'a result'} in the history")
-                self.known.add(call_id)
+    def read(self, past: PastResult) -> None:
+        """Take in a result from a history, unless it is that of a call which this run made."""
+        if self.run is None or past.call_id in self.known:
+            return
+        tool = self.guard.state.tools.get(past.name)
+        if tool and past.arguments is not None:
+            self.run.state.recall_call(tool, past.arguments)
+        if not (tool and tool.trusted is True) and not isinstance(as_value(past.content), int | float | None):
+            self.run.saw(past.content, f"{past.name or 'a result'} in the history")
 
-    def request(self, call_id: str, tool: Tool, arguments: Mapping[str, Any] | str) -> CallRequest:
-        """The request for one of the agent's tool calls."""
+    def request(
+        self, call_id: str, tool: Tool, arguments: Mapping[str, Any] | str, context: Any
+    ) -> CallRequest:
+        """The request for one of the agent's tool calls. `context` is the framework's own."""
         self.known.add(call_id)
-        return self.guard.request(self.run, tool, arguments, scope=partial(_Inside, self, tool))
+        return self.guard.request(
+            self.run, tool, arguments, scope=partial(_Inside, self, tool), context=context
+        )
 
 
 @lru_cache(maxsize=256)
@@ -93,8 +131,11 @@ class ModelCall:
     _was_sent = False
 
     def __init__(self, session: Session, model: object, name: str) -> None:
-        self._session, self._tool, self._kind = session, _model_tool(name), (type(model), name)
-        run, known = session.run, _used_the_wire.get(self._kind)
+        self._session = session
+        self._tool = _model_tool(name)
+        self._kind = (type(model), name)
+        run = session.run
+        known = _used_the_wire.get(self._kind)
         if run and known is None:  # a guess must not let a model be asked that the grant does not name
             clients = (type(getattr(model, attribute, None)) for attribute in ("client", "_client"))
             has_client = any(client.__module__.partition(".")[0] in _HTTP_CLIENTS for client in clients)
@@ -112,12 +153,15 @@ class ModelCall:
         return request
 
     def _sending(self) -> None:
-        running, self._running, self._was_sent = self._running, None, True
+        running = self._running
+        self._running = None
+        self._was_sent = True
         if running:
             soon(partial(running.withdraw, "it is charged as a request over HTTP"))
 
     @contextmanager
     def inside(self) -> Iterator[None]:
+        """The context in which the model's client works."""
         with assigned(model_requests, self._sending), self._session.current():
             yield
 
@@ -132,6 +176,7 @@ class ModelCall:
             self._running.finish(None, cost={"tokens": self.tokens})
 
     def ask(self, work: Callable[[], Any], tokens_in: Callable[[Any], int]) -> Any:
+        """Admit the call, ask the model by `work`, and charge the tokens in its answer."""
         self._running = None if self._on_the_wire else pipeline.admit(self._request())
         try:
             with self.inside():
@@ -143,6 +188,7 @@ class ModelCall:
         return answer
 
     async def ask_async(self, work: Callable[[], Awaitable[Any]], tokens_in: Callable[[Any], int]) -> Any:
+        """Like `ask`, on an event loop."""
         async with self:
             with self.inside():
                 self.tokens = tokens_in(answer := await work())
