@@ -24,7 +24,7 @@ from sayso.integrations.credentials import Credentials, GrantSource, UserId, use
 from sayso.integrations.endings import Ending, Replies
 from sayso.integrations.session import Session
 from sayso.pipeline import Description, Done, Parameters, TaskCheck, Tool
-from sayso.recording.recorder import new_trace_id
+from sayso.recording.traces import new_trace_id
 from sayso.spelling import did_you_mean, misspelling_of, unknown_key
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made

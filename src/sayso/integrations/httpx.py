@@ -22,7 +22,7 @@ class GrantAuth(httpx.Auth):
 
     Args:
         identity: Sign with this key instead.
-        grant: The grant that `identity` holds. A `GrantFile` needs no `identity`, and is read for each request.
+        grant: The grant that `identity` holds. A `GrantFile` needs no `identity`, and is read each time.
         trace_id: The trace, outside a run.
         user: The end user whom the request serves, unless the run names one.
     """

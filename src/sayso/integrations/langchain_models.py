@@ -17,7 +17,7 @@ _NAMES = ("model_name", "model", "model_id", "deployment_name", "_llm_type")  # 
 
 
 def ask(session: Session, model: Any, asking: Asking) -> Any:
-    """Return the model's answer. Raises `Denied` if it may not be asked, and `Unproven` as the options say."""
+    """Return the model's answer. Raises `Denied` if it may not be asked, and `Unproven` by the options."""
     more: list[BaseMessage] = []
     while True:
         answer = _model_call(session, model).ask(partial(asking, more), _tokens)

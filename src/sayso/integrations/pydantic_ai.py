@@ -1,7 +1,7 @@
 """Pydantic AI: `Agent(model, tools=[...], capabilities=[Governed(guard, identity, grant)])`.
 
-This only translates between the framework's hooks and the pipeline. It is the innermost capability, so what it
-checks is what runs.
+This only translates between the framework's hooks and the pipeline. It is the innermost capability, so what
+it checks is what runs.
 """
 
 import copy
@@ -123,7 +123,7 @@ class _GovernedModel(WrapperModel):
 
 
 class Governed(AbstractCapability[Any]):
-    """Governs every tool and model call of an agent. The end user is the run's `user_id`, unless `user=` says."""
+    """Governs every tool and model call of an agent. By default, the end user is the run's `user_id`."""
 
     _session: Session  # each run of the agent has its own copy of this capability
 

@@ -34,7 +34,7 @@ def as_value(result: Any) -> Any:
 
 
 class PastResult(NamedTuple):
-    """A tool's result in a history, or other outside content there. `arguments` is None if no call is shown."""
+    """A tool's result in a history, or other outside content there. Only a call has `arguments`."""
 
     call_id: str
     name: str

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib.metadata import version
+from itertools import islice
 from typing import Any
 
 from msgspec import structs
@@ -16,6 +18,8 @@ from sayso.claims import verify_claims
 from sayso.demo import run_demo
 from sayso.errors import ConfigError, TrustError, needs_extra
 from sayso.guard.guard import Guard
+from sayso.guard.run import Run
+from sayso.ledger.entry import Entry
 from sayso.mcp.messages import Json
 from sayso.sanitize import Redactor
 from sayso.screen import Channel
@@ -27,6 +31,7 @@ with needs_extra("mcp"):
 
 # An agent may learn why it was refused, but not read the tasks and arguments of others.
 _TOLD = ("entry", "time", "decision", "tool", "code", "reason", "hold", "links")
+_MAX_SEARCHED = 10_000  # decisions, for the agent's latest call
 
 
 @contextmanager
@@ -36,6 +41,16 @@ def _explained() -> Iterator[None]:
         yield
     except TrustError as error:
         raise ToolError(str(error)) from None
+
+
+def _latest_call(guard: Guard, grant: Grant | None) -> Entry:
+    """The latest decision on a call by the grant's holder, or by any agent if there is no grant."""
+    for entry in islice(guard.ledger.entries(newest_first=True, kind="decision"), _MAX_SEARCHED):
+        if not (entry.leaf.link and entry.body):
+            continue
+        if grant is None or guard.ledger.grant(entry.leaf.link).holder == grant.holder:
+            return entry
+    raise ConfigError("no recent call is on record, so there is nothing to check a reply against")
 
 
 def build_server(guard: Guard, grant: Callable[[], Grant] | None = None) -> MCPServer:
@@ -61,6 +76,30 @@ def build_server(guard: Guard, grant: Callable[[], Grant] | None = None) -> MCPS
         contains, rc_zero, hash_eq or json_field_eq. The verdict is only as good as the observed value.
         """
         return verify_claims(claims)
+
+    @lru_cache(maxsize=16)
+    def run_in(link: str, trace: str) -> Run:
+        chain = guard.ledger.chain(link)
+        return guard.start(chain.holder, chain.grant, trace_id=trace)
+
+    def trust_check_reply(text: str) -> Json:
+        """Before you send a reply, check the actions that it says were completed against the calls on record.
+
+        Each claim is confirmed, refuted or unverified. A reply that claims nothing has no claims.
+        """
+        call = _latest_call(guard, grant() if grant else None)
+        run = run_in(call.leaf.link, call.get("trace"))
+        _marks, facts = run.state.conversation.announcement(call.leaf.run)
+        if any(guard.ledger.fact(key) is None for key in facts):
+            raise ConfigError("the latest call has no trace id, or has an end user; use `run.check_reply` there")
+        report = run.check_reply(text)
+        if grant:
+            return report
+        # The latest call may be another agent's, and a reason quotes its arguments.
+        claims = [{"text": claim["text"], "status": claim["status"]} for claim in report["claims"]]
+        return {"ok": report["ok"], "status": report["status"], "counts": report["counts"], "claims": claims}
+
+    tool(trust_check_reply, read_only=False)
 
     @tool
     def trust_check_injection(text: str, channel: Channel = "user") -> Json:

@@ -16,6 +16,7 @@ from sayso.errors import ConfigError, Denied, Held, TrustError, Unproven, needs_
 from sayso.integrations.credentials import GrantSource
 from sayso.integrations.httpx import GrantAuth
 from sayso.recording.encoding import encode
+from sayso.recording.traces import new_trace_id
 from sayso.sanitize.payloads import encoding_of
 
 with needs_extra("server"):
@@ -42,7 +43,7 @@ def _kept(own: Any, shown: Any) -> Any:
 
 
 class Client:
-    """One agent's work on one task, for the end user `user` if there is one. `token` defaults to SAYSO_TOKEN."""
+    """One agent's work on one task, perhaps for one end user. `token` defaults to SAYSO_TOKEN."""
 
     def __init__(
         self,
@@ -58,7 +59,7 @@ class Client:
         if grant is None:
             raise ConfigError("Client takes the agent's Identity and its grant, or `grant=GrantFile(...)`")
         self.task = task
-        self.trace_id = trace_id or os.urandom(16).hex()
+        self.trace_id = trace_id or new_trace_id()
         token = (os.environ.get("SAYSO_TOKEN", "") if token is None else token).strip()
         headers = {"content-type": "application/json"} | (
             {"authorization": f"Bearer {token}"} if token else {}
