@@ -1,6 +1,7 @@
 """The end user at the sidecar, the gateway and the ASGI middleware, and the sidecar's check of replies."""
 
 import asyncio
+import re
 
 import httpx
 import pytest
@@ -83,6 +84,8 @@ def test_the_sidecar_checks_replies_across_a_renewal(server, tmp_path):
         assert client.check_reply("I have paid $90 to ACC-1.")["status"] == "refuted"
         assert client.check_reply("Shall I pay?")["claims"] == []
     assert next(server.guard.ledger.entries(newest_first=True, kind="reply")).leaf.link == renewed.id
+    left = re.search(r'sayso_caller_seconds_left{agent="bot"} (.*)', server.http.get("/metrics").text)
+    assert 7000 < float(left[1]) <= 7200
 
 
 def test_the_gateway_takes_the_user_from_a_header_and_not_from_the_body(server, provider):

@@ -6,19 +6,19 @@ A grant file is asked afresh each time, so that a renewal needs no restart.
 from uuid import UUID
 
 from sayso.authority.grant import Grant
-from sayso.authority.grant_file import GrantFile
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError
+from sayso.oversight.grant_file import GrantFile
 from sayso.pipeline import MAX_USER_ID
 
-GrantSource = Grant | GrantFile | str
+GrantLike = Grant | GrantFile | str
 UserId = str | int | UUID
 
 
 class Credentials:
     """An agent's key and grant. With a `GrantFile`, the key follows the grant's holder."""
 
-    def __init__(self, identity: Identity | None, grant: GrantSource) -> None:
+    def __init__(self, identity: Identity | None, grant: GrantLike) -> None:
         if not (isinstance(identity, Identity) or (identity is None and isinstance(grant, GrantFile))):
             raise ConfigError("expected the agent's Identity and its grant, or a GrantFile")
         self._identity = identity
@@ -26,16 +26,10 @@ class Credentials:
 
     def current(self) -> tuple[Identity, Grant]:
         """The key and the grant to act with now."""
-        if isinstance(self._source, Grant):
-            assert self._identity
-            return self._identity, self._source
-        while True:
-            grant = self._source.current()
-            if self._identity and self._identity.public.id == grant.holder.id:
-                return self._identity, grant
-            identity = self._source.identity()
-            if self._source.current() == grant:  # otherwise the file was replaced between the two readings
-                return identity, grant
+        if isinstance(self._source, GrantFile):
+            return self._source.held_by(self._identity or self._source.identity())
+        assert self._identity
+        return self._identity, self._source
 
 
 def user_id(user: object) -> str | None:

@@ -20,7 +20,7 @@ from sayso.errors import ConfigError, Denied
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.instrumentation.subagents import in_governed_tool
-from sayso.integrations.credentials import Credentials, GrantSource, UserId, user_id
+from sayso.integrations.credentials import Credentials, GrantLike, UserId, user_id
 from sayso.integrations.endings import Ending, Replies
 from sayso.integrations.session import Session
 from sayso.pipeline import Description, Done, Parameters, TaskCheck, Tool
@@ -90,7 +90,7 @@ def validated(model: type[BaseModel] | None, tool: Tool, arguments: Any) -> Mapp
 class Governor:
     """One agent's set-up. With no identity and grant, the agent acts within the run that it is called in."""
 
-    def __init__(self, guard: Guard, identity: Identity | None, grant: GrantSource | None, options: Options):
+    def __init__(self, guard: Guard, identity: Identity | None, grant: GrantLike | None, options: Options):
         if not isinstance(guard, Guard) or (identity is not None and not grant):
             raise ConfigError("expected a Guard, and then either the agent's Identity and grant, or neither")
         _check_options(options)

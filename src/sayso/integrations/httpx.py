@@ -11,7 +11,7 @@ from sayso.authority.keys import Identity
 from sayso.authority.request import TAINT_HEADER, Message, sign_request
 from sayso.errors import ConfigError, Denied, needs_extra
 from sayso.guard.run import Run, current_run
-from sayso.integrations.credentials import Credentials, GrantSource, user_id
+from sayso.integrations.credentials import Credentials, GrantLike, user_id
 
 with needs_extra("server"):
     import httpx
@@ -32,7 +32,7 @@ class GrantAuth(httpx.Auth):
     def __init__(
         self,
         identity: Identity | None = None,
-        grant: GrantSource | None = None,
+        grant: GrantLike | None = None,
         *,
         trace_id: str = "",
         user: str | None = None,

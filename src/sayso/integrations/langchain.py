@@ -28,7 +28,7 @@ from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
 from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import langchain_call, place_of
-from sayso.integrations.credentials import GrantSource
+from sayso.integrations.credentials import GrantLike
 from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
 from sayso.integrations.langchain_models import Asking, ask, ask_async
 from sayso.integrations.session import PastResult, Session, as_value
@@ -175,7 +175,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         self,
         guard: Guard,
         identity: Identity | None = None,
-        grant: GrantSource | None = None,
+        grant: GrantLike | None = None,
         **options: Unpack[Options],
     ) -> None:
         self._governor = Governor(guard, identity, grant, options)

@@ -19,7 +19,7 @@ from sayso.authority.limits import Request, build_limits
 from sayso.guard.guard import Guard
 from sayso.instrumentation.openai_models import on_model
 from sayso.instrumentation.subagents import is_hooked
-from sayso.integrations.credentials import GrantSource
+from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
 from sayso.integrations.governor import Governor, Options, Turn
 from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, said_in, working
@@ -139,7 +139,7 @@ def govern(
     agent: Agent[Any],
     guard: Guard,
     identity: Identity | None = None,
-    grant: GrantSource | None = None,
+    grant: GrantLike | None = None,
     *,
     agents: Mapping[str, Request] | None = None,
     **options: Unpack[Options],

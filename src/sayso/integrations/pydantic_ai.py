@@ -34,7 +34,7 @@ from sayso import pipeline
 from sayso.authority.keys import Identity
 from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import is_hooked
-from sayso.integrations.credentials import GrantSource
+from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
 from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
 from sayso.integrations.session import ModelCall, PastResult, Session, parsed_arguments
@@ -131,7 +131,7 @@ class Governed(AbstractCapability[Any]):
         self,
         guard: Guard,
         identity: Identity | None = None,
-        grant: GrantSource | None = None,
+        grant: GrantLike | None = None,
         **options: Unpack[Options],
     ) -> None:
         self._governor = self._sayso_hook = Governor(guard, identity, grant, options)

@@ -10,6 +10,7 @@ from collections.abc import Container, Mapping, Sequence
 from contextvars import Context
 from decimal import Decimal
 from functools import lru_cache
+from math import inf
 from typing import Any, NamedTuple
 
 from msgspec import structs
@@ -27,6 +28,7 @@ from sayso.guard.run import Run
 from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.store import Conflict
 from sayso.pipeline import AlreadyReported, CallRequest, OpenCall
+from sayso.recording.traces import is_made_up, made_up_from
 from sayso.taint.provenance import MAX_TEXT
 
 MAX_CALLERS = 1024
@@ -241,7 +243,17 @@ class Callers:
         trace = trace or chain.lineage[:32]
         if not user:
             return Conversation(trace, None)
-        return Conversation(self.guard.recorder.redaction.digest_of("user's trace", user, trace), user)
+        own = self.guard.recorder.redaction.digest_of("user's trace", user, trace)
+        return Conversation(made_up_from(own) if is_made_up(trace) else own, user)
+
+    def seconds_left(self) -> dict[str, float]:
+        """By agent, how long until the last of the grants that it has shown to this worker expires."""
+        now = self.guard.clock()
+        left: dict[str, float] = {}
+        for chain, _checked in list(self._chains.values()):
+            name = self.guard.recorder.redaction.text(chain.holder.name)
+            left[name] = max(left.get(name, -inf), (chain.limits.expires or inf) - now)
+        return left
 
     def _chain(self, grant: str, now: float) -> Chain:
         chain, checked = self._chains.get(grant, (None, 0.0))

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from datetime import date
 from functools import cache, partial, wraps
 from types import GeneratorType
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 from uuid import UUID
 
 from sayso import pipeline
@@ -42,6 +42,7 @@ _ROWS_CHANGED = {
     " WHERE relkind = 'r' AND current_setting('track_counts')::bool",
 }
 _GENERATED = re.compile(r"\d{4}-\d\d-\d\d(?: [\d:.]{8,15})?|[0-9a-f]{32}")  # SQLite's times and UUIDs
+_EFFECTS: tuple[Effect, ...] = ("read", "write")
 _CONTENT = ("statement", "operations", "tables", "changes", "content")
 _in_dialect: ContextVar[bool] = ContextVar("sayso_in_dialect", default=False)
 
@@ -104,7 +105,7 @@ class _Governor:
         self.functions, self.content = frozenset(map(str.lower, functions)), frozenset(content)
         self.control = re.compile(_CONTROL[self.language], re.IGNORECASE | re.ASCII)
         self.tool = cache(self._describe)
-        for kind in get_args(Effect) if guard else ():
+        for kind in _EFFECTS if guard else ():
             self.tool(guard, kind)
 
     def _describe(self, guard: Guard, kind: Effect) -> Tool:

@@ -14,6 +14,7 @@ from sayso.concurrency.loops import off_loop
 from sayso.errors import ConfigError, TrustError, needs_extra
 from sayso.guard.guard import Guard
 from sayso.integrations.asgi import MAX_BODY, App
+from sayso.integrations.prometheus import GrantExpiry
 from sayso.integrations.remote_callers import Callers
 from sayso.peers import directory
 from sayso.sanitize import Redactor
@@ -104,4 +105,5 @@ def create_app(
     access: dict[str, Access] = {route.path: "token" for route in routes}
     access |= {each.path: each.access for each in every}
     gate = Gate(Router(routes, redirect_slashes=False, lifespan=lifespan), guard, origins, token, access)
+    gate.measure(GrantExpiry(callers))
     return gate

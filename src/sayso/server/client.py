@@ -13,7 +13,7 @@ from typing import Any, Self
 from sayso.authority.call import Opaque, leaves, plain
 from sayso.authority.keys import Identity
 from sayso.errors import ConfigError, Denied, Held, TrustError, Unproven, needs_extra
-from sayso.integrations.credentials import GrantSource
+from sayso.integrations.credentials import GrantLike
 from sayso.integrations.httpx import GrantAuth
 from sayso.recording.encoding import encode
 from sayso.recording.traces import new_trace_id
@@ -49,7 +49,7 @@ class Client:
         self,
         url: str,
         identity: Identity | None = None,
-        grant: GrantSource | None = None,
+        grant: GrantLike | None = None,
         *,
         task: str = "",
         trace_id: str | None = None,

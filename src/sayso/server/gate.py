@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Histogram, generate_latest, multiprocess
+from prometheus_client.registry import Collector
 from starlette.responses import JSONResponse
 
 from sayso.errors import Denied, TrustError, Unproven
@@ -34,24 +35,36 @@ class Gate:
     def __init__(
         self, app: App, guard: Guard, origins: Collection[str], token: str, access: Mapping[str, Access]
     ) -> None:
-        self.app, self.guard, self.access, self.token = app, guard, access, token.encode()
+        self.app = app
+        self.guard = guard
+        self.access = access
+        self.token = token.encode()
         self.origins = {origin.encode() for origin in origins}
         self.hosts = {origin.partition(b"://")[2] for origin in self.origins}
         self._registry = CollectorRegistry()
-        meaning, labels = "Requests, by route, status and refusal code.", ("route", "status", "code")
+        meaning = "Requests, by route, status and refusal code."
+        labels = ("route", "status", "code")
         times = Histogram("sayso_request_seconds", meaning, labels, registry=self._registry, buckets=_BUCKETS)
         self._times = cache(times.labels)
         if SHARED_METRICS in os.environ:  # whichever worker is asked answers for all
             self._registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
 
+    def measure(self, collector: Collector) -> None:
+        """Add more metrics to those that are served."""
+        self._registry.register(collector)
+
     def metrics(self) -> bytes:
+        """All metrics, in Prometheus' text format."""
         return generate_latest(self._registry)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        began, status, code, access = time.perf_counter(), 0, "", self.access.get(scope["path"])
+        began = time.perf_counter()
+        status = 0
+        code = ""
+        access = self.access.get(scope["path"])
         scope[HEADERS] = headers = dict(reversed(scope["headers"]))
 
         async def watched(event: Event) -> None:
@@ -94,7 +107,8 @@ class Gate:
             raise Denied(reason, code="not_found")
 
     def _refusal(self, error: Exception, scope: Scope) -> TrustError:
-        acted, path = ACTED in scope, printable(scope["path"][:100])
+        acted = ACTED in scope
+        path = printable(scope["path"][:100])
         if not isinstance(error, TrustError):
             story = self.guard.recorder.redaction.text("".join(traceback.format_exception(error)))
             log.error("%s failed: %s", path, printable(story))
