@@ -2,8 +2,9 @@
 
 import pytest
 
-from sayso import ConfigError, Denied, GrantFile, Identity, Unproven
+from sayso import ConfigError, Denied, Identity, Unproven
 from sayso.claims import Write
+from sayso.oversight.grant_file import GrantFile
 from tests.frameworks.users import SERVICES, OpenAIStreamed, PydanticAI
 
 each_framework = pytest.mark.parametrize("kind", SERVICES)

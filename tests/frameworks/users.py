@@ -38,7 +38,7 @@ class Customer:
 
 
 class Service:
-    def __init__(self, tools, *authority, **options):
+    def __init__(self, tools, /, *authority, **options):
         self.tools, self.options = tools, options
         self.steps, self.heard, self.histories = [], "", {}
         self.restart(*authority)
