@@ -43,7 +43,10 @@ def _worker(policy: Policy | None, mode: Mode, origins: list[str], token: str, m
     guard = Guard(policy=policy, mode=mode)
     app = create_app(guard, origins, token=token, max_body=max_body)
     if not guard.roots:  # much is served without a grant, and a root that is added later counts at once
-        log.warning("%s trusts no root, so every grant is refused: run `sayso init`", guard.home.path)
+        log.warning(
+            "%s trusts no root, so every grant is refused: run `sayso init --root PUBLIC_KEY`",
+            guard.home.path,
+        )
     guard.recorder.stops.refresh()  # opens the ledger, so that a wrong secret or URL is reported now
     # What is loaded by now stays, and a request's objects go when it ends, so collecting can be rare.
     gc.freeze()
