@@ -70,7 +70,9 @@ def create_app(model: Model | str | None = None, clock: Callable[[], float] = ti
 
     def signed_in(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> str:
         with Session(engine) as session:
-            customer = session.scalar(select(Customer.id).filter_by(token_digest=digest_of(bearer.credentials)))
+            customer = session.scalar(
+                select(Customer.id).filter_by(token_digest=digest_of(bearer.credentials))
+            )
         if customer is None:
             raise HTTPException(401, "Please sign in.")
         return customer
@@ -93,7 +95,9 @@ def create_app(model: Model | str | None = None, clock: Callable[[], float] = ti
             conversation_id=conversation,  # sayso
         )
         with Session(engine) as session, session.begin():
-            session.merge(Conversation(customer_id=customer, id=conversation, messages=result.all_messages_json()))
+            session.merge(
+                Conversation(customer_id=customer, id=conversation, messages=result.all_messages_json())
+            )
         return {"reply": result.output}
 
     return app

@@ -45,7 +45,9 @@ class Shop:
         agent.save(self.keys / "support.key")
         self.grant_path = folder / "support.grant"
         policy, approvers = EXAMPLE / "policy.toml", [self.supervisor.public]
-        self.install(Grant.issue(self.alice, to=agent.public, policy=policy, approvers=approvers, now=self.now))
+        self.install(
+            Grant.issue(self.alice, to=agent.public, policy=policy, approvers=approvers, now=self.now)
+        )
         self.office = Guard(clock=lambda: self.now)  # where humans answer, as `sayso approve` does
         self.steps, self.tokens, self.results = [], 100, []
         self.running = ExitStack()
@@ -53,9 +55,13 @@ class Shop:
         self.database = create_engine(f"sqlite:///{folder}/shop.db")
         with Session(self.database) as session, session.begin():
             for name in set(ORDERS.values()):
-                session.add(self.tables.Customer(id=name, token_digest=self.tables.digest_of(f"{name}-token")))
+                session.add(
+                    self.tables.Customer(id=name, token_digest=self.tables.digest_of(f"{name}-token"))
+                )
             for order, name in ORDERS.items():
-                session.add(self.tables.Order(id=order, customer_id=name, total=900, note="Ring twice, please."))
+                session.add(
+                    self.tables.Order(id=order, customer_id=name, total=900, note="Ring twice, please.")
+                )
 
     def set_time(self, in_berlin):
         self.now = datetime.fromisoformat(in_berlin).replace(tzinfo=ZoneInfo("Europe/Berlin")).timestamp()
@@ -87,7 +93,9 @@ class Shop:
 
     def refunded(self):
         with Session(self.database) as session:
-            return {row.id: row.refunded for row in session.scalars(select(self.tables.Order)) if row.refunded}
+            return {
+                row.id: row.refunded for row in session.scalars(select(self.tables.Order)) if row.refunded
+            }
 
     def last_code(self):
         return next(self.office.ledger.entries(newest_first=True, decision="denied")).get("code")

@@ -18,7 +18,7 @@ def test_a_reply_is_checked_and_reasons_need_a_grant(world):
         world.tool("refund")(order="A-17", amount=40)
     own = build_server(world.new_guard(), lambda: grant)
     assert check(own, "I have refunded $40 for order A-17.")["status"] == "confirmed"
-    assert "40" in check(own, "I have refunded $90 for order A-17.")["claims"][0]["reason"]
+    assert "entry" in check(own, "I have refunded $90 for order A-17.")["claims"][0]["reason"]
     false = "I have refunded $90 for order A-17."
     assert check(build_server(world.new_guard()), false)["claims"] == [{"text": false, "status": "refuted"}]
 

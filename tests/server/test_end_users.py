@@ -11,8 +11,8 @@ from sayso import Denied, Guard, Held
 from sayso.authority.request import mint_key
 from sayso.integrations.asgi import GrantMiddleware
 from sayso.integrations.httpx import GrantAuth
-from sayso.server.client import Client
 from sayso.oversight.grant_file import GrantFile
+from sayso.server.client import Client
 from tests.llm.provider import Provider
 from tests.server.support import alice, bot, issue, serving
 

@@ -30,8 +30,9 @@ from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import langchain_call, place_of
 from sayso.integrations.credentials import GrantLike
 from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
+from sayso.integrations.history import PastResult
 from sayso.integrations.langchain_models import Asking, ask, ask_async
-from sayso.integrations.session import PastResult, Session, as_value
+from sayso.integrations.session import Session, as_value
 from sayso.outbound import assigned
 from sayso.pipeline import CallRequest, Tool, Withdrawn
 
@@ -246,6 +247,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         session = None
         try:
             session, guarded = self._prepare(request, handler)
+            session.catch_up()
             message = call.message(pipeline.call(guarded, work))
         except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
             message = call.refused(error)
@@ -267,6 +269,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         session = None
         try:
             session, guarded = self._prepare(request, handler)
+            await session.catch_up_async()
             message = call.message(await pipeline.call_async(guarded, work))
         except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
             message = call.refused(error)

@@ -23,7 +23,6 @@ from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
 from sayso.integrations.governor import Governor, Options, Turn
 from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, said_in, working
-from sayso.integrations.session import PastResult
 from sayso.outbound import assigned
 from sayso.spelling import unknown_key
 
@@ -69,7 +68,7 @@ class GovernedRunner:
         )
         work.trusts_history = work.session.hears_user
         if options.get("previous_response_id") or options.get("conversation_id"):
-            work.session.read(PastResult("", "the provider's copy of a conversation", ""))
+            work.saw_unknown("the provider's copy of a conversation")
         return work
 
     def _resume(self, state: RunState[Any], options: dict[str, Any]) -> Work:
@@ -83,7 +82,7 @@ class GovernedRunner:
             Turn(said_in(state._original_input), user, None, self.agent.name, resumes=True, trace=trace)
         )
         if work.session.run and work.session.run.trace_id != trace:  # nothing tells what its agents have read
-            work.session.read(PastResult("", "the work before the pause", ""))
+            work.saw_unknown("the work before the pause")
         for item in state._session_items or state._generated_items:
             if isinstance(item, HandoffOutputItem):
                 work.hand_to(item.target_agent)

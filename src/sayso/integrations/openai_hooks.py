@@ -27,10 +27,13 @@ from sayso.guard.guard import Guard
 from sayso.instrumentation import openai_models, patching
 from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.governor import Governor, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, PastResult, Session, parsed_arguments
+from sayso.integrations.history import PastResult, parsed_arguments
+from sayso.integrations.session import ModelCall, Session
 from sayso.outbound import assigned
 from sayso.pipeline import OpenCall, Tool
 
+# The SDK's items have no mark for an error. A result that opens like one vouches for no value.
+_ERROR_OPENINGS = ("Error", "An error occurred while")
 working: ContextVar["Work | None"] = ContextVar("sayso_work", default=None)
 # False while the model is asked for an agent outside the team, such as a guardrail's, with its own prompt.
 _for_the_team: ContextVar[bool] = ContextVar("sayso_for_the_team", default=False)
@@ -115,8 +118,14 @@ class Work:
                 if seen[call_id] > self._results_read[call_id] and not is_handoff:
                     call = calls.get(call_id, {})
                     arguments = parsed_arguments(call.get("arguments"))
-                    session.read(PastResult(call_id, call.get("name", ""), output, arguments))
+                    failed = type(output) is str and output.startswith(_ERROR_OPENINGS)
+                    session.read(PastResult(call_id, call.get("name", ""), output, arguments, failed))
         self._results_read |= seen
+
+    def saw_unknown(self, source: str) -> None:
+        """Taint the run with content that the model can see and sayso cannot."""
+        if self.session.run:
+            self.session.run.saw("", f"{source} in the history")
 
     def pause(self, call_id: str) -> None:
         """The SDK's saved state has no room for our trace, so the ledger keeps it under the call's id."""

@@ -37,7 +37,8 @@ from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
 from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
-from sayso.integrations.session import ModelCall, PastResult, Session, parsed_arguments
+from sayso.integrations.history import PastResult, parsed_arguments
+from sayso.integrations.session import ModelCall, Session
 from sayso.pipeline import Tool
 
 
@@ -178,6 +179,7 @@ class Governed(AbstractCapability[Any]):
         try:
             for past in _results_in(ctx.messages):
                 session.read(past)
+            await session.catch_up_async()
             with session.current():
                 result = await handler()
                 if isinstance(result.output, DeferredToolRequests):

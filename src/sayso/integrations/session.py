@@ -5,14 +5,17 @@ Each result is taken in once: when its tool returns, or else from a history.
 
 import json
 import re
+import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from sayso import pipeline
 from sayso.authority.limits import MODEL
 from sayso.authority.traits import Traits
+from sayso.concurrency.blocking import holding
 from sayso.concurrency.loops import patiently, soon
 from sayso.errors import Denied, Held
 from sayso.guard.decorator import admitted
@@ -20,6 +23,7 @@ from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.instrumentation.subagents import calling
 from sayso.integrations.endings import Ending
+from sayso.integrations.history import PastResult, recall
 from sayso.outbound import assigned, model_requests
 from sayso.pipeline import CallRequest, OpenCall, Tool
 
@@ -31,26 +35,6 @@ _used_the_wire: dict[tuple[type, str], bool] = {}  # by the latest call of each 
 def as_value(result: Any) -> Any:
     """A number that a framework has turned into text is still a number, and taints nothing."""
     return json.loads(result) if type(result) is str and _WORDLESS.fullmatch(result) else result
-
-
-class PastResult(NamedTuple):
-    """A tool's result in a history, or other outside content there. Only a call has `arguments`."""
-
-    call_id: str
-    name: str
-    content: Any
-    arguments: Mapping[str, Any] | None = None
-    failed: bool = False
-
-
-def parsed_arguments(arguments: object) -> dict[str, Any] | None:
-    """A recorded call's arguments, which may be JSON text. None if they are not an object."""
-    if isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments or "{}")
-        except (ValueError, RecursionError):
-            return None
-    return arguments if isinstance(arguments, dict) else None
 
 
 class _Inside:
@@ -83,6 +67,8 @@ class Session:
         self.ending = Ending(None)
         self.hears_user = False  # whether messages in the user's role can be trusted
         self.known: set[str] = set()  # the calls that this run made itself
+        self._unread: deque[PastResult] = deque()
+        self._reading = threading.Lock()
 
     def current(self) -> AbstractContextManager[Any]:
         """Make the run current for a block."""
@@ -96,14 +82,23 @@ class Session:
             run.end()
 
     def read(self, past: PastResult) -> None:
-        """Take in a result from a history, unless it is that of a call which this run made."""
-        if self.run is None or past.call_id in self.known:
+        """Note a result in a history for `catch_up`, unless it is that of a call which this run made."""
+        if self.run and past.call_id not in self.known:
+            self._unread.append(past)
+
+    def catch_up(self) -> None:
+        """Take in the results that were noted, in order. It may be started again after `WouldBlock`."""
+        if not (self.run and self._unread):
             return
-        tool = self.guard.state.tools.get(past.name)
-        if tool and past.arguments is not None:
-            self.run.state.recall_call(tool, past.arguments)
-        if not (tool and tool.trusted is True) and not isinstance(as_value(past.content), int | float | None):
-            self.run.saw(past.content, f"{past.name or 'a result'} in the history")
+        with holding(self._reading):
+            while self._unread:
+                recall(self.run, self._unread[0])
+                self._unread.popleft()
+
+    async def catch_up_async(self) -> None:
+        """Like `catch_up`, on an event loop."""
+        if self._unread:
+            await patiently(self.catch_up)
 
     def request(
         self, call_id: str, tool: Tool, arguments: Mapping[str, Any] | str, context: Any
@@ -177,6 +172,7 @@ class ModelCall:
 
     def ask(self, work: Callable[[], Any], tokens_in: Callable[[Any], int]) -> Any:
         """Admit the call, ask the model by `work`, and charge the tokens in its answer."""
+        self._session.catch_up()
         self._running = None if self._on_the_wire else pipeline.admit(self._request())
         try:
             with self.inside():
@@ -195,6 +191,7 @@ class ModelCall:
         return answer
 
     async def __aenter__(self) -> Self:
+        await self._session.catch_up_async()
         self._running = None if self._on_the_wire else await pipeline.admit_async(self._request())
         return self
 

@@ -91,11 +91,13 @@ def build_server(guard: Guard, grant: Callable[[], Grant] | None = None) -> MCPS
         run = run_in(call.leaf.link, call.get("trace"))
         _marks, facts = run.state.conversation.announcement(call.leaf.run)
         if any(guard.ledger.fact(key) is None for key in facts):
-            raise ConfigError("the latest call has no trace id, or has an end user; use `run.check_reply` there")
+            raise ConfigError(
+                "the latest call has no trace id, or has an end user; use `run.check_reply` there"
+            )
         report = run.check_reply(text)
         if grant:
             return report
-        # The latest call may be another agent's, and a reason quotes its arguments.
+        # The latest call may be another agent's, and a reason tells of its calls.
         claims = [{"text": claim["text"], "status": claim["status"]} for claim in report["claims"]]
         return {"ok": report["ok"], "status": report["status"], "counts": report["counts"], "claims": claims}
 

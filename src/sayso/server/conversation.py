@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from sayso.llm.vocabulary import CONVERSATION_FIELDS, SETUP_TYPES
-from sayso.replay.events import Returned, Said, events_of
+from sayso.replay.events import Called, Returned, Said, events_of
 
 _ATTACHMENT = "an attachment in the user's message"
 
@@ -20,6 +20,7 @@ class Passage(NamedTuple):
 
     content: Any
     source: str | None = None  # where untrusted content came from; None for trusted words
+    call: Called | None = None  # the call that it answers, if it is a result and no error
 
 
 class _Framing(NamedTuple):
@@ -56,27 +57,28 @@ _READ_ANNOUNCEMENT = "Called the Read tool with the following input"
 
 def passages_of(request: dict[str, Any]) -> Iterator[Passage]:
     """Split the conversation in a request into trusted and untrusted passages."""
+    calls: dict[str | None, Called] = {}  # by id, those that wait for their results
     for name in CONVERSATION_FIELDS:
         value = request.get(name)
         if not value:
             continue
         if name in ("system", "instructions"):
-            yield from _passages({"role": "system", "content": value}, may_attach=False)
+            yield from _passages({"role": "system", "content": value}, calls, may_attach=False)
         elif not isinstance(value, list):
-            yield from _passages({"role": "user", "content": value}, may_attach=True)
+            yield from _passages({"role": "user", "content": value}, calls, may_attach=True)
         else:
             # The operator's opening prompt often describes the framings, so it is not searched for them.
             may_attach = False
             for message in value:
                 may_attach |= isinstance(message, dict) and str(message.get("role")).lower() == "user"
-                yield from _passages(message, may_attach=may_attach)
+                yield from _passages(message, calls, may_attach=may_attach)
 
 
 def _type_of(item: Any) -> str:
     return str(item.get("type")) if isinstance(item, dict) else ""
 
 
-def _passages(message: Any, *, may_attach: bool) -> Iterator[Passage]:
+def _passages(message: Any, calls: dict[str | None, Called], *, may_attach: bool) -> Iterator[Passage]:
     if _type_of(message) in SETUP_TYPES:
         return
     blocks = [message]
@@ -95,8 +97,13 @@ def _passages(message: Any, *, may_attach: bool) -> Iterator[Passage]:
     previous = ""
     in_referenced_files = False  # they come as several parts, which run to the end of the message
     for event in events:
-        if isinstance(event, Returned) and event.content:
-            yield Passage(event.content, "a tool's result in the conversation")
+        if isinstance(event, Called):
+            calls[event.id] = event
+        elif isinstance(event, Returned) and event.content:
+            call = calls.pop(event.id, None)
+            yield Passage(
+                event.content, "a tool's result in the conversation", None if event.failed else call
+            )
         elif isinstance(event, Said):
             if not may_attach:
                 yield Passage(event.text)

@@ -1,4 +1,7 @@
-"""The tool calls that a model proposes, put through the pipeline before the client sees them."""
+"""The tool calls that a model proposes, put through the pipeline before the client sees them.
+
+The client gets all of an answer's calls, or none.
+"""
 
 from typing import Any
 
@@ -7,6 +10,7 @@ import msgspec
 from sayso import pipeline
 from sayso.errors import Denied
 from sayso.guard.run import Run
+from sayso.integrations.history import PastResult, recall
 from sayso.llm import hosted
 from sayso.llm.exchange import Exchange
 from sayso.llm.settings import settings_of
@@ -15,7 +19,7 @@ from sayso.server.conversation import passages_of
 
 
 def _read_history(run: Run, exchange: Exchange) -> None:
-    """The request tells who said what: the user's words are trusted, and anything from a tool is not."""
+    """The request tells who said what: the user's words are trusted, and results are as the policy says."""
     request: dict[str, Any] = msgspec.json.decode(exchange.given)
     settings = settings_of(exchange.guard)
     model = settings.model_behind(exchange.model)
@@ -25,7 +29,10 @@ def _read_history(run: Run, exchange: Exchange) -> None:
     # Under a grant from a tainted run, the "user" is another agent, which an attacker may be steering.
     is_clean = not any(link.origin and link.origin.tainted for link in run.chain)
     for passage in passages_of(request):
-        if passage.source:
+        call = passage.call
+        if is_clean and call and isinstance(call.arguments, dict):
+            recall(run, PastResult(call.id, call.tool, passage.content, call.arguments))
+        elif passage.source:
             run.saw(passage.content, passage.source)
         elif is_clean:
             run.told(passage.content)
