@@ -18,7 +18,7 @@ from sayso.integrations.prometheus import GrantExpiry
 from sayso.integrations.remote_callers import Callers
 from sayso.peers import directory
 from sayso.sanitize import Redactor
-from sayso.server import assertions, sidecar
+from sayso.server import assertions, oversight, sidecar
 from sayso.server.endpoint import Access, Endpoint, Incoming, answer, openapi
 from sayso.server.gate import Gate, log
 from sayso.server.gateway import Gateway
@@ -93,6 +93,7 @@ def create_app(
         *gateway.endpoints,
         *sidecar.endpoints(redactor),
         *assertions.endpoints(guard.policy),
+        *oversight.ENDPOINTS,
         *endpoints,
         Endpoint("/health", health, access="open"),
         Endpoint("/ready", ready, gives={503: dict[str, str]}, access="open"),
