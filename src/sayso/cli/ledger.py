@@ -11,12 +11,13 @@ from msgspec import to_builtins
 from sayso.cli.inputs import existing_guard, private_key, signer_option
 from sayso.cli.ledger_backup import backup, restore
 from sayso.cli.ledger_verify import read_ledger, verify
+from sayso.cli.ledger_witness import witness
 from sayso.cli.moments import moment
 from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError
 
 
-@click.group("ledger", commands=[backup, restore, verify])
+@click.group("ledger", commands=[backup, restore, verify, witness])
 def command() -> None:
     """Verify, export, back up, timestamp and erase the record."""
 
