@@ -80,7 +80,9 @@ def suites(folder):
 
 def replayed(policy, conversations):
     with playing(policy) as player:
-        return [[call.decision for call in player.play(Transcript("run", events))] for events in conversations]
+        return [
+            [call.decision for call in player.play(Transcript("run", events))] for events in conversations
+        ]
 
 
 def tool_for(framework, name, next_result):
@@ -138,7 +140,9 @@ def played(framework, policy, events):
                     guard.approve(held.id, by=human)
                     reply = service.say(None, *service.steps, user="customer")
         with guard:
-            decisions = [e.leaf.decision for e in guard.ledger.entries(kind="decision") if e.get("tool") in names]
+            decisions = [
+                e.leaf.decision for e in guard.ledger.entries(kind="decision") if e.get("tool") in names
+            ]
     # The decision that follows a hold is on the same call, once it was approved.
     return [now for before, now in zip([None, *decisions], decisions, strict=False) if before != "held"]
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from sayso import ConfigError, Denied, Identity, Unproven
+from sayso import ConfigError, Denied, GrantFile, Identity, Unproven
 from sayso.claims import Write
-from sayso.oversight.grant_file import GrantFile
+from sayso.integrations.prometheus import GrantExpiry
 from tests.frameworks.users import SERVICES, OpenAIStreamed, PydanticAI
 
 each_framework = pytest.mark.parametrize("kind", SERVICES)
@@ -80,6 +80,8 @@ def test_a_paused_conversation_outlasts_a_renewal_and_a_new_key(office, kind, tm
     held, allowed = office.entries(tool="pay")
     assert (office.paid, allowed.leaf.link) == ([("ACC-1", 10)], renewed.id)
     assert held.get("trace") == allowed.get("trace")
+    [gauge] = GrantExpiry().collect()
+    assert 7000 < next(s.value for s in gauge.samples if s.labels["file"] == str(path)) <= 7200
 
 
 @also_streamed

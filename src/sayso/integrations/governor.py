@@ -29,6 +29,7 @@ from sayso.spelling import did_you_mean, misspelling_of, unknown_key
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made
 _MAX_PAUSED_TASKS = 1024
+_COUNTED_LIMITS = ("budget", "per_user", "per_trace", "rate")  # a new link would start these afresh
 
 
 class Options(TypedDict, total=False):
@@ -237,9 +238,9 @@ class Governor:
             return Session(guard, None)
         identity = Identity(guard.home.secret(f"agent:{parent.chain[0].first.holder.id}:{name}"), name)
         key = grant = None
-        if limits.get("budget") or limits.get("rate"):
+        if any(map(limits.get, _COUNTED_LIMITS)):
             key = "agent:" + guard.recorder.redaction.digest_of(
-                parent.trace_id, parent.chain.id, name, plain(limits)
+                parent.trace_id, parent.chain.lineage, name, plain(limits)
             )
             link = guard.ledger.fact(key)
             grant = guard.ledger.grant(link.decode()) if link else None

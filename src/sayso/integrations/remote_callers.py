@@ -20,7 +20,7 @@ from sayso.authority.amounts import ONE, ZERO
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.refusals import Refusal
-from sayso.authority.request import Message, Statement, grant_of_key, read_request
+from sayso.authority.request import Message, RequestStatement, grant_of_key, read_request
 from sayso.concurrency.blocking import must_wait
 from sayso.errors import Denied
 from sayso.guard.guard import Guard
@@ -41,7 +41,7 @@ class ReportedError(Exception):
     """What a remote tool says went wrong."""
 
 
-class Conversation(NamedTuple):
+class _UserTrace(NamedTuple):
     """Where a request belongs: a trace, and the end user if it has one."""
 
     trace: str
@@ -60,7 +60,7 @@ class Caller:
         self._counter = f"requests:{run.state.digest_in_trace()}"
         self._doubtful: dict[int, Sequence[Any]] = {}  # by decision, until its outcome
 
-    def use_up(self, said: Statement, *, live: bool) -> None:
+    def use_up(self, said: RequestStatement, *, live: bool) -> None:
         """Record a request with its nonce. With `live`, a grant that has ended is refused here."""
         run = self.run
         guard = run.guard
@@ -183,11 +183,11 @@ class Callers:
         self.guard = guard
         self.origins = origins
         self._chains: dict[str, tuple[Chain, float]] = {}
-        self._callers: dict[tuple[str, Conversation], Caller] = {}
+        self._callers: dict[tuple[str, _UserTrace], Caller] = {}
         self._starting = threading.Lock()
         self._grant_of_key = lru_cache(MAX_CALLERS)(grant_of_key)
 
-    def verify(self, grant: str, token: str, message: Message) -> tuple[Chain, Statement]:
+    def verify(self, grant: str, token: str, message: Message) -> tuple[Chain, RequestStatement]:
         """The chain and the proof of its key, short of using up the request."""
         if not (grant and token):
             raise Denied("the request needs the headers Sayso-Grant and Sayso-Request", code="unsigned")
@@ -221,7 +221,7 @@ class Callers:
                 raise self.guard.recorder.refused("request", refusal, chain.holder, said.trace)
             said = structs.replace(said, user=signed_in, own_trace=said.own_trace and bool(said.user))
         if said.own_trace and said.trace:
-            conversation = Conversation(said.trace, said.user or None)
+            conversation = _UserTrace(said.trace, said.user or None)
         else:
             conversation = self._conversation(chain, said.trace, said.user)
         if task and said.tainted:
@@ -238,13 +238,13 @@ class Callers:
         chain = self._chain(self._grant_of_key(key), self.guard.clock())
         return self._caller(chain, self._conversation(chain, trace, user), "")
 
-    def _conversation(self, chain: Chain, trace: str, user: str) -> Conversation:
+    def _conversation(self, chain: Chain, trace: str, user: str) -> _UserTrace:
         # With no trace id, all of a grant's requests share one trace, so that leaving it out sheds no taint.
         trace = trace or chain.lineage[:32]
         if not user:
-            return Conversation(trace, None)
+            return _UserTrace(trace, None)
         own = self.guard.recorder.redaction.digest_of("user's trace", user, trace)
-        return Conversation(made_up_from(own) if is_made_up(trace) else own, user)
+        return _UserTrace(made_up_from(own) if is_made_up(trace) else own, user)
 
     def seconds_left(self) -> dict[str, float]:
         """By agent, how long until the last of the grants that it has shown to this worker expires."""
@@ -264,7 +264,7 @@ class Callers:
             self._chains[grant] = chain, now
         return chain
 
-    def _caller(self, chain: Chain, conversation: Conversation, task: str) -> Caller:
+    def _caller(self, chain: Chain, conversation: _UserTrace, task: str) -> Caller:
         key = chain.id, conversation
         caller = self._callers.get(key)
         if caller is None or task not in ("", caller.task):

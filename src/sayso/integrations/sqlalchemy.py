@@ -18,7 +18,7 @@ from sayso.errors import ConfigError, Denied, needs_extra
 from sayso.guard.default import default_guard
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
-from sayso.integrations.statements import Statement, classify, secret_column
+from sayso.integrations.statements import ParsedSql, classify, secret_column
 from sayso.pipeline import CallRequest, OverBudget, Parameters, Tool
 from sayso.sanitize.payloads import named_row
 
@@ -180,7 +180,7 @@ class _Governor:
         try:
             found = classify(sql, self.language, self.dialect.default_schema_name, self.functions)
         except (ValueError, ArithmeticError) as error:
-            found, doubt = Statement(["unknown"], [], [], []), str(error)
+            found, doubt = ParsedSql(["unknown"], [], [], []), str(error)
         arguments = {"statement": sql, **found._asdict(), "parameters": sets, "content": []}
         if self.content and isinstance(sets[0], dict):
             arguments["content"] = [each[key] for each in sets for key in self.content if key in each]

@@ -52,7 +52,7 @@ _EXPLAIN = re.compile(
 )
 
 
-class Statement(NamedTuple):
+class ParsedSql(NamedTuple):
     operations: list[str]
     tables: list[str]  # all that it names
     changes: list[str]  # those of them that it changes
@@ -60,7 +60,7 @@ class Statement(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> Statement:
+def classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> ParsedSql:
     """`schema` is the default one, which names are given without."""
     if len(sql) > MAX_LENGTH:
         raise ValueError(f"it is longer than {MAX_LENGTH} characters")
@@ -73,7 +73,7 @@ def classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> 
     return planned
 
 
-def _classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> Statement:
+def _classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) -> ParsedSql:
     grammar = Dialect.get_or_raise(dialect)
     try:
         tokens = grammar.tokenize(sql)
@@ -107,7 +107,7 @@ def _classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) ->
             if is_target:
                 changes.add(name(node))
     literals = list(_literals(nodes, dialect)) if operations else []
-    return Statement(sorted(operations or ["select"]), sorted(tables), sorted(changes), literals)
+    return ParsedSql(sorted(operations or ["select"]), sorted(tables), sorted(changes), literals)
 
 
 def _check_words(sql: str, tokens: list[Token], nodes: list[Any], known: frozenset[str], lite: bool) -> None:

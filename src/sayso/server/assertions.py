@@ -27,7 +27,7 @@ class User(Struct):
     groups: Annotated[list[Name], Meta(max_length=1000)] | None = None
 
 
-class Audit(Struct):
+class ArtifactQuestion(Struct):
     artifact: Artifact
     context: User
 
@@ -37,18 +37,18 @@ class Access(Struct):
     agent_id: Name
 
 
-class Approved(Struct):
+class ArtifactApproved(Struct):
     status: Literal["APPROVED"]
     reason: str
 
 
-class Rejection(Struct):
+class ArtifactRejection(Struct):
     status: Literal["REJECTED"]
     reason: str
 
 
 class Rejected(Struct):
-    detail: Rejection
+    detail: ArtifactRejection
 
 
 class Allowed(Struct):
@@ -122,8 +122,8 @@ def endpoints(policy: Policy | None) -> list[Endpoint]:
         asserted = {"id": artifact.id, "source_urn": artifact.source_urn, "level": artifact.enrichment_level}
         await _record(incoming, "artifact", why_not, {**asserted, "user": user.user_id, "email": user.email})
         if why_not:
-            return answer(Rejected(Rejection("REJECTED", why_not)), 403)
-        return answer(Approved("APPROVED", "its level and its source meet the policy"))
+            return answer(Rejected(ArtifactRejection("REJECTED", why_not)), 403)
+        return answer(ArtifactApproved("APPROVED", "its level and its source meet the policy"))
 
     async def verify_access(incoming: Incoming) -> App:
         """Whether a rule of the policy's `[access]` lets the asserted user use an agent."""
@@ -135,6 +135,6 @@ def endpoints(policy: Policy | None) -> list[Endpoint]:
         return answer(NotAllowed("DENIED", why_not), 403) if why_not else answer(Allowed("ALLOWED"))
 
     return [
-        Endpoint("/audit/artifact", audit_artifact, Audit, {200: Approved, 403: Rejected}),
+        Endpoint("/audit/artifact", audit_artifact, ArtifactQuestion, {200: ArtifactApproved, 403: Rejected}),
         Endpoint("/verify/access", verify_access, Access, {200: Allowed, 403: NotAllowed}),
     ]

@@ -15,7 +15,7 @@ from sayso.replay.events import Called, Returned, Said, events_of
 _ATTACHMENT = "an attachment in the user's message"
 
 
-class Passage(NamedTuple):
+class Excerpt(NamedTuple):
     """A piece of a conversation."""
 
     content: Any
@@ -55,7 +55,7 @@ _ANY_OPENING = _line("<|Result of calling|The user selected|--- Content|This ses
 _READ_ANNOUNCEMENT = "Called the Read tool with the following input"
 
 
-def passages_of(request: dict[str, Any]) -> Iterator[Passage]:
+def passages_of(request: dict[str, Any]) -> Iterator[Excerpt]:
     """Split the conversation in a request into trusted and untrusted passages."""
     calls: dict[str | None, Called] = {}  # by id, those that wait for their results
     for name in CONVERSATION_FIELDS:
@@ -78,7 +78,7 @@ def _type_of(item: Any) -> str:
     return str(item.get("type")) if isinstance(item, dict) else ""
 
 
-def _passages(message: Any, calls: dict[str | None, Called], *, may_attach: bool) -> Iterator[Passage]:
+def _passages(message: Any, calls: dict[str | None, Called], *, may_attach: bool) -> Iterator[Excerpt]:
     if _type_of(message) in SETUP_TYPES:
         return
     blocks = [message]
@@ -88,11 +88,11 @@ def _passages(message: Any, calls: dict[str | None, Called], *, may_attach: bool
         blocks += content
     for block in blocks:
         if _type_of(block) == "compaction":
-            yield Passage(block.get("content") or "", "a summary of earlier turns")
+            yield Excerpt(block.get("content") or "", "a summary of earlier turns")
     try:
         events = events_of(message)
     except ValueError:
-        yield Passage(message, "a message that cannot be read")
+        yield Excerpt(message, "a message that cannot be read")
         return
     previous = ""
     in_referenced_files = False  # they come as several parts, which run to the end of the message
@@ -101,21 +101,21 @@ def _passages(message: Any, calls: dict[str | None, Called], *, may_attach: bool
             calls[event.id] = event
         elif isinstance(event, Returned) and event.content:
             call = calls.pop(event.id, None)
-            yield Passage(
+            yield Excerpt(
                 event.content, "a tool's result in the conversation", None if event.failed else call
             )
         elif isinstance(event, Said):
             if not may_attach:
-                yield Passage(event.text)
+                yield Excerpt(event.text)
             elif in_referenced_files or previous.startswith(_READ_ANNOUNCEMENT):
-                yield Passage(event.text, _ATTACHMENT)
+                yield Excerpt(event.text, _ATTACHMENT)
             else:
                 yield from _split_off_attachments(event.text)
             in_referenced_files |= event.text.strip() == _REFERENCED_FILES
             previous = event.text
 
 
-def _split_off_attachments(text: str) -> Iterator[Passage]:
+def _split_off_attachments(text: str) -> Iterator[Excerpt]:
     """Distrust all from the first opening to the last closing, since a file can hold a closing of its own."""
     start = len(text)
     end = 0
@@ -127,8 +127,8 @@ def _split_off_attachments(text: str) -> Iterator[Passage]:
         closing = text.rfind(framing.closing, openings[-1]) if framing.closing else -1
         end = max(end, closing if closing >= 0 else len(text))
     if start >= end:
-        yield Passage(text)
+        yield Excerpt(text)
         return
-    yield Passage(text[:start])
-    yield Passage(text[start:end], _ATTACHMENT)
-    yield Passage(text[end:])
+    yield Excerpt(text[:start])
+    yield Excerpt(text[start:end], _ATTACHMENT)
+    yield Excerpt(text[end:])
