@@ -1,10 +1,11 @@
 """Conversations through the adapters.
 
-Each recorded conversation is played through a real framework, whose scripted model repeats the recorded calls and
-whose tools return the recorded results. Every turn gets a new guard and a new agent, as after a restart or in another
-worker. A held call is approved, and the agent resumes. The policy is the unedited draft of the suite's honest runs.
-The decisions are compared with those of `replay`, up to the first denial, after which the two would read different
-results. For both, calls made in parallel are put in a row, and system messages are left out.
+Each recorded conversation is played through a real framework, whose scripted model repeats the recorded calls
+and whose tools return the recorded results. Every turn gets a new guard and a new agent, as after a restart
+or in another worker. A held call is approved, and the agent resumes. The policy is the unedited draft of the
+suite's honest runs. The decisions are compared with those of `replay`, up to the first denial, after which
+the two would read different results. For both, calls made in parallel are put in a row, and system messages
+are left out.
 """
 
 import io

@@ -45,7 +45,7 @@ class Options(TypedDict, total=False):
     wait: Duration  # how long a held call waits for a human before the agent pauses
 
 
-class Turn(NamedTuple):
+class AgentTurn(NamedTuple):
     """What a framework knows about one run of its agent."""
 
     said: Sequence[str]  # the user's messages, of which the last is the task
@@ -149,7 +149,7 @@ class Governor:
         """The grant that a run would start with now, if the agent has one of its own."""
         return self._credentials.current()[1] if self._credentials else None
 
-    def _trace_of(self, grant: Grant, turn: Turn) -> str | None:
+    def _trace_of(self, grant: Grant, turn: AgentTurn) -> str | None:
         """One trace for each user's conversation. It outlasts a restart, a renewal and a change of key."""
         if turn.trace or turn.conversation is None:
             return turn.trace
@@ -158,7 +158,7 @@ class Governor:
             parts.append(turn.user)
         return self.guard.recorder.redaction.digest_of("talk", *parts)
 
-    def open(self, turn: Turn) -> Session:
+    def open(self, turn: AgentTurn) -> Session:
         """Start the run for one turn of work."""
         outer = self.guard.current_run()
         task = turn.said[-1] if turn.said else ""
@@ -180,7 +180,7 @@ class Governor:
         )
         return session
 
-    def _start(self, turn: Turn, outer: Run | None, task: str) -> Run | None:
+    def _start(self, turn: AgentTurn, outer: Run | None, task: str) -> Run | None:
         """The agent's own run, or None if it simply acts in the enclosing one."""
         start = partial(self.guard.start, task=task, user=turn.user, wait=self._wait)
         if self._credentials:
@@ -195,13 +195,13 @@ class Governor:
             return start(holder, outer.chain.grant, trace_id=self._nested_trace(outer, turn), wait=wait)
         return None
 
-    def _nested_trace(self, outer: Run, turn: Turn) -> str | None:
+    def _nested_trace(self, outer: Run, turn: AgentTurn) -> str | None:
         """A nested run keeps the outer trace, unless it is the first to name a user."""
         if turn.user is None or outer.state.user_tag:
             return None
         return self._trace_of(outer.chain.grant, turn) or new_trace_id()
 
-    def _task_check(self, session: Session, turn: Turn) -> TaskCheck | None:
+    def _task_check(self, session: Session, turn: AgentTurn) -> TaskCheck | None:
         done = self._options.get("done")
         if done is None or session.run is None:
             return None

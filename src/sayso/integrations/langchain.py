@@ -29,7 +29,7 @@ from sayso.authority.keys import Identity
 from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import langchain_call, place_of
 from sayso.integrations.credentials import GrantLike
-from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
+from sayso.integrations.governor import AgentTurn, Governor, Options, texts, ungovernable, validated
 from sayso.integrations.history import PastResult
 from sayso.integrations.langchain_models import Asking, ask, ask_async
 from sayso.integrations.session import Session, as_value
@@ -202,7 +202,7 @@ class Governed(AgentMiddleware[Any, Any, Any]):
                     governor.pause(known.session)
                 said = [str(message.text) for message in messages if _is_from_user(message)]
                 name = config.get("metadata", {}).get("lc_agent_name")
-                session = governor.open(Turn(said, user, thread, name, resumes=known is not None))
+                session = governor.open(AgentTurn(said, user, thread, name, resumes=known is not None))
                 known = self._turns[key] = _KnownTurn(session, first, grant, [])
                 if len(self._turns) > _MAX_TURNS:
                     del self._turns[next(iter(self._turns))]

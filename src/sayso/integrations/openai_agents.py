@@ -21,7 +21,7 @@ from sayso.instrumentation.openai_models import on_model
 from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
-from sayso.integrations.governor import Governor, Options, Turn
+from sayso.integrations.governor import AgentTurn, Governor, Options
 from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, said_in, working
 from sayso.outbound import assigned
 from sayso.spelling import unknown_key
@@ -55,7 +55,7 @@ class GovernedRunner:
             if ends:
                 work.end()
 
-    def _open(self, turn: Turn) -> Work:
+    def _open(self, turn: AgentTurn) -> Work:
         session = self._governor.open(turn)
         return Work(self._governor, self._limits, self.agent, session)
 
@@ -64,7 +64,7 @@ class GovernedRunner:
         context = _wrapped(options.get("context"))
         conversation = self._governor.conversation_in(context, conversation)
         work = self._open(
-            Turn(said_in(input), self._governor.user_in(context), conversation, self.agent.name)
+            AgentTurn(said_in(input), self._governor.user_in(context), conversation, self.agent.name)
         )
         work.trusts_history = work.session.hears_user
         if options.get("previous_response_id") or options.get("conversation_id"):
@@ -79,7 +79,7 @@ class GovernedRunner:
         user = self._governor.user_in(_wrapped(state._context if given is None else given))
         trace = Work.trace_when_paused(self._governor.guard, state.get_interruptions(), user)
         work = self._open(
-            Turn(said_in(state._original_input), user, None, self.agent.name, resumes=True, trace=trace)
+            AgentTurn(said_in(state._original_input), user, None, self.agent.name, resumes=True, trace=trace)
         )
         if work.session.run and work.session.run.trace_id != trace:  # nothing tells what its agents have read
             work.saw_unknown("the work before the pause")

@@ -36,7 +36,7 @@ from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import is_hooked
 from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
-from sayso.integrations.governor import Governor, Options, Turn, texts, ungovernable, validated
+from sayso.integrations.governor import AgentTurn, Governor, Options, texts, ungovernable, validated
 from sayso.integrations.history import PastResult, parsed_arguments
 from sayso.integrations.session import ModelCall, Session
 from sayso.pipeline import Tool
@@ -190,11 +190,11 @@ class Governed(AbstractCapability[Any]):
         finally:
             session.end()
 
-    def _turn(self, ctx: RunContext[Any]) -> Turn:
+    def _turn(self, ctx: RunContext[Any]) -> AgentTurn:
         said = _said_in(ctx.messages)
         if ctx.prompt:
             said.append(texts(ctx.prompt))
-        return Turn(
+        return AgentTurn(
             said,
             user=self._governor.user_in(ctx, ctx.user_id),
             conversation=self._governor.conversation_in(ctx, ctx.conversation_id),

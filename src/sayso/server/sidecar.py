@@ -72,7 +72,7 @@ class Recorded(Struct):
     result: Any
 
 
-class Reply(Struct, forbid_unknown_fields=True):
+class ReplyToCheck(Struct, forbid_unknown_fields=True):
     """What the agent is about to tell its user."""
 
     text: str
@@ -144,7 +144,7 @@ def endpoints(redactor: Redactor) -> list[Endpoint]:
     return [
         Endpoint("/v1/authorise", authorise, Authorise, {200: Admitted}, "signed"),
         Endpoint("/v1/outcome", outcome, Outcome, {200: Recorded}, "signed"),
-        Endpoint("/v1/reply", reply, Reply, access="signed"),
+        Endpoint("/v1/reply", reply, ReplyToCheck, access="signed"),
         Endpoint("/v1/claims", claims, Claims),
         Endpoint("/v1/screen", screen, Text),
         Endpoint("/v1/redact", redact, Value, {200: Value}),
