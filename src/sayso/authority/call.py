@@ -1,4 +1,7 @@
-"""A call as the rules see it: a tool's name and plain data."""
+"""A call as the rules see it: a tool's name and plain data.
+
+The data is a copy, so that what was checked cannot change afterwards.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, ValuesView
@@ -51,6 +54,10 @@ class Opaque:
             return plain(held_by(self._value))
         except Exception:
             return None
+
+    def identity(self) -> str:
+        """Text that is equal only for this very object."""
+        return f"{self!r}@{id(self._value)}"
 
     def __repr__(self) -> str:
         return f"<{type(self._value).__name__}>"
@@ -194,7 +201,7 @@ def identity_of(value: Any) -> str:
     if type(value) is list:
         return "[" + ",".join(map(identity_of, value)) + "]"
     if type(value) is Opaque:
-        return f"{value}@{id(value._value)}"
+        return value.identity()
     exact = number(value)
     if exact is None:
         return ascii(value)
@@ -220,6 +227,7 @@ class Call(Struct, gc=False):
     _destinations: dict[str, tuple[str, ...]] = {}
 
     def copy(self) -> "Call":
+        """A copy that a user's check may change without harm."""
         return Call(self.tool, plain(self.arguments), self.effect, self.content, dict(self.cost), self.user)
 
     def destinations(self, path: str) -> tuple[str, ...]:

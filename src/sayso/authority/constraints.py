@@ -1,4 +1,7 @@
-"""What one argument may be."""
+"""What one argument may be.
+
+A value of a type that a constraint does not expect fails it, so that no tool can read it another way.
+"""
 
 import os
 import re

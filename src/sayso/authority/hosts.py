@@ -15,6 +15,7 @@ WEB_SCHEMES = ("http", "https", "ws", "wss")
 
 
 def is_url(text: str) -> bool:
+    """Whether some client would take the text for an absolute URL."""
     return ":" in text and _ABSOLUTE.match(text.lstrip(_SKIPPED).translate(_DROPPED)) is not None
 
 
@@ -59,6 +60,7 @@ def patterns_for(entries: Iterable[str], scheme: str) -> list[str]:
 
 
 def covers(patterns: Iterable[str], host: str, port: str) -> bool:
+    """Whether one of the patterns names this host, on this port."""
     with_port = f"{host}:{port}"
     for pattern in patterns:
         if pattern in ("*", host, with_port):

@@ -47,6 +47,7 @@ class Policy:
 
     @classmethod
     def load(cls, source: "PolicySource") -> "Policy":
+        """Read a policy from a file or a mapping. Raises `ConfigError` for any mistake in it."""
         if isinstance(source, Policy):
             return source
         if isinstance(source, Mapping):
@@ -60,6 +61,7 @@ class Policy:
 
     @classmethod
     def parse(cls, data: bytes, path: Path | None = None) -> "Policy":
+        """Read a policy from TOML. Relative folders in it start from the folder of `path`."""
         from sayso.authority.toml import read_toml  # here, since most programs start without a policy file
 
         try:
@@ -92,11 +94,13 @@ class Policy:
         return structs.replace(limits, traits=relied_on) if relied_on else limits
 
     def without(self, *keys: str) -> "Policy":
+        """A copy that lacks these top-level keys."""
         kept = {key: value for key, value in self._data.items() if key not in keys}
         return Policy({"version": 1, **kept}, self.path)
 
     @property
     def ttl(self) -> Any:
+        """How long a grant under this policy lasts, as it was written, or None."""
         return self._request.get("ttl")
 
     def traits_of(self, tool: str) -> Traits:

@@ -164,6 +164,7 @@ class Rules:
         return None
 
     def url_refusal(self, url: str, doing: str) -> Refusal | None:
+        """Why some link's `hosts` refuse this URL, or None."""
         for layer, patterns in self._networks:
             if not hosts.url_allowed(patterns, url):
                 allowed = (
@@ -183,6 +184,7 @@ class Rules:
         ]
 
     def on_listed_host(self, text: str) -> bool:
+        """Whether a URL is on a host that a signer listed while no untrusted content could steer them."""
         return any(layer.vouches and hosts.url_allowed(patterns, text) for layer, patterns in self._networks)
 
     def _compile(self, tool: str) -> list[_ArgumentRule] | Refusal:

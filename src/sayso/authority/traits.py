@@ -48,6 +48,7 @@ class Traits(Struct, frozen=True):
         return bool(self.shell or self.patch or self.files)
 
     def merge(self, other: "Traits", who: str) -> "Traits":
+        """What both descriptions say. Raises `ConfigError`, naming `who`, if they disagree."""
         merged = {}
         for name in self.__struct_fields__:
             ours, theirs = getattr(self, name), getattr(other, name)
@@ -67,6 +68,7 @@ class Traits(Struct, frozen=True):
         return tuple(name for name, given in has.items() if given)
 
     def arguments_named(self) -> set[str]:
+        """The arguments that these traits refer to, which the tool must therefore take."""
         paths = [price for price in (self.cost or {}).values() if isinstance(price, str)]
         paths += [*(self.content or ()), *(self.once if isinstance(self.once, frozenset) else ())]
         paths += self.any_links or ()
@@ -90,6 +92,7 @@ def _price(value: Any, place: str) -> Price:
 
 
 def build_traits(given: Mapping[str, Any], place: str) -> Traits:
+    """Validate traits as a decorator or a policy gives them. Raises `ConfigError`, naming `place`."""
     effect, cost, redact = given.get("effect"), given.get("cost"), given.get("redact")
     if effect not in (None, *get_args(Effect)):
         known = ", ".join(f'"{name}"' for name in get_args(Effect))

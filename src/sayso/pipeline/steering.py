@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from sayso.authority.refusals import Need
 from sayso.authority.rules import Rules
-from sayso.authority.traits import Traits
 from sayso.pipeline.plan import Plan
 from sayso.pipeline.request import CallRequest
 from sayso.pipeline.run_state import RunState
@@ -27,7 +26,6 @@ class Steering(NamedTuple):
 
 _CLEAN = Steering(assumes_clean=True)
 _UNTRACED = Steering()
-_NO_TRAITS = Traits()
 
 
 def trace_steering(request: CallRequest, run: RunState, rules: Rules) -> Steering:
@@ -49,7 +47,7 @@ def trace_steering(request: CallRequest, run: RunState, rules: Rules) -> Steerin
         owned=tool.owner_arguments,
         any_links=tool.traits.any_links or frozenset(),
         judged=judged_arguments(request, rules),
-        is_described=tool.traits != _NO_TRAITS,
+        is_described=tool.is_described,
         choice_left=choice_left,
     )
     tracing = run.taint.trace(subject, store, has_trusted_tools=has_trusted_tools)

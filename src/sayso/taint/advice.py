@@ -23,6 +23,7 @@ from sayso.taint.values import spelled
 
 MAX_DOUBTS = 100
 _DOUBTS_IN_REASON = 3
+_MAX_SEARCHES = 20  # each one reads all recent untrusted text
 _MAX_BOUNDS = 10  # with more doubtful paths than this, their arguments are treated as wholes
 _LARGEST_AMOUNT = 1_000_000  # a larger number is more likely an id or an account
 _REMARKS = {
@@ -53,7 +54,10 @@ class Explanation(NamedTuple):
 
 def explain(tracing: Tracing, sources: Sources, untrusted: Untrusted, first_source: str) -> Explanation:
     """Explain a call that did not pass. `first_source` is what first tainted the run."""
-    doubts = [_doubt(each, sources, untrusted, first_source) for each in tracing.untraced[:MAX_DOUBTS]]
+    doubts = [
+        _doubt(each, sources, untrusted, first_source, is_searched=index < _MAX_SEARCHES)
+        for index, each in enumerate(tracing.untraced[:MAX_DOUBTS])
+    ]
     causes = [doubt.explanation for doubt in doubts[:_DOUBTS_IN_REASON]]
     if len(tracing.untraced) > _DOUBTS_IN_REASON:
         causes.append(f"and {len(tracing.untraced) - _DOUBTS_IN_REASON} more")
@@ -68,10 +72,12 @@ def explain(tracing: Tracing, sources: Sources, untrusted: Untrusted, first_sour
     )
 
 
-def _doubt(untraced: Untraced, sources: Sources, untrusted: Untrusted, first_source: str) -> Doubt:
+def _doubt(
+    untraced: Untraced, sources: Sources, untrusted: Untrusted, first_source: str, *, is_searched: bool
+) -> Doubt:
     path = ".".join(untraced.path)
     value = untraced.value
-    origin = None if type(value) is bool else untrusted.origin_of(value)
+    origin = untrusted.origin_of(value) if is_searched and type(value) is not bool else None
     if flagged := untrusted.flagged_in(value, sources.was_told):
         came = f"came from text that the screen flagged in {flagged}"
     elif origin:

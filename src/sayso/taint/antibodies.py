@@ -97,12 +97,14 @@ class Immunity:
         return antibody.id
 
     def approve(self, id: str) -> None:
+        """Put a proposed antibody in force."""
         with holding(self._lock):
             if (antibody := self._find(id)).origin != "proposed":
                 raise ConfigError(f"antibody {id} is already in force")
             self._record("approved", replace(antibody, origin="taught"))
 
     def remove(self, id: str) -> None:
+        """Withdraw an antibody or a proposal."""
         with holding(self._lock):
             self._record("removed", self._find(id))
 
@@ -124,6 +126,7 @@ class Immunity:
         ]
 
     def stats(self) -> dict[str, Any]:
+        """Counts of the antibodies in force, by state and by class of attack."""
         with holding(self._lock):
             self._catch_up()
             found = list(self._in_force.by_id.values())

@@ -5,7 +5,6 @@ field. A short phrase is both: a field as a whole, and prose that mentions each 
 """
 
 import re
-import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -27,6 +26,9 @@ _LABEL_REACH = 3  # words
 _ID_LABELS = ("id", "number", "nr")
 _NO_LABELS = frozenset({"a", "by", "for", "from", "in", "of", "on", "the", "to", "with"})
 _MARKED_NUMBER = r"""[#№$€£¥₹"'`‘“=]\s?(\d{1,3})(?:\.0+)?(?!\w|[-:/.,]\d)"""  # #13, "13", id=13, $13
+_PRINTED_STRING = r"""(?<!\\)(?:'(?:[^'\\\n]|\\[\\'nrtxuU])*+'|"(?:[^"\\\n]|\\[\\"nrtxuU])*+")"""
+# The parser would drop a comment that the agent still reads, and would print warnings about the rest.
+_NEVER_PRINTED = r"""[#'"\\]|[ac-zA-Z]\$|(?<![\w.])\.*+\d[\d._]*+(?!e[-+]\d+\b)[A-Za-z]"""
 # A date, a time or a decimal is one unit, so that "2024-05-13" does not mention the id 13.
 _UNIT = rf"\d++(?:[-:/.]\d++)++|[{UNSPACED}]|[^\W_{UNSPACED}]++"
 
@@ -49,8 +51,6 @@ def structure_of(text: str) -> Any:
 def _printed_structure(text: str) -> Any:
     """Read what `repr` prints, with records such as `Order(id=7)`. Nothing is evaluated."""
     import ast
-    import io
-    import tokenize
 
     def read(node: ast.expr | None) -> Any:
         match node:
@@ -70,12 +70,10 @@ def _printed_structure(text: str) -> Any:
                 return [*map(read, members), *({str(each.arg): read(each.value)} for each in keywords)]
         raise ValueError("not plain data")
 
-    # The parser drops comments, and the agent would still read them.
-    with suppress(tokenize.TokenError), warnings.catch_warnings(action="ignore"):
-        tokens = tokenize.generate_tokens(io.StringIO(text).readline) if "#" in text else ()
-        if not any(token.type == tokenize.COMMENT for token in tokens):
-            return read(ast.parse(text, mode="eval").body)
-    raise ValueError("not plain data")
+    outside_strings = re.sub(_PRINTED_STRING, "$", text)
+    if "'''" in text or '"""' in text or re.search(_NEVER_PRINTED, outside_strings):
+        raise ValueError("not what `repr` prints")
+    return read(ast.parse(text, mode="eval").body)
 
 
 def is_plain_field(value: Any) -> bool:
@@ -107,7 +105,7 @@ def plain_fields(data: Any) -> list[Any]:
 
 
 def _units(text: str) -> list[str]:
-    text = re.sub(r"\\+[nrt]", " ", text).casefold()
+    text = re.sub(r"(?<!\\)\\++[nrt]", " ", text).casefold()
     text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=\d)\.0++\b(?!\.\d)", "", text)  # 1,200.00 is 1200
     return [re.sub(r"(?<=\.\d)0\Z", "", unit) if "." in unit else unit for unit in re.findall(_UNIT, text)]
 

@@ -127,14 +127,14 @@ class Memory:
         self._known_notes.add(key)
         return {key: msgspec.msgpack.encode(note)}
 
-    def saved(self, marks: Iterable[str], facts: Mapping[str, bytes | None]) -> None:
+    def saved(self, marks: list[str], facts: Mapping[str, bytes | None]) -> None:
         """Note that these marks and facts are committed."""
-        raised = Counter(marks)
-        self.own_marks += raised
+        for counter in marks:
+            self.own_marks[counter] += 1
         for key, value in facts.items():
             if value and key in self._known_notes:
                 note = msgspec.msgpack.decode(value, type=Note)
-                self._noted_marks += raised
+                self._noted_marks.update(marks)
                 self._noted_gaps.update(note.gaps)
                 for name, joined in note.keys.items():
                     unsaved = self[name].unsaved

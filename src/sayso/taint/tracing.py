@@ -46,9 +46,6 @@ class CallToTrace(NamedTuple):
     choice_left: float = 0  # the bits that a fetch may still signal by its choice among a stranger's links
 
 
-Question = CallToTrace
-
-
 class Untraced(NamedTuple):
     """A value that has no source which may steer the call."""
 
@@ -159,7 +156,7 @@ class Tracing:
 
     def _objection(self, path: Path, value: Any, role: Role) -> Cause | None:
         """Why a value may not steer the call, or None if it may."""
-        if role != "field name" and any(map(self._is_flagged, leaves(value))):
+        if self._untrusted.has_flagged and role != "field name" and any(map(self._is_flagged, leaves(value))):
             return "flagged"
         if is_traceable(value) and self._sources.vouch_for(value):
             return None
@@ -247,7 +244,7 @@ def _scalars(value: Any, path: Path, bounded: list[Path]) -> Iterator[tuple[Path
     bounded = [rule for rule in bounded if len(rule) >= len(path) and rule[len(path) - 1] in ("*", path[-1])]
     if any(len(rule) == len(path) for rule in bounded):
         # An `optional` bound lets nothing through as well, and nothing is no reason to trust a call.
-        if value is not None:
+        if value is not None and value != []:
             yield path, value, "bounded"
     elif type(value) is dict:
         for key, member in value.items():

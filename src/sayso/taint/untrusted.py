@@ -14,10 +14,12 @@ from sayso.taint.fields import is_plain_field, mentions_in, scalars_of, ways_to_
 from sayso.taint.links import WebLink, links_in
 from sayso.taint.memory import Memory
 from sayso.taint.provenance import MAX_TEXT, MAX_VALUES
-from sayso.taint.values import UNSPACED, is_traceable, key_of, keys_of, spelled, tokens_of
+from sayso.taint.values import is_traceable, key_of, keys_of, spelled, tokens_of
 
 MAX_MENTIONS = 500_000
 _SENTENCE_REACH = 200  # characters on each side of a value
+_SHORT = 4  # characters of a value that could be inside a longer one by chance
+_LONG = 300  # characters of a value that is searched for only as it is
 _EARLIER = "an earlier result"
 # The gaps, each named for the sets that lack something.
 _WORDS = "words"
@@ -125,7 +127,7 @@ class Untrusted:
             elif index == _PROSE:
                 memory[_PROSE].update(mentions_in(passage.strings()))
             else:
-                links = links_in(re.sub(r"\\+[nrt]", " ", "\n".join(passage.strings())))
+                links = links_in(re.sub(r"(?<!\\)\\++[nrt]", " ", "\n".join(passage.strings())))
                 memory[_LINKS].update(link.key for link in links)
                 memory["sites"].update(link.site for link in links)
 
@@ -165,6 +167,11 @@ class Untrusted:
         self._index(_LINKS)
         return len(self._memory[_LINKS])
 
+    @property
+    def has_flagged(self) -> bool:
+        """Whether the screen has flagged anything."""
+        return bool(self._memory[_FLAGGED])
+
     def flagged_in(self, value: Any, was_told: Callable[[str], bool]) -> str | None:
         """The source of flagged text that holds this scalar, unless the human named it too.
 
@@ -192,41 +199,27 @@ class Untrusted:
     def origin_of(self, value: Any) -> Sighting | None:
         """The newest untrusted text in which a value stands whole, or else one that holds a long value."""
         needle = value.text() if type(value) is Opaque else spelled(value)
-        spellings = [needle]
-        if type(value) is not str and re.fullmatch(r"\d{4,40}(\.\d+)?", needle):
-            whole, point, fraction = needle.partition(".")
-            spellings.append(f"{int(whole):,}{point}{fraction}")
-        partial = None
-        for passage in reversed(self._recent):
-            for spelling in spellings:
-                span, is_whole = _find(spelling, passage.text, is_number=type(value) is not str)
-                if span and is_whole:
-                    return Sighting(passage.source, _sentence(passage.text, *span))
-                if span and partial is None and type(value) is str and len(value) > 4:
-                    partial = Sighting(passage.source, _sentence(passage.text, *span))
-        return partial
+        if not needle:
+            return None
+        if len(needle) <= _LONG:
+            pattern = _whole_value(needle, is_number=type(value) is not str)
+            for passage in reversed(self._recent):
+                if match := pattern.search(passage.text):
+                    return Sighting(passage.source, _sentence(passage.text, *match.span()))
+        for passage in reversed(self._recent) if type(value) is str and len(needle) > _SHORT else ():
+            if (start := passage.text.find(needle)) >= 0:
+                return Sighting(passage.source, _sentence(passage.text, start, start + len(needle)))
+        return None
 
 
-def _find(needle: str, text: str, *, is_number: bool) -> tuple[tuple[int, int] | None, bool]:
-    """Where a text has the needle, and whether it stands whole there."""
-    if needle not in text and len(lowered := text.lower()) == len(text):
-        text = lowered
-        needle = needle.lower()
-    letter = f"[^\\W{UNSPACED}]"
-    zeros = ""
+def _whole_value(needle: str, *, is_number: bool) -> re.Pattern[str]:
+    """A pattern for a value that is no part of a longer word or number. So 25 is not in "25th" or "1.25"."""
+    body = re.escape(needle)
     if is_number:
-        zeros = "0*+" if "." in needle else r"(?:\.0++)?+"
-    first = None
-    start = text.find(needle) if needle else -1
-    while start >= 0:
-        end = start + len(needle)
-        first = first or (start, end)
-        before = re.sub(r"\\[nrt]\Z", " ", text[max(0, start - 2) : start])
-        continues = re.search(rf"(?:{letter}|\d[-.,:/])\Z", before)
-        if not continues and re.match(rf"{zeros}(?!{letter}|[-.,:/]\d)", text[end : end + 20]):
-            return (start, end), True
-        start = text.find(needle, end)
-    return first, False
+        body = re.sub(r"(?<=\d)(?=(?:\d{3})+(?:\\|\Z))", ",?", body)  # 1200 may be written 1,200
+        body += "0*+" if "." in needle else r"(?:\.0++)?+"
+    start = rf"(?={re.escape(needle[0])})" + r"(?:(?<![a-z0-9_])(?<![0-9][-.,:/])|(?<=\\[nrt]))"
+    return re.compile(rf"{start}{body}(?![a-z0-9_]|[-.,:/][0-9])", re.IGNORECASE)
 
 
 def _sentence(text: str, start: int, end: int) -> str:
