@@ -232,7 +232,15 @@ def as_records(rows):
 
 
 @pytest.mark.parametrize(
-    "shape", [list, json.dumps, repr, as_records, lambda rows: [{"text": json.dumps(rows)}]]
+    "shape",
+    [
+        list,
+        json.dumps,
+        repr,
+        as_records,
+        lambda rows: json.dumps({"rows": repr(rows)}),
+        lambda rows: [{"text": json.dumps(rows)}],
+    ],
 )
 def test_fields_are_trusted_unless_prose_mentions_them(world, shape):
     send = world.tool("send", effect="write")

@@ -17,6 +17,7 @@ from sayso.errors import ConfigError
 from sayso.taint.values import UNSPACED, is_field_name, is_traceable, spelled
 
 MAX_PRINTED = 200_000  # characters of a printed Python structure; a longer one counts as prose
+_MOST_WRAPPINGS = 3
 _LONGEST_WORD = 300
 _LONGEST_PHRASE = 60
 _MOST_WORDS = 5
@@ -89,14 +90,11 @@ def is_plain_field(value: Any) -> bool:
 
 def scalars_of(data: Any) -> list[Any]:
     """The distinct scalars and keys of a result, which may have come as text."""
-    found = {}
-    for leaf in leaves(data):
-        # Protocols such as MCP wrap a tool's own JSON in a text field.
-        inner = structure_of(leaf) if type(leaf) is str else leaf
-        for scalar in leaves(inner):
-            if is_traceable(scalar):
-                found[type(scalar), scalar] = scalar
-    return list(found.values())
+    scalars = leaves(data)
+    # A structure may be text within a structure, as when MCP wraps a tool's own JSON in a text field.
+    for _ in range(_MOST_WRAPPINGS):
+        scalars = leaves([structure_of(each) if type(each) is str else each for each in scalars])
+    return list({(type(each), each): each for each in scalars if is_traceable(each)}.values())
 
 
 def plain_fields(data: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sayso.taint.values import UNSPACED
 
-_HOST = r"(?:[a-z0-9-]{1,63}+\.){1,10}[a-z0-9-]{1,63}+"
+_HOST = r"(?:[a-z0-9_-]{1,63}+\.){1,10}[a-z0-9-]{1,63}+"
 _WHOLE = rf"(?ai)(?:https?://)?({_HOST})\.?((?::[0-9]{{1,5}})?)([/?#][^\s\\]*)?"
 _IN_TEXT = (
     rf"(?i)(?:(https?://)(?:[^\s/@]{{1,200}}+@)?|(?<![\w@./-]))((?:[\w-]{{1,63}}+\.){{1,10}}[\w-]{{1,63}}+)(?!@)"
