@@ -93,7 +93,7 @@ def test_a_hold_is_announced_without_its_arguments(receiver, store, world):
     assert (message["type"], message["ledger"]) == ("call.held", guard.ledger.key.name)
     data = message["data"]
     assert (data["id"], data["tool"], data["entry"]) == (held.id, "refund", held.entry)
-    assert data["link"] == f"https://c.example/approvals#{held.id}"
+    assert data["link"] == f"https://c.example/approvals#hold-{held.id}"
     assert data["deadline"].endswith("Z")
     assert b"ORDER-ZZ" not in receiver.requests[0][1]
     assert b"private" not in receiver.requests[0][1]

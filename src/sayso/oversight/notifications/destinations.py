@@ -72,7 +72,7 @@ class Destination(ABC):
         if not self._console:
             return None
         if notice.event == "call.held":
-            return f"{self._console}/approvals#{notice.id}"
+            return f"{self._console}/approvals#hold-{notice.id}"
         if notice.event in ("budget.low", "grant.expiring"):
             return f"{self._console}/grants"
         return f"{self._console}/ledger"
