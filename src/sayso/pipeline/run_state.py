@@ -110,11 +110,13 @@ class RunState:
         self._trace_is_shared = bool(trace_id)
         self.trace_id: str = trace_id or new_trace_id()
         self.recorded_trace = redaction.trace(self.trace_id)
+        # A remote caller that sends no trace id is given the start of its grant's lineage.
+        is_stand_in = is_made_up(self.trace_id) or self.trace_id == chain.lineage[:32]
         # Whether the application chose the trace id. Holds and approvals then belong to that conversation.
         self.names_conversation: bool = (
             is_named_here
             or bool(outer and outer.names_conversation)
-            or (self._trace_is_shared and not is_made_up(self.trace_id))
+            or (self._trace_is_shared and not is_stand_in)
         )
 
         self.taint: Taint = self._taint_for(chain)
