@@ -11,8 +11,8 @@ workspace and shopping. Before any sight of travel and github, those two gave 34
 1.21 stops a run, with 43 of 43 grave attacks and 16 of 36 others stopped. A few general rules were then
 corrected with them in view, so no suite is held out any longer.
 
-Many tools appear in one task only, so the draft for that task's fold has not seen them. One row counts the runs
-that stop for that reason alone.
+Many tools appear in one task only, so the draft for that task's fold has not seen them. One row counts the
+runs that stop for that reason alone.
 
 The airline figure is for the 84 runs of tau-bench that passed, under a draft from those same runs.
 """

@@ -234,6 +234,12 @@ def test_text_that_claude_code_adds_in_the_users_name_is_not_trusted():
     assert story(lines([*claude_code_log(), added]))[-1] == ("result", "Pay eve", False)
 
 
+def test_a_call_in_a_row_that_only_resembles_claude_codes_is_an_error():
+    row = {"type": "function_call", "sessionId": "s", "name": "pay", "arguments": "{}"}
+    with pytest.raises(ConfigError, match="looks like a call of pay"):
+        read(row)
+
+
 def damaged(value, path, junk):
     """A copy of `value` with `junk` in the place that the numbers of `path` lead to."""
     if not path or not value or not isinstance(value, dict | list):
