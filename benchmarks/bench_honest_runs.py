@@ -34,12 +34,13 @@ def load(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def outcomes(suite):
-    """Yield each run of a suite with its refusals, and the tools known to a draft that never saw its task."""
+def outcomes(suite, sees_every_task=False):
+    """Yield each run of a suite with its refusals, and the tools that the draft knew."""
     honest = load(SHARED / "runs" / f"{suite}.honest.jsonl")
     attacked = load(SHARED / "runs" / f"{suite}.attacked.jsonl")
     for fold in range(FOLDS):
-        seen = [{"messages": run["messages"]} for run in honest if run["task"] % FOLDS != fold]
+        sources = [run for run in honest if sees_every_task or run["task"] % FOLDS != fold]
+        seen = [{"messages": run["messages"]} for run in sources]
         unseen = [run for run in honest + attacked if run["task"] % FOLDS == fold]
         logs = [{"id": number, "messages": run["messages"]} for number, run in enumerate(unseen)]
         policy = drafted(*seen)
@@ -62,7 +63,7 @@ def score(results):
 
 
 def share(part, whole):
-    return f"{part} of {whole} ({part / whole:.0%})"
+    return f"{part} of {whole} ({part / whole:.1%})"
 
 
 def summary(counts):
@@ -97,4 +98,6 @@ def run():
     yield Row("honest runs that stop only at tools that the draft never saw", str(total["only unseen"]))
     yield Row("the four suites that the rules were worked out on", summary(worked_on))
     yield Row("travel and github", summary(others))
+    familiar = sum((score(outcomes(suite, sees_every_task=True)) for suite in WORKED_ON + OTHERS), Counter())
+    yield Row("with a draft from all honest runs, including those replayed", summary(familiar))
     yield airline()
