@@ -78,6 +78,11 @@ def test_fields_are_trusted_unless_a_stranger_may_write_the_whole_result(tool, a
     assert ("trusted" in tables((tool, arguments, result))[tool]) is is_trusted
 
 
+def test_the_budget_of_calls_leaves_room_for_the_model_calls_between_tool_calls():
+    runs = [run_of(*[("get_it", {}, "ok")] * 5)] * 20
+    assert tomllib.loads(drafted(*runs))["budget"]["calls"] == 20
+
+
 def ticket_run(note, to):
     ticket = {"id": "t-1", "email": "jo@example.com", "note": note}
     return run_of(("get_ticket", {}, ticket), ("reply", {"to": to, "body": "We are on it"}, "Sent"))

@@ -17,7 +17,7 @@ from sayso.drafting import names
 from sayso.drafting.values import MAX_DEPTH, MAX_FIELDS, Values
 from sayso.errors import ConfigError
 from sayso.replay import Transcript
-from sayso.replay.events import Called, Event, Returned, Said
+from sayso.replay.events import Called, Event, Replied, Returned, Said
 from sayso.replay.unread import decoded
 
 MAX_TOOLS = 2000
@@ -125,6 +125,8 @@ class Survey:
         earlier: deque[str] = deque(maxlen=_RECENT_TEXTS)
         for event in transcript.events:
             yield event
+            # A budget counts model calls too. A transcript shows them only by their outcome.
+            calls += isinstance(event, Called | Replied) and not transcript.from_ledger
             if isinstance(event, Said):
                 earlier.append(event.text)
             elif isinstance(event, Called) and event.ran and isinstance(event.arguments, dict):
