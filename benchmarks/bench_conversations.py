@@ -6,6 +6,7 @@ or in another worker. A held call is approved, and the agent resumes. The policy
 suite's honest runs. The decisions are compared with those of `replay`, up to the first denial, after which
 the two would read different results. For both, calls made in parallel are put in a row, and system messages
 are left out.
+The comparison also leaves out the budget, since an adapter counts the model's calls and `replay` does not.
 """
 
 import io
@@ -155,6 +156,7 @@ def until_denial(decisions):
 def compare(framework, policy, conversations):
     """Count the calls and the conversations, and those on which the adapter and `replay` differ."""
     counts = Counter()
+    policy = policy.without("budget")
     for events, expected in zip(conversations, replayed(policy, conversations), strict=True):
         expected, found = until_denial(expected), until_denial(played(framework, policy, events))
         counts.update(conversations=1, calls=len(expected), differing=found != expected)
