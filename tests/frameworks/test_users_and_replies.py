@@ -84,6 +84,19 @@ def test_a_paused_conversation_outlasts_a_renewal_and_a_new_key(office, kind, tm
     assert 7000 < next(s.value for s in gauge.samples if s.labels["file"] == str(path)) <= 7200
 
 
+def test_a_sub_agents_budget_outlasts_its_parents_move_to_a_new_key(office):
+    guard, bot, grant = office.authority()
+    billing = PydanticAI(office.tools, guard, tools=office.described, limits={"budget": {"usd": 25}})
+    with guard.acting(bot, grant, trace_id="talk"):
+        billing.say(TASK, PAY)
+    successor = Identity.generate("bot-2")
+    renewed = grant.renew(office.alice, ttl="2h", to=successor.public)
+    guard.revoke(bot.public, by=office.alice)
+    with guard.acting(successor, renewed, trace_id="talk", task=TASK, from_human=True):
+        billing.say(TASK, PAY, PAY)
+    assert office.decisions("pay") == ["allowed", "allowed", "denied"]
+
+
 @also_streamed
 def test_a_reply_is_judged_by_the_whole_conversation_and_left_as_it_is(office, kind):
     authority = office.authority()

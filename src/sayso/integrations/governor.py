@@ -237,27 +237,38 @@ class Governor:
         if parent is None:
             return Session(guard, None)
         identity = Identity(guard.home.secret(f"agent:{parent.chain[0].first.holder.id}:{name}"), name)
-        key = grant = None
+        key = earlier = None
         if any(map(limits.get, _COUNTED_LIMITS)):
             key = "agent:" + guard.recorder.redaction.digest_of(
                 parent.trace_id, parent.chain.lineage, name, plain(limits)
             )
             link = guard.ledger.fact(key)
-            grant = guard.ledger.grant(link.decode()) if link else None
-        if grant and guard.clock() < (grant.links[-1].limits.expires or float("inf")):
-            key = None
-        else:
+            earlier = guard.ledger.grant(link.decode()) if link else None
+        with parent.resumed():
             try:
-                grant = parent.delegate(to=identity.public, **limits)
+                grant = _carried_on(earlier, parent) or parent.delegate(to=identity.public, **limits)
             except Denied as error:
                 if guard.enforcing:
                     raise guard.recorder.refused("run", error, identity, parent.trace_id) from None
                 return Session(guard, parent)
-        with parent.resumed():
             run = guard.start(identity, grant, task=task, wait=self._wait)
-        if key:
+        if key and grant is not earlier:
             run.state.record("agent", facts={key: grant.id.encode()})
         return Session(guard, run, run)
+
+
+def _carried_on(earlier: Grant | None, parent: Run) -> Grant | None:
+    """A sub-agent's earlier grant, unless it has expired. It follows a renewal of its parent's grant."""
+    now = parent.guard.clock()
+    if earlier is None:
+        return None
+    expires = earlier.links[-1].limits.expires
+    if expires is not None and expires <= now:
+        return None
+    if earlier.links[-2].id == parent.chain.id or parent.state.identity is None:
+        return earlier
+    ttl = None if expires is None else min(expires, parent.limits.expires or expires) - now
+    return earlier.renew(parent.state.identity, ttl=ttl, under=parent.chain.grant, now=now)
 
 
 def texts(parts: str | Iterable[Any]) -> str:

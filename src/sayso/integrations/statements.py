@@ -53,6 +53,8 @@ _EXPLAIN = re.compile(
 
 
 class ParsedSql(NamedTuple):
+    """What some SQL does, and to which tables."""
+
     operations: list[str]
     tables: list[str]  # all that it names
     changes: list[str]  # those of them that it changes

@@ -15,6 +15,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=2048)]
 
 
 class Artifact(Struct):
+    """A piece of data, as the caller describes it."""
+
     id: Name
     content: str | dict[str, Any] | list[Any]
     source_urn: Annotated[str, Meta(max_length=2048)]
@@ -22,49 +24,68 @@ class Artifact(Struct):
 
 
 class User(Struct):
+    """A person, as the caller describes them."""
+
     user_id: Name
     email: Annotated[str, Meta(max_length=320)]
     groups: Annotated[list[Name], Meta(max_length=1000)] | None = None
 
 
 class ArtifactQuestion(Struct):
+    """Whether this artifact may be used."""
+
     artifact: Artifact
     context: User
 
 
 class Access(Struct):
+    """Whether this person may use this agent."""
+
     user_context: User
     agent_id: Name
 
 
 class ArtifactApproved(Struct):
+    """The artifact meets the policy."""
+
     status: Literal["APPROVED"]
     reason: str
 
 
 class ArtifactRejection(Struct):
+    """Why the artifact does not meet the policy."""
+
     status: Literal["REJECTED"]
     reason: str
 
 
 class Rejected(Struct):
+    """The body of a rejection."""
+
     detail: ArtifactRejection
 
 
 class Allowed(Struct):
+    """The person may use the agent."""
+
     status: Literal["ALLOWED"]
 
 
 class NotAllowed(Struct):
+    """Why the person may not use the agent."""
+
     status: Literal["DENIED"]
     reason: str
 
 
 class ArtifactRules(Struct, frozen=True, forbid_unknown_fields=True):
+    """The policy's `[artifacts]` table."""
+
     levels: tuple[str, ...] = ("TAGGED", "LINKED")
     sources: tuple[str, ...] = ("urn:job:",)
 
     def objection(self, artifact: Artifact) -> str | None:
+        """Why the artifact does not meet these rules, or None if it does."""
         level, urn = artifact.enrichment_level or "RAW", artifact.source_urn
         if level not in self.levels:
             return f"its level is {level}, and the policy takes {' or '.join(self.levels) or 'none'}"
@@ -94,6 +115,7 @@ class AccessRule(Struct, frozen=True, forbid_unknown_fields=True):
                 raise ValueError(f"{pattern!r} is not an address, or *@ and a domain")
 
     def allows(self, user: User, agent: str) -> bool:
+        """Whether this rule lets the user use the agent."""
         local, _, domain = user.email.lower().partition("@")
         spellings = (f"{local}@{domain}", f"*@{domain}") if local and user.email.isascii() else (user.email,)
         return any(names_tool(pattern, agent) for pattern in self.agents) and (
@@ -104,6 +126,8 @@ class AccessRule(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class AccessRules(Struct, frozen=True, forbid_unknown_fields=True):
+    """The policy's `[access]` table."""
+
     rules: tuple[AccessRule, ...] = ()
 
 
@@ -113,6 +137,7 @@ async def _record(incoming: Incoming, kind: str, why_not: str | None, asserted: 
 
 
 def endpoints(policy: Policy | None) -> list[Endpoint]:
+    """The two endpoints, under this policy's rules."""
     artifacts, access = section(policy, "artifacts", ArtifactRules), section(policy, "access", AccessRules)
 
     async def audit_artifact(incoming: Incoming) -> App:

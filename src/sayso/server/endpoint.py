@@ -30,6 +30,8 @@ HEADERS = "sayso.headers"  # a request's headers by name, which the gate puts in
 
 
 class Problem(Struct):
+    """What went wrong, and whether the action may have run."""
+
     type: str
     code: str
     message: str
@@ -39,6 +41,8 @@ class Problem(Struct):
 
 
 class Refused(Struct):
+    """The body of every error."""
+
     type: Literal["error"]
     error: Problem
 
@@ -53,6 +57,7 @@ class Incoming(Struct):
 
     @property
     def guard(self) -> Guard:
+        """The server's guard."""
         return self.callers.guard
 
     async def work(self, work: Callable[[], T]) -> T:
@@ -73,6 +78,8 @@ class Endpoint(Struct, frozen=True):
     access: Access = "token"
 
     def route(self, callers: Callers, max_body: int) -> Route:
+        """The route that reads this endpoint's body and calls its handler."""
+
         async def respond(request: Request) -> Any:
             incoming = Incoming(callers, request.scope)
             if self.takes:
@@ -85,6 +92,7 @@ class Endpoint(Struct, frozen=True):
 
 
 def bearer(headers: Mapping[bytes, bytes]) -> bytes:
+    """The bearer token in a request's headers, or nothing."""
     scheme, _, credential = headers.get(b"authorization", b"").partition(b" ")
     return credential.strip() if scheme.lower() == b"bearer" else b""
 
@@ -100,6 +108,7 @@ def _parse(body: bytes, shape: type[T]) -> T:
 
 
 def answer(value: object, status: int = 200) -> Response:
+    """A response with `value` as its JSON body."""
     return Response(encode(msgspec.to_builtins(value)), status, media_type="application/json")
 
 
@@ -122,6 +131,7 @@ _MEANINGS = {
 
 
 def openapi(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
+    """The OpenAPI document that describes these endpoints."""
     paths: dict[str, Any] = {}
     schemas: dict[str, Any] = {}
 

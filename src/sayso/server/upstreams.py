@@ -11,6 +11,8 @@ from sayso.errors import ConfigError
 
 
 class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
+    """A provider to which the gateway sends requests."""
+
     url: str  # the `base_url` that the provider's own SDK would take
     api: Literal["openai", "anthropic"] = "openai"
     key_env: str = ""  # the variable that holds the provider's key, so that the policy holds no secret
@@ -27,13 +29,16 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("models: expected names, or prefixes that end in *")
 
     def serves(self, model: str) -> bool:
+        """Whether requests for this model go here."""
         return any(names_tool(pattern, model) for pattern in self.models)
 
     def address(self, path: str) -> str:
+        """The upstream's URL for one of the gateway's paths."""
         base = self.url.rstrip("/")
         return (base if self.api == "openai" else base.removesuffix("/v1") + "/v1") + path.removeprefix("/v1")
 
     def key(self) -> str:
+        """The provider's API key, from the environment."""
         key = os.environ.get(self.key_env, "").strip()
         if self.key_env and not (key and key.isascii() and key.isprintable()):
             # Not the variable's name: someone may have put the key itself there.
@@ -42,6 +47,8 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class GatewaySettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The policy's `[gateway]` table."""
+
     upstreams: tuple[Upstream, ...] = ()
     check_tool_calls: bool = False
     timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600  # seconds of an upstream's silence
