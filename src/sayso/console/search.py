@@ -18,12 +18,14 @@ from msgspec import structs
 from sayso.audit.views import Story
 from sayso.console.query import Content, Query, tag_of_user
 from sayso.console.reading import Scan, is_news, newest_first, parties, stop_after, tell, with_call
+from sayso.console.word_index import index_of
 from sayso.guard.guard import Guard
 from sayso.ledger.entry import Entry
+from sayso.ledger.tree import WIDTH
 from sayso.sanitize import Pseudonyms
 from sayso.sanitize.findings import PSEUDONYM
 
-_STRETCH = 16_384  # entries that the database sifts at a time
+_BLOCKS_IN_A_STEP = 64
 _ANY_PSEUDONYM = f"%!_{'_' * 16}]%"  # for LIKE, since a word may be stored as a pseudonym of any type
 _NOT_STORED_AS_TYPED = re.compile(r"[^#$&-\[\]-~]")
 _LONGEST_VALUE = 10  # words in a name, a number or an address that has one pseudonym
@@ -38,7 +40,7 @@ class Words:
         self.typed = normalize("NFC", text).split()
         self.user_tags = [tag_of_user(guard, word) for word in self.typed]
         self._starts = [_at_start_of_word(word) for word in self.typed]
-        self._pseudonyms_of_type = lru_cache(self._pseudonyms)
+        self.pseudonyms_of_type = lru_cache(self._pseudonyms)
 
     def _pseudonyms(self, type: str) -> dict[str, set[int]]:
         """The pseudonym of each stretch of the words, with the positions of the words that it stands for."""
@@ -60,7 +62,7 @@ class Words:
             if is_named or self._starts[position].search(folded):
                 found.add(position)
         for match in PSEUDONYM.finditer(text):
-            found.update(self._pseudonyms_of_type(match["type"]).get(match[0], ()))
+            found.update(self.pseudonyms_of_type(match["type"]).get(match[0], ()))
         return found
 
     def all_in(self, entry: Entry) -> bool:
@@ -98,16 +100,24 @@ def candidates(guard: Guard, words: Words, at: int | None) -> Iterator[Entry]:
 
 
 def _sifted(guard: Guard, words: Words, stop: int) -> Iterator[Entry]:
-    """The database passes over the bodies that cannot match."""
+    """The index rules out blocks, and in the others the database passes over the bodies that cannot match."""
+    ledger = guard.ledger
+    may_match = index_of(ledger).test_for(ledger, words.typed, words.pseudonyms_of_type)
     # The longest stretch of each word that is stored as it is typed. A `_` in it matches a little more.
     stretches = (max(_NOT_STORED_AS_TYPED.split(word), key=len) for word in words.typed)
     patterns = [f"%{stretch.lower()}%" for stretch in stretches]
-    for end in range(stop, 0, -_STRETCH):
-        first = max(0, end - _STRETCH)
-        rows = guard.ledger.store.rows_like(first + 1, end, patterns, _ANY_PSEUDONYM)
-        for index, leaf, _, body in reversed(rows):
-            yield Entry.read(index, leaf, body)
-        yield guard.ledger[first]  # so that a `Scan` can stop here
+    blocks = range((stop + WIDTH - 1) // WIDTH)[::-1]
+    for place in range(0, len(blocks), _BLOCKS_IN_A_STEP):
+        step = blocks[place : place + _BLOCKS_IN_A_STEP]
+        for is_read, neighbours in groupby(step, may_match):
+            if is_read:
+                numbers = list(neighbours)
+                start = numbers[-1] * WIDTH
+                end = min(stop, (numbers[0] + 1) * WIDTH)
+                rows = ledger.store.rows_like(start, end, patterns, _ANY_PSEUDONYM)
+                for index, leaf, _, body in reversed(rows):
+                    yield Entry.read(index, leaf, body)
+        yield ledger[step[-1] * WIDTH]  # so that a `Scan` can stop here
 
 
 def search(guard: Guard, query: Query) -> Content:
