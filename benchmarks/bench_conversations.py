@@ -6,6 +6,7 @@ or in another worker. A held call is approved, and the agent resumes. The policy
 suite's honest runs. The decisions are compared with those of `replay`, up to the first denial, after which
 the two would read different results. For both, calls made in parallel are put in a row, and system messages
 are left out.
+The gateway's row uses its reading of each request, with no HTTP.
 The comparison also leaves out the budget, since an adapter counts the model's calls and `replay` does not.
 """
 
@@ -24,17 +25,19 @@ import pydantic_ai
 from langchain_core.tools import StructuredTool, ToolException
 
 from benchmarks.harness import SHARED, Row
-from sayso import Grant, Guard, Identity
+from sayso import Grant, Guard, Identity, pipeline
 from sayso.authority.policy import Policy
 from sayso.drafting.draft import draft
 from sayso.drafting.survey import Survey
 from sayso.replay import Transcript, read_transcripts
 from sayso.replay.events import Called, Returned, Said
 from sayso.replay.player import playing
+from sayso.server.gateway import Gateway
+from sayso.server.proposals import read_conversation
 from tests.frameworks.users import LangChain, OpenAIAgents, PydanticAI
 
 AIRLINE = SHARED / "transcripts" / "airline.jsonl"
-FRAMEWORKS = (PydanticAI, OpenAIAgents, LangChain)
+FRAMEWORKS = (PydanticAI, OpenAIAgents, LangChain, Gateway)
 ANY_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": True}
 
 
@@ -149,6 +152,28 @@ def played(framework, policy, events):
     return [now for before, now in zip([None, *decisions], decisions, strict=False) if before != "held"]
 
 
+def proposed(policy, events):
+    """The decision on each call by the gateway, which reads the conversation afresh from each request."""
+    messages, decisions = [], []
+    with playing(policy) as player:
+        guard = player.guard
+        grant = Grant.issue(player.human, to=player.agent.public, policy=policy, ttl="1h", now=guard.clock())
+        for event in events:
+            if isinstance(event, Said):
+                messages.append({"role": "user", "content": event.text})
+            elif isinstance(event, Returned):
+                result = {"tool_call_id": event.id, "content": event.content, "is_error": event.failed}
+                messages.append({"role": "tool", **result})
+            else:
+                run = guard.start(player.agent.public, grant)
+                read_conversation(run, {"messages": messages})
+                request = guard.request(run, player.describe(event.tool), event.arguments)
+                decisions.append(pipeline.preview(request).status)
+                call = {"id": event.id, "function": {"name": event.tool, "arguments": event.arguments}}
+                messages.append({"role": "assistant", "tool_calls": [call]})
+    return decisions
+
+
 def until_denial(decisions):
     return decisions[: decisions.index("denied") + 1] if "denied" in decisions else decisions
 
@@ -158,7 +183,8 @@ def compare(framework, policy, conversations):
     counts = Counter()
     policy = policy.without("budget")
     for events, expected in zip(conversations, replayed(policy, conversations), strict=True):
-        expected, found = until_denial(expected), until_denial(played(framework, policy, events))
+        found = proposed(policy, events) if framework is Gateway else played(framework, policy, events)
+        expected, found = until_denial(expected), until_denial(found)
         counts.update(conversations=1, calls=len(expected), differing=found != expected)
         counts.update(held=expected.count("held"))
     return counts

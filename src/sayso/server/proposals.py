@@ -19,13 +19,17 @@ from sayso.server.conversation import passages_of
 
 
 def _read_history(run: Run, exchange: Exchange) -> None:
-    """The request tells who said what: the user's words are trusted, and results are as the policy says."""
     request: dict[str, Any] = msgspec.json.decode(exchange.given)
     settings = settings_of(exchange.guard)
     model = settings.model_behind(exchange.model)
     additions = hosted.additions_to(exchange.endpoint.api, request, model, settings.harmless_fields)
     if additions.has_history or additions.outside_source:
         run.saw("", additions.outside_source or "the history that the provider stores")
+    read_conversation(run, request)
+
+
+def read_conversation(run: Run, request: dict[str, Any]) -> None:
+    """Take in who said what in a request: the user's words are trusted, and results as the policy says."""
     # Under a grant from a tainted run, the "user" is another agent, which an attacker may be steering.
     is_clean = not any(link.origin and link.origin.tainted for link in run.chain)
     for passage in passages_of(request):
