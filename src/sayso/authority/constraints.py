@@ -226,6 +226,7 @@ _MAKERS: tuple[tuple[str, Callable[[Any], Test]], ...] = (
     ("format", _in_format),
 )
 _OPERATORS = frozenset(Constraint.__struct_fields__)
+NAME_LISTS = ("under", "hosts", "domains")  # where people may give one text in place of a list
 
 
 def is_mapping(value: object) -> bool:
@@ -252,7 +253,7 @@ def flatten(rules: Any, place: str, base: str, patterns: Patterns) -> dict[str, 
                 continue
             if value is None and key != "equals":
                 raise ValueError(f"{place}.{path}.{key}: None would not limit anything")
-            if key in ("under", "hosts", "domains") and isinstance(value, str | os.PathLike):
+            if key in NAME_LISTS and isinstance(value, str | os.PathLike):
                 value = [value]
             if key == "under" and isinstance(value, list | tuple):
                 value = [_absolute(folder, base) for folder in value]

@@ -9,6 +9,7 @@ import click
 
 from sayso.audit.grant_status import grant_status
 from sayso.authority.budgets import SCOPES
+from sayso.authority.constraints import NAME_LISTS
 from sayso.authority.exposure import personal_data
 from sayso.authority.grant import Grant
 from sayso.authority.keys import PublicKey
@@ -99,8 +100,9 @@ def _argument_rule(text: str) -> tuple[str, str, str, Any]:
 
     if rule in ("matches", "under"):
         return tool, path, rule, value
-    is_list = rule in ("one_of", "none_of", "hosts") and not value.startswith("[")
-    return tool, path, rule, [parsed(word.strip()) for word in value.split(",")] if is_list else parsed(value)
+    if rule in ("one_of", "none_of", *NAME_LISTS) and not value.startswith("["):
+        return tool, path, rule, [parsed(word.strip()) for word in value.split(",")]
+    return tool, path, rule, parsed(value)
 
 
 def _budgets(items: tuple[str, ...], option: str) -> dict[str, str]:
