@@ -52,7 +52,7 @@ class Bridge:
         async with connect({**self._given, "Accept": f"application/json, {STREAM}"}) as self._http:
             try:
                 while line := await inbox.get():
-                    step = self._relay.from_client(line)
+                    step = await self._relay.from_client_async(line)
                     self._client.send(step.to_client)
                     if step.to_server:
                         await self._send(step.to_server)

@@ -11,7 +11,6 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from sayso import pipeline
 from sayso.authority.call import Call, show
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
@@ -25,7 +24,7 @@ from sayso.mcp.messages import Json, folded, log, part
 from sayso.mcp.objections import Objections
 from sayso.mcp.pins import Pins
 from sayso.mcp.unfinished import Unfinished
-from sayso.pipeline import MAX_NAME, OpenCall, Parameters, Tool
+from sayso.pipeline import MAX_NAME, CallRequest, OpenCall, Parameters, Tool
 
 READS = ("resources/read", "prompts/get")
 _MOST_TOOLS = 10_000
@@ -145,8 +144,8 @@ class McpGate:
         """Whether a method is a guarded call. Reads are, if the limits name them as they would a tool."""
         return method == "tools/call" or (method in READS and method in self._named)
 
-    def admit(self, method: str, params: Json) -> OpenCall:
-        """Admit a request as a call. Raises `Denied` or `Held` unless it may go to the server."""
+    def as_call(self, method: str, params: Json) -> CallRequest:
+        """Read a request as a call for the pipeline to decide."""
         self._keep_current()
         name = params.get("name")
         arguments = params.get("arguments")
@@ -167,7 +166,7 @@ class McpGate:
             request = request.changed(
                 needs=[Need(f"{pin.why}: see `sayso mcp pins`", self.run.chain.approvers)]
             )
-        return pipeline.admit(request)
+        return request
 
     def _objection(self, call: Call, objections: Objections) -> tuple[str, str] | None:
         name = call.tool

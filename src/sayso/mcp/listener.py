@@ -79,7 +79,7 @@ class LoopbackListener:
             except ConfigError as error:
                 code = _HEADER_MISMATCH if error.code == "header" else messages.INVALID_REQUEST
                 return _json(relay.unreadable(data, error, code), 400)
-            message, refusal = relay.take(given)
+            message, refusal = await relay.take_async(given)
             if message is None:
                 return _json(refusal) if refusal else web.Response(status=202)
         try:

@@ -7,6 +7,7 @@ unexpected error refuses the message that caused it, and the relay carries on.
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from sayso import pipeline
 from sayso.errors import ConfigError, Held, TrustError
 from sayso.mcp import messages
 from sayso.mcp.asking import OURS, Asking
@@ -14,7 +15,7 @@ from sayso.mcp.content import Withheld
 from sayso.mcp.gate import READS, McpGate
 from sayso.mcp.messages import CAPABILITIES, Json, RpcMessage, is_id, log, part
 from sayso.mcp.unfinished import abandon
-from sayso.pipeline import OpenCall
+from sayso.pipeline import CallRequest, OpenCall
 
 MAX_PENDING = 10_000
 _TASK_RESULTS = ("tasks/get", "tasks/result", "notifications/tasks", "notifications/tasks/status")
@@ -30,6 +31,14 @@ class Step(NamedTuple):
     to_client: RpcMessage | None = None
 
 
+class _Undecided(NamedTuple):
+    """A request that makes a new call, which the pipeline has yet to decide."""
+
+    request: RpcMessage
+    call: CallRequest
+    may_ask: bool  # the user is asked about a held call only once
+
+
 class Relay:
     """Follows one client's requests until they are answered.
 
@@ -40,15 +49,24 @@ class Relay:
         self.gate = gate
         self._asking = asking
         self.pending: dict[int | str, tuple[RpcMessage, OpenCall | None]] = {}
+        self._deciding: set[int | str] = set()  # the ids of requests that wait for the ledger
         self._capabilities: Json = {}
 
     def from_client(self, data: bytes) -> Step:
         """Take the bytes of a client's message, and say what to send."""
+        message = self._read(data)
+        return message if isinstance(message, Step) else self.take(message)
+
+    async def from_client_async(self, data: bytes) -> Step:
+        """Like `from_client`, on an event loop."""
+        message = self._read(data)
+        return message if isinstance(message, Step) else await self.take_async(message)
+
+    def _read(self, data: bytes) -> RpcMessage | Step:
         try:
-            message = messages.read(data, "the client's message")
+            return messages.read(data, "the client's message")
         except ConfigError as error:
             return Step(to_client=self.unreadable(data, error))
-        return self.take(message)
 
     def unreadable(self, data: bytes, error: ConfigError, code: int = messages.INVALID_REQUEST) -> RpcMessage:
         """Record a client's message that cannot be read, and return the error to send back."""
@@ -59,6 +77,29 @@ class Relay:
 
     def take(self, message: RpcMessage) -> Step:
         """Take a client's message that is already parsed, and say what to send."""
+        step = self._begin(message)
+        if isinstance(step, Step):
+            return step
+        try:
+            return self._sent(step.request, pipeline.admit(step.call))
+        except Exception as error:
+            return self._not_sent(step.request, error, may_ask=step.may_ask)
+
+    async def take_async(self, message: RpcMessage) -> Step:
+        """Like `take`, on an event loop, whose other streams go on while a decision waits for the ledger."""
+        step = self._begin(message)
+        if isinstance(step, Step):
+            return step
+        id = step.request.fields["id"]
+        self._deciding.add(id)
+        try:
+            return self._sent(step.request, await pipeline.admit_async(step.call))
+        except Exception as error:
+            return self._not_sent(step.request, error, may_ask=step.may_ask)
+        finally:
+            self._deciding.remove(id)
+
+    def _begin(self, message: RpcMessage) -> Step | _Undecided:
         fields = message.fields
         if "method" not in fields:
             return self._response(message)
@@ -68,7 +109,7 @@ class Relay:
             self.forget(message.params.get("requestId"), "the client cancelled it")
         return Step(message)
 
-    def _response(self, message: RpcMessage) -> Step:
+    def _response(self, message: RpcMessage) -> Step | _Undecided:
         id = message.fields.get("id")
         answer = part(message.fields, "result")
         if not _is_ours(id):
@@ -78,8 +119,8 @@ class Relay:
         question = self._asking and self._asking.open.get(str(id))
         return self._request(question.request, str(id), answer) if question else Step()
 
-    def _request(self, request: RpcMessage, token: str = "", answer: Json | None = None) -> Step:
-        """Admit a request or refuse it. `answer` is the user's, to the question that `token` names."""
+    def _request(self, request: RpcMessage, token: str = "", answer: Json | None = None) -> Step | _Undecided:
+        """Check a request up to its decision. `answer` is the user's, to the question that `token` names."""
         id = request.fields["id"]
         params = request.params
         try:
@@ -90,18 +131,29 @@ class Relay:
                 request = RpcMessage.of({**request.fields, "params": rest})
             if token and self._asking:
                 self._asking.settle(token, request, answer or {})
-            if id in self.pending or len(self.pending) >= MAX_PENDING:
+            is_in_use = id in self.pending or id in self._deciding
+            if is_in_use or len(self.pending) + len(self._deciding) >= MAX_PENDING:
                 reason = f"a request's id is still in use, or {MAX_PENDING} requests are unanswered"
                 raise self.gate.refused(ConfigError(reason, code="malformed"))
-            self.pending[id] = request, self._admit(request)
-        except Held as held:
-            question = None if token else self._ask(request, held)  # the user is asked only once
-            return Step(to_client=question or _refusal(request, held))
+            call = self._call_in(request)
         except Exception as error:
-            return Step(to_client=_refusal(request, self._explained(error, "the request was not sent")))
+            return self._not_sent(request, error, may_ask=False)
+        if isinstance(call, CallRequest):
+            return _Undecided(request, call, may_ask=not token)
+        return self._sent(request, call)
+
+    def _sent(self, request: RpcMessage, open_call: OpenCall | None) -> Step:
+        self.pending[request.fields["id"]] = request, open_call
         return Step(request)
 
-    def _admit(self, request: RpcMessage) -> OpenCall | None:
+    def _not_sent(self, request: RpcMessage, error: Exception, *, may_ask: bool) -> Step:
+        question = self._ask(request, error) if may_ask and isinstance(error, Held) else None
+        if question:
+            return Step(to_client=question)
+        return Step(to_client=_refusal(request, self._explained(error, "the request was not sent")))
+
+    def _call_in(self, request: RpcMessage) -> CallRequest | OpenCall | None:
+        """The new call that a request makes, or the open one that it continues, if either."""
         gate = self.gate
         method = request.fields["method"]
         params = request.params
@@ -112,7 +164,7 @@ class Relay:
                 gate.check_standing(method)
                 if open_call := gate.unfinished.find((request.call, params.get("requestState"))):
                     return open_call
-            return gate.admit(method, params)
+            return gate.as_call(method, params)
         if method in READS or method == "tasks/update":
             gate.check_standing(method, params.get("uri"))
         elif method == "initialize":
