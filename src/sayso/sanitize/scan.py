@@ -47,7 +47,7 @@ _NEEDS_PARSING = "|".join(
 )
 
 
-def _matcher(patterns: list[str]) -> Callable[[bytes], list[int] | None]:
+def matcher(patterns: list[str]) -> Callable[[bytes], list[int] | None]:
     """Return a function that takes UTF-8, and gives the indexes of the patterns in it, or None."""
     options = re2.Options()
     options.case_sensitive = False
@@ -61,9 +61,9 @@ def _matcher(patterns: list[str]) -> Callable[[bytes], list[int] | None]:
 
 
 # Searched for apart from the hints, whose automaton it would make twice as slow to build.
-needs_parsing = _matcher([_NEEDS_PARSING])
+needs_parsing = matcher([_NEEDS_PARSING])
 # The indexes below follow the order of this list.
-hints_in = _matcher([*(rule.hint for rule in RULES), adjoining.HINT, *(each.pattern for each in _DISGUISES)])
+hints_in = matcher([*(rule.hint for rule in RULES), adjoining.HINT, *(each.pattern for each in _DISGUISES)])
 _RULE_COUNT = len(RULES)
 _ADJOINING_HINT = _RULE_COUNT
 _DISGUISE_BY_HINT = dict(enumerate(_DISGUISES, _ADJOINING_HINT + 1))

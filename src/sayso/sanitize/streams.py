@@ -6,18 +6,19 @@ as later text could change what is found in it, up to `MAX_HELD` characters.
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import re2
 
 from sayso.errors import ConfigError
-from sayso.sanitize.deferred import regex
+from sayso.sanitize.deferred import Deferred, regex
 from sayso.sanitize.documents import OPENS_JSON, JsonEditor
 from sayso.sanitize.finder import Finder
 from sayso.sanitize.findings import Finding, edited
 from sayso.sanitize.labels import ANY_LABEL
+from sayso.sanitize.scan import matcher
 
 MAX_HELD = 1 << 16
 MAX_JSON_STRING = 1 << 25
@@ -29,10 +30,10 @@ _DIGITS_GO_ON = regex(r"\d[-._/ ()+]{1,3}\d")
 _MAY_OPEN_JSON = regex(r"^(?:\ufeff|[ \t]*)(?:\[[-\d.]*|\{\s*)?\Z", re.MULTILINE)
 
 
-@cache
-def _may_open_a_value() -> Any:
-    """Return a pattern that matches where a value of several words may be under way."""
-    return re2.compile(rf"(?i)[\pN+%\\\x{{ff01}}-\x{{ff5e}}]|-----|{ANY_LABEL}")
+# Where a value of several words may be under way.
+_OPENING = rf"(?i)[\pN+%\\\x{{ff01}}-\x{{ff5e}}]|-----|{ANY_LABEL}"
+_has_opening = matcher([_OPENING])
+_opening: Any = Deferred(partial(re2.compile, _OPENING.encode()))
 
 
 class RedactingStream:
@@ -63,25 +64,29 @@ class RedactingStream:
         text = self._context + self._held
         start = len(self._context)
         findings = self._finder.find(text, start)
-        cut = len(text)
-        if not final:
-            cut = self._safe_cut(text, start, findings)
+        cut = len(text) if final else self._safe_cut(text, start, findings)
+        if findings and findings[0].start < cut:
             findings = [finding for finding in findings if finding.start < cut]
-            if findings:
-                cut = max(cut, findings[-1].end)
-        released = edited(text, self._finder.edits_for(text, findings), start, cut)
-        self._context = text[max(cut - _LOOK_BEHIND, 0) : cut]
-        self._held = text[cut:]
-        self._rescan_at = len(self._held) * 5 // 4 - _LOOK_BEHIND
+            cut = max(cut, findings[-1].end)
+            released = edited(text, self._finder.edits_for(text, findings), start, cut)
+        else:
+            released = text[start:cut]
+        self._context = text[:cut][-_LOOK_BEHIND:]
+        self._held = held = text[cut:]
+        self._rescan_at = len(held) * 5 // 4 - _LOOK_BEHIND
+        if self._boundary.match(held):
+            # Whole words are held, so a value may be under way. That takes `_LOOK_AHEAD` more to settle.
+            self._rescan_at = max(self._rescan_at, len(held) + _LOOK_AHEAD)
         return released
 
     def _safe_cut(self, text: str, start: int, findings: list[Finding]) -> int:
         """Return the offset before which no later chunk can change what is found."""
         # Hold back the unfinished word, and anything near it that may be the start of a value.
         cut = self._boundary_before(text, start, len(text))
-        near = max(cut - _LOOK_AHEAD, 0)
-        if opening := _may_open_a_value().search(text[near:cut].encode("utf-8", "replace").decode()):
-            cut = self._boundary_before(text, start, near + opening.start())
+        near = text[:cut][-_LOOK_AHEAD:].encode("utf-8", "replace")
+        if _has_opening(near):  # much quicker than asking where
+            from_opening = near[_opening.search(near).start() :].decode()
+            cut = self._boundary_before(text, start, cut - len(from_opening))
 
         # Hold back the findings that may yet grow. Numbers in a row are read together.
         for finding in reversed(findings):
