@@ -4,6 +4,7 @@ Two links are the same only if a server would be sent the same path and query.
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sayso.taint.values import UNSPACED
@@ -58,16 +59,25 @@ def as_link(text: str) -> WebLink | None:
 
 def links_in(text: str) -> list[WebLink]:
     """Every link in a text."""
-    if not re.search(r"\.\w", text):
+    dotted = " ".join(_dotted_words(text))
+    if not dotted:
         return []
     links = []
-    for scheme, host, port, rest in re.findall(_IN_TEXT, re.sub(f"[{UNSPACED}]", " ", text)):
+    for scheme, host, port, rest in re.findall(_IN_TEXT, re.sub(f"[{UNSPACED}]", " ", dotted)):
         host = host.lower()
         ending = host.rpartition(".")[2]
         has_path = rest.startswith("/") and ending.isalpha()
         if scheme or has_path or host.startswith("www.") or ending in _COMMON_ENDINGS:
             links.append(WebLink(host + port, _without_punctuation(rest)))
     return links
+
+
+def _dotted_words(text: str) -> Iterator[str]:
+    """The stretches between spaces that have a dot inside a word. Only these few can hold a link."""
+    inner_dot = re.compile(r"\.\w[^ ]*")
+    for rest in inner_dot.finditer(text):
+        start = text.rfind(" ", 0, rest.start()) + 1
+        yield text[start : rest.end()]
 
 
 def _without_punctuation(rest: str) -> str:
