@@ -25,6 +25,7 @@ from sayso.console.pages import PAGES
 from sayso.console.query import read_query
 from sayso.console.render import asset, render
 from sayso.console.verifier import Verification
+from sayso.console.word_index import keep_indexed
 from sayso.errors import ConfigError, Denied, Tampered, TrustError
 from sayso.guard.guard import Guard
 from sayso.ledger.accounts import changes_counter
@@ -152,6 +153,7 @@ def serve(guard: Guard, signer: Identity | None, port: int, announce: Callable[[
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         console.verifier.start()
+        keep_indexed(guard.ledger)
         announce(f"http://127.0.0.1:{listener.getsockname()[1]}{access.folder}approvals")
         # The access log would hold the token.
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", http="h11")
