@@ -57,5 +57,5 @@ def test_an_entry_that_is_no_scheme_and_host_is_an_error(world, entry):
 
 
 def test_a_draft_names_the_scheme_that_was_seen():
-    calls = [("fetch", {"url": url}, "ok") for url in ("s3://reports/a", "https://example.com/a")]
+    calls = [("upload", {"url": url}, "ok") for url in ("s3://reports/a", "https://example.com/a")]
     assert 'hosts = ["example.com", "s3://reports"]' in drafted(*[run_of(*calls)] * 10)

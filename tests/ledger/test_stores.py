@@ -10,7 +10,7 @@ import pytest
 
 from sayso import ConfigError, Denied, Guard
 from sayso.concurrency.blocking import WouldBlock, may_wait
-from sayso.ledger.accounts import Accounts, spend_counter
+from sayso.ledger.accounts import Accounts
 from sayso.ledger.entry import Leaf
 from sayso.ledger.store import Conflict
 from sayso.ledger.watch import Watch
@@ -118,8 +118,9 @@ def test_a_ceiling_binds_what_an_outcome_charges(shop):
     shop.pay(1)
     outcome, link = shop.ledger[-1].leaf, shop.grant.links[0]
     outcome.charges, accounts = {"usd": "5"}, Accounts(shop.ledger.chain(link.id))
+    [counter] = [account.only_counter for account in accounts.budgets if account.allowance.unit == "usd"]
     with pytest.raises(Conflict):
-        shop.ledger.append(outcome, b"{}", accounts, ceilings={spend_counter(link.id, "usd"): Decimal(5)})
+        shop.ledger.append(outcome, b"{}", accounts, ceilings={counter: Decimal(5)})
     assert shop.ledger.spent(link, "usd") == 1
 
 

@@ -56,9 +56,11 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(0)
         except OSError as error:
-            problem, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), 2
+            problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            status = 2
         except TrustError as error:
-            problem, status = str(error), 2 if isinstance(error, ConfigError) else 1
+            problem = str(error)
+            status = 2 if isinstance(error, ConfigError) else 1
         click.echo(f"sayso: {printable(problem)}", err=True)
         raise click.exceptions.Exit(status)
 
