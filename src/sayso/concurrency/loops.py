@@ -12,6 +12,7 @@ from contextvars import copy_context
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from sayso.concurrency import in_line
 from sayso.concurrency.blocking import WouldBlock, without_waiting
 
 if TYPE_CHECKING:
@@ -59,8 +60,11 @@ class _AsyncioLoop:
     ) -> T:
         import asyncio
 
-        threads = _threads(os.getpid(), 1 if in_order else _MAX_THREADS)
-        future = self._loop.run_in_executor(threads, copy_context().run, work)
+        in_context = partial(copy_context().run, work)
+        if in_order:
+            future = in_line.submit(self._loop, _threads(os.getpid(), 1), in_context)
+        else:
+            future = self._loop.run_in_executor(_threads(os.getpid(), _MAX_THREADS), in_context)
         try:
             return await asyncio.shield(future)
         except asyncio.CancelledError:

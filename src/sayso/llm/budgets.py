@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sayso.authority.amounts import EXACT, ZERO
 from sayso.concurrency.blocking import must_wait
-from sayso.ledger.accounts import Account, Payer
+from sayso.ledger.accounts import Payer
 from sayso.pipeline import RunState
 
 _reserved: dict[str, Decimal] = {}  # by a budget's counter, for this process's calls alone
@@ -35,17 +35,18 @@ def rooms(run: RunState | None, *units: str) -> list[Room]:
         return []
     recorder = run.guard.recorder
     payer = run.grant.payer(run.actor, recorder.clock())
+    in_flight = _payer_in_flight(run)
     found = []
     for account, _, unit, total in run.grant.budgets:
         if unit in units:
             free = EXACT.subtract(total, recorder.ledger.store.counter(account.counter(payer)))
-            found.append(Room(unit, total, free, _reserved.get(_in_flight_key(account, payer), ZERO)))
+            found.append(Room(unit, total, free, _reserved.get(account.counter(in_flight), ZERO)))
     return found
 
 
-def _in_flight_key(account: Account, payer: Payer) -> str:
+def _payer_in_flight(run: RunState) -> Payer:
     """The same in every period, so that a call which ends after midnight takes off what it added."""
-    return account.counter(payer._replace(second=0))
+    return run.grant.payer(run.actor, 0)
 
 
 def exact_rooms(run: RunState | None, *units: str) -> list[Room]:
@@ -83,10 +84,12 @@ def count_in_flight(run: RunState | None, cost: Mapping[str, Decimal], sign: int
     """Add a reservation, or with -1 take it off. This is advice: only the ledger admits a call."""
     if run is None:
         return
-    payer = run.grant.payer(run.actor, 0)
+    payer = _payer_in_flight(run)
     with _lock:
         for account, _, unit, _ in run.grant.budgets:
-            key = _in_flight_key(account, payer)
-            _reserved[key] = EXACT.fma(cost.get(unit, ZERO), sign, _reserved.get(key, ZERO))
-            if not _reserved[key]:
-                del _reserved[key]
+            key = account.counter(payer)
+            reserved = EXACT.fma(cost.get(unit, ZERO), sign, _reserved.get(key, ZERO))
+            if reserved:
+                _reserved[key] = reserved
+            else:
+                _reserved.pop(key, None)
