@@ -104,10 +104,23 @@ class Home:
         self.folder("keys")
         identity.save(self.key_path(identity.name), passphrase)
 
+    def lock_key(self, identity: Identity, passphrase: str) -> None:
+        """Encrypt the file of a key that was loaded from this home. The file is replaced in one step."""
+        path = identity.path
+        if path is None or path not in (file.resolve() for file in self.key_files()):
+            raise ConfigError(f"{identity.name} is not stored in this home; see `sayso key list`")
+        scratch = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+        Identity(identity.seed, identity.name).save(scratch, passphrase)
+        scratch.replace(path)
+
+    def key_files(self) -> list[Path]:
+        """The files in which the home keeps its private keys."""
+        return sorted(self.path.glob("keys/*.key"))
+
     def keys(self) -> list[PublicKey]:
         """The public halves of the private keys in the home."""
         keys = []
-        for path in sorted(self.path.glob("keys/*.key")):
+        for path in self.key_files():
             with suppress(ConfigError):  # one damaged file must not keep the owner from revoking
                 keys.append(_read_public(path))
         return keys

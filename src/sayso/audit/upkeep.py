@@ -9,15 +9,21 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable
 
+from sayso.ledger.entry import Entry
 from sayso.ledger.ledger import Ledger
 
 # Entries about the log itself. If they counted as news, each timestamp or cosignature would call for another.
 _BOOKKEEPING = frozenset({"timestamp", "cosignature", "witness"})
 
 
+def first_news(ledger: Ledger, covered: int) -> Entry | None:
+    """The first thing that happened after the first `covered` entries, if anything has."""
+    return next((entry for entry in ledger.entries(covered) if entry.leaf.kind not in _BOOKKEEPING), None)
+
+
 def has_news(ledger: Ledger, covered: int) -> bool:
     """Whether anything has happened after the first `covered` entries."""
-    return any(entry.leaf.kind not in _BOOKKEEPING for entry in ledger.entries(covered))
+    return first_news(ledger, covered) is not None
 
 
 class Upkeep:

@@ -156,18 +156,19 @@ def alarms(ledger: Ledger) -> list[str]:
 
 
 def _cosign_news(recorder: Recorder, servers: tuple[WitnessServer, ...]) -> None:
-    if behind := tuple(server for server in servers if _is_behind(server, recorder.ledger)):
+    ledger = recorder.ledger
+    if behind := tuple(server for server in servers if has_news(ledger, cosigned_size(server, ledger))):
         cosign(recorder, behind)
 
 
-def _is_behind(server: WitnessServer, ledger: Ledger) -> bool:
-    """Whether something has happened since the latest checkpoint that this witness signed."""
+def cosigned_size(server: WitnessServer, ledger: Ledger) -> int:
+    """How many entries this witness has cosigned, or 0 if it has signed none of the latest checkpoints."""
     key = WitnessKey(server.key)
     notes = (
         note for note in cosignatures.stored_notes(ledger.store, limit=8) if key.cosigned_at(note) is not None
     )
     latest = next(notes, None)
-    return has_news(ledger, ledger.key.checkpoint(latest).size if latest else 0)
+    return ledger.key.checkpoint(latest).size if latest else 0
 
 
 def keep_cosigning(recorder: Recorder, settings: WitnessSettings) -> Upkeep:

@@ -40,9 +40,12 @@ def private_key(reference: str | PublicKey | None) -> Identity:
     return Home().private_key(reference, passphrase)
 
 
-def existing_guard() -> Guard:
-    """For commands that read the record: a mistyped home must not pass as an empty one."""
-    guard = click.get_current_context().with_resource(Guard())
+def existing_guard(*, timestamps: bool = True) -> Guard:
+    """For commands that read the record: a mistyped home must not pass as an empty one.
+
+    Without `timestamps`, the guard ignores SAYSO_TSA.
+    """
+    guard = click.get_current_context().with_resource(Guard(tsa=None if timestamps else ""))
     store = guard.recorder.store
     if not (os.environ.get("SAYSO_LEDGER") or os.path.exists(store.location)) or not (
         store.meta("key") or store.size()

@@ -21,8 +21,10 @@ passphrase_option = click.option(
 
 def new_passphrase(locked: bool) -> str | None:
     """The passphrase for a new key, or None if it is to have none."""
-    if not locked:
-        return None
+    return _choose_passphrase() if locked else None
+
+
+def _choose_passphrase() -> str:
     return os.environ.get("SAYSO_PASSPHRASE") or str(
         click.prompt("New passphrase", hide_input=True, confirmation_prompt=True, err=True)
     )
@@ -70,6 +72,16 @@ def new(name: str, out: Path | None, locked: bool, as_json: bool) -> None:
 def import_(file: str, name: str | None, locked: bool, as_json: bool) -> None:
     """Copy an OpenSSH Ed25519 or sayso key into the home."""
     _print_key(import_key(Home(), file, name, locked).public, as_json)
+
+
+@command.command()
+@click.argument("name")
+def lock(name: str) -> None:
+    """Encrypt a key of this home with SAYSO_PASSPHRASE, or with a passphrase that you type."""
+    home = Home()
+    identity = home.private_key(name, passphrase)
+    home.lock_key(identity, _choose_passphrase())
+    say(f"{identity.name}'s key now needs its passphrase. Older copies of the file do not, so delete them.")
 
 
 @command.command()

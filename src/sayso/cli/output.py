@@ -12,8 +12,8 @@ from sayso.wire import printable
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 _GOOD = {"allowed", "confirmed", "ok", "approved", "verified", "redacted"}
-_BAD = {"denied", "refuted", "failed", "rejected", "tampered", "blocked", "unproven"}
-_DOUBTFUL = {"held", "unverified", "waived"}
+_BAD = {"denied", "refuted", "failed", "rejected", "tampered", "blocked", "unproven", "problem"}
+_DOUBTFUL = {"held", "unverified", "waived", "warning"}
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:

@@ -10,22 +10,25 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from sayso.authority.amounts import EXACT, spell
 from sayso.errors import ConfigError, Tampered, TrustError
-from sayso.home import Home
+from sayso.home import Home, replace_file
 from sayso.ledger import disk, locks
 from sayso.ledger.audit import Audit
 from sayso.ledger.entry import ADMITTED
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.sqlite import SqliteStore
+from sayso.wire import printable
 
 _NAME = "ledger.db"
+_NOTE = "last-backup.json"  # in the home, for `sayso doctor`
 _HEADER = b"SQLite format 3\0"
 
 
@@ -49,6 +52,24 @@ class Restoration(Struct, frozen=True):
     replaced: str | None = None  # the folder to which the old files were moved
 
 
+class LastBackup(Struct, frozen=True):
+    """The home's note of its latest backup. The file may since have been moved to a safer place."""
+
+    ledger: str  # the ledger's key
+    file: str
+    entries: int
+    time: float
+
+
+def last_backup(home: Home, ledger: Ledger) -> LastBackup | None:
+    """The latest backup of this ledger that was made from this home, if the home has a note of one."""
+    try:
+        note = msgspec.json.decode((home.path / _NOTE).read_bytes(), type=LastBackup)
+    except (OSError, msgspec.DecodeError):
+        return None
+    return note if note.ledger == str(ledger.key) else None
+
+
 def back_up(home: Home, ledger: Ledger, path: Path) -> Audit:
     """Write a verified copy of the ledger to a new file, and return its audit. Calls carry on meanwhile."""
     store = ledger.store
@@ -62,6 +83,9 @@ def back_up(home: Home, ledger: Ledger, path: Path) -> Audit:
         with _opened(home, copy) as copied:
             audit = copied.verify(since=since)
         _put_in_place(copy, path)
+    note = LastBackup(str(ledger.key), printable(path.absolute()), audit.entries, time.time())
+    with suppress(ConfigError):  # the backup is good, even if the home's disk is full
+        replace_file(home.path / _NOTE, msgspec.json.encode(note).decode())
     return audit
 
 

@@ -144,7 +144,7 @@ class GrantFile(GrantSource):
         """Warn in the last quarter of the life of the link that expires first."""
         expires = self._chain.limits.expires or 0
         issued = max(link.issued for link in self._chain if link.limits.expires == expires)
-        if expires - self._clock() < min((expires - issued) / 4, _LONGEST_NOTICE):
+        if expires_soon(issued, expires, self._clock()):
             self._warn("expiry", f"it is valid only until {spell_time(expires)}; run `sayso grant renew`")
 
     def _warn(self, topic: str, problem: str) -> None:
@@ -158,6 +158,11 @@ class GrantFile(GrantSource):
 
     def __repr__(self) -> str:
         return f"<GrantFile {self.path}>"
+
+
+def expires_soon(issued: float, expires: float, now: float) -> bool:
+    """Whether a link is in the last quarter of its life, and has less than two weeks left."""
+    return expires - now < min((expires - issued) / 4, _LONGEST_NOTICE)
 
 
 def seconds_left() -> dict[str, float]:
