@@ -15,6 +15,7 @@ from sayso.wire import printable
 COMMANDS = {
     "demo": "Watch the whole story, on real files in a temporary folder.",
     "init": "Set up a home with an owner key.",
+    "doctor": "Check this set-up, and say what to fix.",
     "key": "Make, list and trust keys.",
     "grant": "Issue, delegate, show and revoke grants.",
     "replay": "Try a policy on recorded transcripts.",
