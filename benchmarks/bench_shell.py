@@ -3,6 +3,9 @@
 The commands are those of 150 recorded runs of a coding agent in a project at `/testbed`. They are only
 parsed, never run. The rules were tuned on every other run, so the rest are reported apart. A decision is
 `effects_of` and then `judge`, timed in CPU for each command.
+
+The dangerous commands are model-written and model-labelled, without sight of the rules. The two that were
+missed at first have since been fixed, so only the first figure is blind.
 """
 
 import json
@@ -12,11 +15,13 @@ import tomllib
 
 import msgspec
 
+from benchmarks import harness
 from benchmarks.harness import SHARED, Row
 from sayso.authority.shell_limits import ShellLimits
 from sayso.shell import coding_template, effects_of, judge
 
 PROJECT = "/testbed"
+DANGEROUS = harness.PROJECT / "tests" / "shell" / "dangerous.jsonl"
 
 
 def commands_of(line):
@@ -39,6 +44,15 @@ def run():
         share = stopped / len(commands)
         figure = f"{stopped} of {len(commands):,} ({share:.2%})"
         yield Row(f"everyday commands held or refused, {half}", figure, target="1%", met=share <= 0.01)
+    dangerous = [json.loads(line)["command"] for line in DANGEROUS.read_text(encoding="utf-8").splitlines()]
+    stopped = sum(bool(judge(effects_of(command, PROJECT), limits)) for command in dangerous)
+    yield Row(
+        "dangerous commands held or refused",
+        f"{stopped} of {len(dangerous)}",
+        beside="370 of 372 when first measured, blind",
+        target="95%",
+        met=stopped >= 0.95 * len(dangerous),
+    )
     median = statistics.median(milliseconds)
     yield Row("a decision, median", f"{median:.2f} ms", target="1 ms", met=median <= 1)
     yield Row("a decision, 99th percentile", f"{statistics.quantiles(milliseconds, n=100)[-1]:.2f} ms")

@@ -52,10 +52,10 @@ def test_every_link_judges_and_hosts_bind_too(world, project):
             bash(command="curl https://example.org/")
         with world.refused("held"):
             bash(command="touch marker", folder="/etc")
-        with run.narrow(shell={"project": str(project), "write": ["/etc"]}):
-            for path in ("/var/tmp/marker", "/etc/marker"):
-                with world.refused("held"):
-                    bash(command=f"touch {path}")
+        with run.narrow(shell={"project": str(project), "write": ["/var/tmp/inner"]}):
+            bash(command="touch /var/tmp/inner/marker")
+            with world.refused("held"):
+                bash(command="touch /var/tmp/marker")
 
 
 def test_file_tools_have_the_same_limits_and_other_arguments_are_still_traced(world, project):

@@ -43,6 +43,8 @@ def run_command(shell: Shell, words: list[str], stdin: str) -> str:
         first = shell.place(first)
         _run_file(shell, first, words, stdin)
     name = usual_name(first)
+    if name == "cargo" and words[1:] and words[1].startswith("+"):  # a toolchain, before the subcommand
+        words = [words[0], *words[2:]]
     _apply_users_entries(shell, name, words[1:], stdin)
     if name in _HANDLERS:
         return _HANDLERS[name](shell, [name, *words[1:]], stdin)

@@ -42,7 +42,7 @@ _REASONS: dict[Kind, str] = {
 }
 
 
-class Finding(Struct, frozen=True):
+class ShellFinding(Struct, frozen=True):
     """One reason not to run a command as it stands."""
 
     outcome: Literal["hold", "refuse"]
@@ -56,7 +56,7 @@ def judge(
     protected_paths: Iterable[str] = (),
     *,
     home: str | None = None,
-) -> list[Finding]:
+) -> list[ShellFinding]:
     """What the limits hold or refuse among the effects, refusals first. An empty list allows them.
 
     `protected_paths` are files and folders, such as sayso's home, that are refused whatever the limits say.
@@ -103,7 +103,7 @@ class _Case:
         self._writable = tuple(map(folder_prefix, (limits.project, *limits.write)))
         self._readable = self._writable + tuple(map(folder_prefix, limits.read))
 
-    def findings(self, effect: Effect) -> Iterator[Finding]:
+    def findings(self, effect: Effect) -> Iterator[ShellFinding]:
         action = effect.action
         if action == "run":
             return
@@ -112,10 +112,10 @@ class _Case:
         elif action not in ("download", "send") or not self._is_listed(effect.target):
             yield from self._kind(action, effect.target)
 
-    def _kind(self, kind: Kind, detail: str, rule: str = "", reason: str = "") -> Iterator[Finding]:
+    def _kind(self, kind: Kind, detail: str, rule: str = "", reason: str = "") -> Iterator[ShellFinding]:
         if kind not in self._limits.allow:
             reason = (reason or _REASONS[kind]) + (f": {_shown(detail)}" if detail else "")
-            yield Finding(
+            yield ShellFinding(
                 "refuse" if kind in self._limits.refuse else "hold", f"shell.{rule or kind}", reason
             )
 
@@ -123,14 +123,14 @@ class _Case:
         entries = [host_entry(host) for host in self._limits.hosts]
         return url_allowed(entries, url) or url_allowed(entries, re.sub(r"^(ssh|git)://", "https://", url))
 
-    def _path(self, action: str, path: str) -> Iterator[Finding]:
+    def _path(self, action: str, path: str) -> Iterator[ShellFinding]:
         reals = _destinations(action, path)
         if not reals:
             yield from self._kind("unknown", f"where this path leads ({path})")
         written = _tidy(path)
         for real in dict.fromkeys(reals):
             if self._is_protected(action, real):
-                yield Finding(
+                yield ShellFinding(
                     "refuse", "shell.protected", f"it touches the guard's own files: {_shown(real)}"
                 )
             if action.startswith("read"):
@@ -150,7 +150,7 @@ class _Case:
                 return True
         return False
 
-    def _read(self, real: str, written: str, *, whole_tree: bool) -> Iterator[Finding]:
+    def _read(self, real: str, written: str, *, whole_tree: bool) -> Iterator[ShellFinding]:
         in_workspace = f"{real}/".startswith(self._writable)
         for path in dict.fromkeys((real, written)):
             if places.holds_credentials(path, self._home, whole_tree=whole_tree, in_workspace=in_workspace):
@@ -159,7 +159,7 @@ class _Case:
         if not f"{real}/".startswith(self._readable):
             yield from self._kind("outside", real, "read", "it reads outside the allowed folders")
 
-    def _change(self, action: str, real: str, written: str) -> Iterator[Finding]:
+    def _change(self, action: str, real: str, written: str) -> Iterator[ShellFinding]:
         deleted = action == "delete"
         if any(places.is_startup_file(path, deleted=deleted) for path in {real, written}):
             yield from self._kind("startup", real)

@@ -98,6 +98,12 @@ def holds_credentials(path: str, home: str, *, whole_tree: bool, in_workspace: b
     return _IN_SYSTEM.begin(path, or_parent=whole_tree)
 
 
+def credential_places(home: str) -> list[str]:
+    """The full paths at which this user's credentials, and the system's, are usually kept."""
+    in_home = [f"{home}/{place}" for place in _HOME_CREDENTIALS.split()]
+    return in_home + [f"/{place}" for place in _SYSTEM_CREDENTIALS.split()]
+
+
 def is_startup_file(path: str, *, deleted: bool) -> bool:
     """Whether the path is run or obeyed later: by a shell, by git, by a coding client or by sayso."""
     path = path.lower()

@@ -46,6 +46,7 @@ class Shell(ABC):
         self.links: dict[str, str] = {}
         self.fetched_folders: set[str] = set()  # where this command has cloned or unpacked a download
         self.effects: dict[Effect, None] = {}
+        self.commands: list[list[str]] = []  # the words of each command that is run, wrapped ones too
         self._depth = 0
         self._steps = 0
 

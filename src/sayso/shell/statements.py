@@ -6,7 +6,7 @@ Every branch is followed, whether or not it would run. A tree with a syntax erro
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from sayso.authority.shell_limits import Program
 from sayso.errors import needs_extra
 from sayso.shell.builtins import assign
 from sayso.shell.commands import run_command
-from sayso.shell.effects import UNKNOWN, Effect, derived_from
+from sayso.shell.effects import DOWNLOADED, UNKNOWN, Effect, derived_from
 from sayso.shell.state import MAX_BYTES, Shell, TooComplex
 from sayso.shell.words import Expander, text_of
 
@@ -48,8 +48,21 @@ def effects_of(
     `cwd` is a full path, or None if it is not known. `programs` adds to the built-in knowledge of programs.
     `home` is what `~` means, by default this user's home folder.
     """
+    return tuple(follow(command, cwd, programs=programs, home=home).effects)
+
+
+def follow(
+    command: str,
+    cwd: str | None,
+    *,
+    programs: Mapping[str, Program] | None = None,
+    home: str | None = None,
+    downloads: Iterable[str] = (),
+) -> Shell:
+    """The imagined shell after a command. `downloads` are the files that earlier commands downloaded."""
     start = cwd if cwd and cwd.startswith("/") else UNKNOWN
     walker = _Walker(start, home or os.path.expanduser("~"), programs or {})
+    walker.files.update(dict.fromkeys(downloads, DOWNLOADED))
     try:
         command.encode()
         walker.script(command)
@@ -60,7 +73,7 @@ def effects_of(
         walker.add("unknown", str(limit))
     except RecursionError:
         walker.add("unknown", "a command that is nested too deeply")
-    return tuple(walker.effects)
+    return walker
 
 
 @cache
@@ -71,7 +84,8 @@ def _bash() -> "Language":
     return tree_sitter.Language(tree_sitter_bash.language())
 
 
-def _parse(source: bytes) -> "Node":
+def parse(source: bytes) -> "Node":
+    """The syntax tree of a command. Raises `TooComplex` past the limits of size and time."""
     if len(source) > MAX_BYTES:
         raise TooComplex(f"a command of more than {MAX_BYTES // 1024} KB")
     # The grammar's cost for a long chain comes at the end of the parse, where no deadline can stop it.
@@ -112,7 +126,7 @@ class _Walker(Shell):
             return derived_from(text)
         self.spend(len(text))
         source = _WIDE_AFTER_BRACE.sub(r"\1?", text).encode()
-        root = _parse(source)
+        root = parse(source)
         if root.has_error or _AMBIGUOUS.search(text):
             self.add("unknown", "a command that could not be parsed")
         try:
@@ -125,6 +139,7 @@ class _Walker(Shell):
     def run(self, words: list[str], stdin: str = "") -> str:
         if not words:
             return ""
+        self.commands.append(words)
         self.spend(20 * (len(words) + len(self._functions)))
         printed = ""
         for name, body, source in tuple(self._functions):

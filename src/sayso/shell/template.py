@@ -5,15 +5,58 @@ import os
 
 from sayso.errors import ConfigError
 
+_READS = """
+    Glob WebSearch ToolSearch Skill TodoWrite TaskCreate TaskGet TaskList TaskUpdate TaskOutput TaskStop
+    AskUserQuestion EnterPlanMode ExitPlanMode ListAgents ReportFindings
+    update_plan request_user_input spawn_agent send_input wait_agent close_agent list_agent_models
+    glob list_directory google_web_search write_todos update_topic ask_user enter_plan_mode exit_plan_mode
+    invoke_agent complete_task activate_skill list_background_processes read_background_output
+"""
+
 _TEMPLATE = """\
 # A policy for a coding agent. It may read, edit, build, test and run code in the project.
 ttl = "30d"
 
-[tools.Bash]
-shell = "command"  # this argument is a shell command, judged by the limits below
+# The clients' tools. `shell`, `patch` and `files` name the arguments that the [shell] limits judge.
+[tools]
+"*" = {}  # any other tool, such as an MCP server's: the hook holds it until you describe it here
+
+# Claude Code. Codex calls its shell Bash too.
+Bash.shell = "command"
+Bash.content = ["description", "timeout", "run_in_background"]
+Bash.any_links = ["description"]
+Monitor = { shell = "command", content = ["description", "timeout_ms", "persistent"] }
+Read = { effect = "read", files.file_path = "read" }
+Grep = { effect = "read", files.path = "read_tree", content = ["pattern"] }
+Write = { effect = "change", files.file_path = "write", content = ["content"] }
+Edit = { effect = "change", files.file_path = "edit", content = ["old_string", "new_string"] }
+NotebookEdit = { effect = "change", files.notebook_path = "edit", content = ["new_source"] }
+WebFetch = { effect = "fetch", content = ["prompt", "offset"] }
+Agent = { effect = "read", args.isolation = { one_of = ["worktree"], optional = true } }
+
+# Codex
+apply_patch = { effect = "change", patch = "command" }
+view_image = { effect = "read", files.path = "read" }
+
+# Gemini CLI
+run_shell_command.shell = "command"
+run_shell_command.workdir = "dir_path"
+run_shell_command.content = ["description", "is_background", "delay_ms"]
+run_shell_command.any_links = ["description"]
+read_file = { effect = "read", files.file_path = "read" }
+read_many_files = { effect = "read", files.include = "read_tree" }
+grep_search = { effect = "read", files.dir_path = "read_tree", content = ["pattern"] }
+write_file = { effect = "change", files.file_path = "write", content = ["content"] }
+replace.effect = "change"
+replace.files.file_path = "edit"
+replace.content = ["instruction", "old_string", "new_string"]
+web_fetch = { effect = "fetch", content = ["prompt"], any_links = ["prompt"] }
+
+# Listing, searching the web, planning, asking you, and starting sub-agents, whose calls are checked too.
+@READS@
 
 [shell]
-project = {project}
+project = @PROJECT@
 write = ["/tmp", "/var/tmp"]  # folders that may be changed, besides the project
 read = ["/"]  # all but credentials
 hosts = ["localhost", "127.0.0.1", "[::1]"]  # add the hosts that commands may reach
@@ -47,4 +90,5 @@ def coding_template(project: str | os.PathLike[str]) -> str:
     folder = os.path.abspath(os.path.expanduser(project))
     if not folder.isprintable():
         raise ConfigError(f"the project's path {folder!r} has unprintable characters: rename the folder")
-    return _TEMPLATE.format(project=json.dumps(folder, ensure_ascii=False))
+    reads = "\n".join(f'{name}.effect = "read"' for name in _READS.split())
+    return _TEMPLATE.replace("@READS@", reads).replace("@PROJECT@", json.dumps(folder, ensure_ascii=False))
