@@ -1,0 +1,1 @@
+"""The three real coding clients under sayso, against a scripted model."""
