@@ -239,6 +239,8 @@ class Call(Struct, gc=False):
 
     def steering(self) -> list[tuple[str, Any]]:
         """Each key and scalar outside the `content` arguments, with the name of its argument."""
+        if not self.content and SCALARS.issuperset(map(type, self.arguments.values())):
+            return list(self.arguments.items())
         pairs = []
         for name, value in self.arguments.items():
             if name in self.content:

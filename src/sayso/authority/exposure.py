@@ -5,11 +5,13 @@ from typing import Any
 import msgspec
 
 from sayso.authority.limits import Limits
+from sayso.authority.recent import RecentlyPassed
 from sayso.errors import ConfigError
 from sayso.sanitize import Redactor
 
 _encode = msgspec.json.Encoder().encode
 _SECRETS = Redactor(types=["SECRET"])
+_without_secrets = RecentlyPassed()
 
 
 def _values(limits: Limits) -> list[dict[str, Any]]:
@@ -26,12 +28,16 @@ def _values(limits: Limits) -> list[dict[str, Any]]:
 
 
 def refuse_secrets(limits: Limits) -> None:
+    """Raise `ConfigError` if a constraint names a password or a secret."""
+    if limits.tools in _without_secrets:
+        return
     values = _values(limits)
     if values and _SECRETS.json(data := _encode(values)) != data:
         raise ConfigError(
             "a limit names a password or a secret, and links stay on record for good; limit something else",
             code="secret_in_grant",
         )
+    _without_secrets.add(limits.tools)
 
 
 def personal_data(limits: Limits, *names: str) -> set[str]:

@@ -3,7 +3,6 @@
 Issuing, delegating and renewing need no server. Nothing here is trusted until a `Chain` has verified it.
 """
 
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,6 +22,13 @@ if TYPE_CHECKING:
 
 MAX_LINKS = 64
 MAX_LENGTH = 1_000_000
+_BASE64URL = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
+
+
+def _is_token(text: str) -> bool:
+    """Whether a text is three runs of base64url with dots between them. The last may be empty."""
+    has_two_dots_alone = text.encode(errors="replace").translate(None, _BASE64URL) == b".."
+    return has_two_dots_alone and text[0] != "." and text.rfind(".") > text.find(".") + 1
 
 
 def _requested(request: Request, policy: "PolicySource | None", now: float) -> Limits:
@@ -148,7 +154,7 @@ class Grant:
         if not isinstance(text, str):
             raise ConfigError(f"expected a grant, not {type(text).__name__}")
         grant = cls("".join(text.removeprefix("\ufeff").split()))  # mail and editors wrap long lines
-        if not all(re.fullmatch(r"[\w-]+\.[\w-]+\.[\w-]*", token, re.ASCII) for token in grant.tokens):
+        if not all(map(_is_token, grant.tokens)):
             raise ConfigError("this text is not a grant, or part of it is missing", code="malformed")
         return grant
 

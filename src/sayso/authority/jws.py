@@ -1,6 +1,7 @@
 """Compact JWS with Ed25519. Each kind of statement has its own `typ`, so none can pass for another."""
 
 import hashlib
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -30,19 +31,26 @@ def sign(signer: Identity, kind: str, payload: object) -> str:
     return f"{signed}.{wire.b64url(signer.sign(signed.encode()))}"
 
 
-def payload(token: str, kind: str, shape: type[T]) -> T:
-    """What a token says, without checking who signed it. Anything unknown or ambiguous is an error."""
+def payload(token: str, kind: str, shape: type[T], read: Callable[[bytes, type[T]], T] | None = None) -> T:
+    """What a token says, without checking who signed it. Anything unknown or ambiguous is an error.
+
+    `read` stands in for `read_strictly`, and must be as strict.
+    """
     try:
         header, body, _ = token.split(".")
         if header != _header(kind):
             raise ValueError(f"its header is not that of a {kind}")
-        signed = wire.unb64url(body)
-        data: Any = msgspec.json.decode(signed)
-        if _encode(data) != signed:  # written differently from ours, so it could hide a repeated key
-            data = wire.loads(signed, f"a {kind}")
-        return msgspec.convert(data, shape)
+        return (read or read_strictly)(wire.unb64url(body), shape)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"not a {kind} that this version reads: {error}", code="malformed") from None
+
+
+def read_strictly(signed: bytes, shape: type[T]) -> T:
+    """Signed JSON as an instance of `shape`. A repeated key is an error."""
+    data: Any = msgspec.json.decode(signed)
+    if _encode(data) != signed:  # written differently from ours, so it could hide a repeated key
+        data = wire.loads(signed, "a signed statement")
+    return msgspec.convert(data, shape)
 
 
 def signed_by(token: str, key: PublicKey) -> bool:

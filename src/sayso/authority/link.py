@@ -10,12 +10,15 @@ valid only in that link's place: from the same root key, or directly below the s
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Literal
 
-from msgspec import Struct, structs
+import msgspec
+from msgspec import Raw, Struct, structs
 
 from sayso import wire
 from sayso.authority import jws
+from sayso.authority.constraints import Constraint
 from sayso.authority.exposure import refuse_secrets
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.limits import Instant, Limits
@@ -58,6 +61,37 @@ class _Payload(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tr
     renews: str = ""  # the token of the first link of this line, if this link is a renewal
 
 
+class _UnreadLimits(Struct):
+    tools: Raw = Raw()
+
+
+class _UnreadPayload(Struct):
+    limits: _UnreadLimits
+
+
+_LONG_TABLE = 4096  # bytes of a table of tools, from which it pays to read it only once
+
+
+@lru_cache(maxsize=16)
+def _shared_tools(table: bytes) -> dict[str, dict[str, Constraint]] | None:
+    return jws.read_strictly(b'{"tools":%b}' % table, Limits).tools
+
+
+def _read_sharing_tools(signed: bytes, shape: type[_Payload]) -> _Payload:
+    """Read a link. Those that were issued under one large policy share one copy of its table of tools."""
+    if len(signed) > _LONG_TABLE:
+        table = bytes(msgspec.json.decode(signed, type=_UnreadPayload).limits.tools)
+        # Its text must be there only once, so that it is the table itself that is cut out.
+        if len(table) > _LONG_TABLE and signed.find(table, signed.find(table) + 1) < 0:
+            said = jws.read_strictly(signed.replace(table, b"{}"), shape)
+            return structs.replace(said, limits=structs.replace(said.limits, tools=_shared_tools(table)))
+    return jws.read_strictly(signed, shape)
+
+
+def _said_in(token: str) -> _Payload:
+    return jws.payload(token, "link", _Payload, _read_sharing_tools)
+
+
 class FirstLink(Struct, frozen=True):
     """What a line of renewals remembers of the link that began it."""
 
@@ -84,7 +118,7 @@ class Link(Struct, frozen=True):
     def read(cls, token: str, parent: "Link | None") -> "Link":
         """Read the link that follows `parent`. Raises `Denied` if it is malformed or out of place."""
         try:
-            said = jws.payload(token, "link", _Payload)
+            said = _said_in(token)
             if said.parent != (parent.id if parent else "") or bool(said.iss) == bool(parent):
                 raise ValueError("its parent is not the link before it")
             if said.below != _renewed_lineage(parent):
@@ -115,7 +149,7 @@ def _link(token: str, said: _Payload, parent: Link | None) -> Link:
     lineage = link_id
     first = FirstLink(token, holder, said.iat)
     if said.renews:
-        original = jws.payload(said.renews, "link", _Payload)
+        original = _said_in(said.renews)
         if original.renews or _place(original) != _place(said):
             raise ValueError("it claims to renew a link that its issuer did not issue")
         lineage = jws.token_id(said.renews)
@@ -128,7 +162,7 @@ def _link(token: str, said: _Payload, parent: Link | None) -> Link:
 
 def parent_id(token: str) -> str:
     """The id of the link above this one, or "" for a root link."""
-    return jws.payload(token, "link", _Payload).parent
+    return _said_in(token).parent
 
 
 def _origin(renews: Link | None) -> Origin | None:

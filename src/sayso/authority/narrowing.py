@@ -150,7 +150,7 @@ class InForce(Struct, frozen=True):
 
 def _common(lists: list[Any], includes: Callable[[str, str], bool]) -> tuple[str, ...]:
     names = dict.fromkeys(name for names in lists for name in names)
-    return tuple(n for n in names if all(any(includes(g, n) for g in given) for given in lists))
+    return tuple(n for n in names if all(n in given or any(includes(g, n) for g in given) for given in lists))
 
 
 def tightest_posture(sets: Sequence[Limits]) -> Posture:
@@ -175,8 +175,15 @@ def in_force(sets: Sequence[Limits], depth: int | None) -> InForce:
     tools: dict[str, dict[str, tuple[Constraint, ...]]] = {
         name: {} for name in _common(tool_lists, names_tool)
     }
+    wildcards = [[pattern for pattern in given if pattern.endswith("*")] for given in tool_lists]
     for name, merged in tools.items():
-        for constraints in (c for given in tool_lists for p, c in given.items() if names_tool(p, name)):
+        tables = (
+            given[pattern]
+            for given, prefixes in zip(tool_lists, wildcards, strict=True)
+            for pattern in (name, *prefixes)
+            if pattern in given and names_tool(pattern, name)
+        )
+        for constraints in tables:
             for path, constraint in constraints.items():
                 if constraint not in merged.get(path, ()):
                     merged[path] = (*merged.get(path, ()), constraint)

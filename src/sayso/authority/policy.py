@@ -30,6 +30,7 @@ class Policy:
         self.name = str(path or "the policy")
         self.sections = {name: data.get(name, {}) for name in SECTIONS}
         self.traits: dict[str, Traits] = {}
+        self._last_relied_on: tuple[frozenset[str] | None, dict[str, tuple[Any, ...]]] = (None, {})
         self._request = {key: value for key, value in data.items() if key not in (*SECTIONS, "version")}
         try:
             if not data:
@@ -88,10 +89,18 @@ class Policy:
             limits = self._build({**self._request, **extra}, now)
         if "tools" in extra:  # relative folders in the caller's own tools are the caller's, not the file's
             limits = structs.replace(limits, tools=build_limits(extra, now).tools)
-        relied_on = {
-            name: kept for name, each in self.traits.items() if (kept := each.safeguards(limits.units))
-        }
+        relied_on = self._relied_on(frozenset(limits.units))
         return structs.replace(limits, traits=relied_on) if relied_on else limits
+
+    def _relied_on(self, units: frozenset[str]) -> dict[str, tuple[Any, ...]]:
+        """The safeguards of each tool that a grant with budgets in these units relies on."""
+        known_units, safeguards = self._last_relied_on
+        if units != known_units:
+            safeguards = {
+                name: kept for name, each in self.traits.items() if (kept := each.safeguards(units))
+            }
+            self._last_relied_on = (units, safeguards)
+        return safeguards
 
     def without(self, *keys: str) -> "Policy":
         """A copy that lacks these top-level keys."""

@@ -14,11 +14,13 @@ from sayso.authority.constraints import Constraint, Patterns, Test
 from sayso.authority.keys import PublicKey
 from sayso.authority.limits import MODEL, Limits, names_tool
 from sayso.authority.narrowing import delegations_left, tightest_posture
+from sayso.authority.recent import RecentlyPassed
 from sayso.authority.refusals import Refusal, refusal_of
 from sayso.authority.times import spell_time
 
 CLOCK_SKEW = 300  # how far ahead of ours an issuer's clock may run, in seconds
 _MAX_CACHED_TOOLS = 1024
+_affordable_patterns = RecentlyPassed()
 
 
 class Layer(NamedTuple):
@@ -31,7 +33,7 @@ class Layer(NamedTuple):
     vouches: bool = True  # False for a link signed in a tainted run: an attacker may have chosen its bounds
 
 
-class _Test(NamedTuple):
+class _Test(msgspec.Struct):
     """One test of an argument, with what to name if it fails."""
 
     passes: Test
@@ -40,12 +42,13 @@ class _Test(NamedTuple):
     rule: str
 
 
-class _ArgumentRule(NamedTuple):
+class _ArgumentRule(msgspec.Struct):
     """What the links ask of the values at one path."""
 
     path: str
     steps: list[str]
     optional: bool
+    is_plain: bool  # whether it is one required argument, as most are
     tests: list[_Test]
 
 
@@ -86,6 +89,7 @@ class Rules:
         ]
         self.limits_hosts = bool(self._networks)
         self._by_tool: dict[str, list[_ArgumentRule] | Refusal] = {}
+        self._has_expected_traits: set[tuple[str, tuple[str, ...]]] = set()
 
     def decide(self, call: Call, now: float) -> Refusal | None:
         """Why the limits refuse this call, or None. Budgets, rates and revocation need the ledger."""
@@ -95,28 +99,28 @@ class Rules:
         if isinstance(rules, Refusal):
             return rules
         arguments = call.arguments
-        for path, steps, optional, tests in rules:
-            if len(steps) == 1 and path in arguments and not optional:
-                values: list[Any] | None = [arguments[path]]
+        for rule in rules:
+            if rule.is_plain and rule.path in arguments:
+                values: list[Any] | None = [arguments[rule.path]]
             else:
-                values = select(arguments, steps, optional=optional)
+                values = select(arguments, rule.steps, optional=rule.optional)
             if values is None:
-                _, allowed, layer, rule = tests[0]
-                doing = f"{call.tool} without {path}"
-                return self.refusal("argument", doing, layer, f"allowed {allowed}", rule=rule, missing=path)
+                return self._failed(rule.tests[0], f"{call.tool} without {rule.path}", missing=rule.path)
             for value in values:
-                for passes, allowed, layer, rule in tests:
-                    if not passes(value, call):
-                        doing = f"{call.tool} with {path}={show(value)}"
-                        return self.refusal(
-                            "argument", doing, layer, f"allowed {allowed}", rule=rule, argument=path
-                        )
+                for test in rule.tests:
+                    if not test.passes(value, call):
+                        doing = f"{call.tool} with {rule.path}={show(value)}"
+                        return self._failed(test, doing, argument=rule.path)
         if self.posture == "locked" and call.effect != "read":
             layer = next(layer for layer in self.layers if layer.limits.posture == "locked")
             return self.refusal(
                 "posture", f"{call.tool}, a write", layer, "locked the grant to reads", rule="posture"
             )
         return self._network_refusal(call) if self._networks else None
+
+    def _failed(self, test: _Test, doing: str, **naming: str) -> Refusal:
+        because = f"allowed {test.constraint}"
+        return self.refusal("argument", doing, test.layer, because, rule=test.rule, **naming)
 
     def standing(self, tool: str, now: float) -> Refusal | None:
         """Why the chain allows nothing at this moment, or None."""
@@ -153,7 +157,9 @@ class Rules:
 
     def trait_refusal(self, tool: str, safeguards: tuple[str, ...]) -> Refusal | None:
         """Why a tool with only these safeguards is not the tool that a signer had in mind, or None."""
-        for layer in () if tool.startswith(MODEL) else self.layers:
+        if tool.startswith(MODEL) or (tool, safeguards) in self._has_expected_traits:
+            return None
+        for layer in self.layers:
             expected = (
                 t for name, traits in layer.limits.traits.items() if names_tool(name, tool) for t in traits
             )
@@ -161,6 +167,8 @@ class Rules:
                 if trait not in safeguards:
                     because = f"signed a policy that gives it `{trait}`; give the guard that policy too"
                     return self.refusal("trait", tool, layer, because, rule=f"tools.{tool}.{trait}")
+        if len(self._has_expected_traits) < _MAX_CACHED_TOOLS:
+            self._has_expected_traits.add((tool, safeguards))
         return None
 
     def url_refusal(self, url: str, doing: str) -> Refusal | None:
@@ -179,8 +187,9 @@ class Rules:
             tuple(path.split("."))
             for layer in self.layers
             for pattern, constraints in (layer.limits.tools or {}).items()
+            if layer.vouches and names_tool(pattern, tool)
             for path, constraint in constraints.items()
-            if layer.vouches and constraint.bounds(below_zero) and names_tool(pattern, tool)
+            if constraint.bounds(below_zero)
         ]
 
     def on_listed_host(self, text: str) -> bool:
@@ -226,7 +235,7 @@ class Rules:
                             _Test(test, constraint, layer, rule) for test in constraint.tests()
                         ]
         return [
-            _ArgumentRule(path, path.split("."), optional, asked)
+            _ArgumentRule(path, path.split("."), optional, not (optional or "." in path), asked)
             for (path, optional), asked in tests.items()
             if asked
         ]
@@ -234,14 +243,18 @@ class Rules:
     @cached_property
     def _too_costly(self) -> str:
         """Why the chain's patterns will not be compiled, if so. Any holder can sign a link with more."""
+        granted = [link.limits.tools or {} for link in self.chain]
+        if granted in _affordable_patterns:
+            return ""
         patterns = Patterns()
-        tables = (table for link in self.chain for table in (link.limits.tools or {}).values())
+        tables = (table for tools in granted for table in tools.values())
         try:
             for constraint in (constraint for table in tables for constraint in table.values()):
                 if constraint.matches is not None:
                     patterns.add(constraint.matches)
         except ValueError as error:
             return str(error)
+        _affordable_patterns.add(granted)
         return ""
 
     def _network_refusal(self, call: Call) -> Refusal | None:

@@ -48,10 +48,12 @@ class Account:
     With `is_cap`, the budget is one that a guard's policy sets for the root link of that line.
     """
 
-    __slots__ = ("_stem", "allowance", "only_counter")
+    __slots__ = ("_stem", "allowance", "only_counter", "total", "unit")
 
     def __init__(self, lineage: str, allowance: Allowance, *, is_cap: bool = False) -> None:
         self.allowance = allowance
+        self.unit = allowance.unit
+        self.total = allowance.total
         self._stem = f"{_CAP_PART if is_cap else _SPENT_PART}{lineage}:{allowance.scope}"
         self.only_counter = ""  # set if everyone shares the budget, and it never resets
         if allowance.scope == "budget" and not allowance.recurring:
@@ -100,10 +102,9 @@ def postings(leaf: Leaf, accounts: Accounts | None) -> list[Posting]:
         # Charge every ancestor, or siblings could each spend it all.
         binding = leaf.decision == "allowed"
         for account in accounts.budgets:
-            _, unit, total, _ = account.allowance
-            if unit in charges:
+            if account.unit in charges:
                 counter = account.only_counter or account.counter(Payer.of(leaf))
-                moves.append((counter, Decimal(charges[unit]), total if binding else None))
+                moves.append((counter, Decimal(charges[account.unit]), account.total if binding else None))
     if leaf.marks:
         moves += [(counter, Decimal(amount), None) for counter, amount in leaf.marks.items()]
     if leaf.sets:

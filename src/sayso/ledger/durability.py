@@ -6,12 +6,12 @@ prefix of what it was, and that prefix holds every entry for which a flush was a
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Literal, get_args
 
 from sayso.errors import ConfigError
-from sayso.ledger.entry import ADMITTED, Leaf
+from sayso.ledger.entry import Leaf
 
 Durability = Literal["process", "writes", "power"]
 
@@ -32,24 +32,23 @@ def read_durability(given: str | None) -> Durability:
     raise ConfigError(f'durability: expected "writes", "power" or "process", not {name!r}')
 
 
-def needs_flush(durability: Durability, leaf: Leaf, is_write: bool) -> bool:
-    """Whether this entry must be on disk before its writer goes on."""
+def needs_flush(durability: Durability, leaf: Leaf) -> bool:
+    """Whether this entry must be on disk before its writer goes on. An admitted call has its own rule."""
     if durability != "writes":
         return durability == "power"
-    if leaf.decision in ADMITTED:
-        # An admitted call sets a fact when it uses up an approval.
-        return is_write or bool(leaf.sets) or _spends(leaf)
     if leaf.sets and any(key.startswith(_LASTING_FACTS) for key in leaf.sets):
         return True
     return leaf.kind in _HUMAN_KINDS and leaf.decision != "denied"
 
 
-def _spends(leaf: Leaf) -> bool:
-    """Every call counts itself in `calls`, so only the other units are spending."""
-    charges = leaf.charges or {}
-    if len(charges) == 1 and "calls" in charges:  # most reads
-        return False
-    return any(Decimal(amount) for unit, amount in charges.items() if unit != "calls")
+def call_needs_flush(durability: Durability, charges: Mapping[str, str], *, changes_state: bool) -> bool:
+    """Whether the decision that admits a call must be on disk before its tool runs."""
+    if durability != "writes":
+        return durability == "power"
+    if changes_state:
+        return True
+    # Every call counts itself in `calls`, so only the other units are spending.
+    return len(charges) > 1 and any(Decimal(amount) for unit, amount in charges.items() if unit != "calls")
 
 
 class SharedFlush:

@@ -20,7 +20,7 @@ from sayso.authority.link import Link
 from sayso.concurrency.blocking import WouldBlock, may_wait, must_wait
 from sayso.errors import ConfigError, Tampered, TrustError
 from sayso.home import Home
-from sayso.ledger.accounts import Account, Accounts, Payer, Tick, postings
+from sayso.ledger.accounts import Account, Accounts, Payer, Posting, Tick, postings
 from sayso.ledger.durability import needs_flush, read_durability
 from sayso.ledger.entry import ADMITTED, MAX_LEAF, SALT_BYTES, VERSION, Entry, Leaf, digest, encode_leaf
 from sayso.ledger.links import stored_grant
@@ -109,6 +109,17 @@ def _signer(home: Home, store: Store) -> Identity:
     raise Tampered(f"the key on record in the ledger {store.location} was edited")
 
 
+def _add_ceilings(moves: list[Posting], ceilings: Mapping[str, Decimal]) -> None:
+    """Give each posting its ceiling. A counter that is only checked gets a posting of zero."""
+    for counter, most in ceilings.items():
+        for place, (posted, amount, own) in enumerate(moves):
+            if posted == counter:
+                moves[place] = (counter, amount, most if own is None else min(most, own))
+                break
+        else:
+            moves.insert(0, (counter, ZERO, most))  # first: a stale view makes any other refusal moot
+
+
 class Ledger:
     """The log of one store, with the counters and facts that follow from it."""
 
@@ -129,7 +140,6 @@ class Ledger:
         ceilings: Mapping[str, Decimal] | None = None,
         facts: Mapping[str, bytes | None] | None = None,
         ticks: Sequence[Tick] = (),
-        is_write: bool = False,
         flush: bool = True,
     ) -> int:
         """Commit an entry with its charges, marks and facts, and return its index.
@@ -137,8 +147,8 @@ class Ledger:
         Raises `Conflict`, and writes nothing, if a budget or rate is spent or a counter would end above its
         entry in `ceilings`. A fact's key is `topic:name`, in ASCII.
 
-        If the durability setting asks for it, the entry is on disk when this returns. `is_write` says that
-        it admits a write. With `flush=False` that wait is left to the caller: see `needs_flush`.
+        If the durability setting asks for it, the entry is on disk when this returns. With `flush=False`
+        the caller decides that instead, and calls `flush`.
         """
         if self._sealer.damage:
             raise self._sealer.damage
@@ -157,17 +167,12 @@ class Ledger:
         change = None
         if leaf.charges or leaf.marks or ceilings or facts or ticks or leaf.erased:
             moves = postings(leaf, accounts)
-            for key, most in ceilings.items() if ceilings else ():
-                for place, (posted, amount, own) in enumerate(moves):
-                    if posted == key:
-                        moves[place] = key, amount, most if own is None else min(most, own)
-                        break
-                else:
-                    moves.insert(0, (key, ZERO, most))  # first: a stale view makes any other refusal moot
+            if ceilings:
+                _add_ceilings(moves, ceilings)
             if accounts and accounts.ticks and leaf.decision in ADMITTED:
                 ticks = (*ticks, *accounts.ticks)
             change = Change(moves, ticks, leaf.decision != "waived", facts, leaf.erased or ())
-        flush = flush and needs_flush(self.store.durability, leaf, is_write)
+        flush = flush and needs_flush(self.store.durability, leaf)
         if flush and not may_wait.get():
             raise WouldBlock
         self._has_written = True
@@ -193,10 +198,6 @@ class Ledger:
         with self.store.transaction() as execute:
             execute("UPDATE meta SET value = ? WHERE key = 'format'", (FORMAT,))
         self._has_old_format = False
-
-    def needs_flush(self, leaf: Leaf, *, is_write: bool = False) -> bool:
-        """Whether an entry that was appended with `flush=False` must be passed to `flush`."""
-        return needs_flush(self.store.durability, leaf, is_write)
 
     def flush(self, entry: int) -> None:
         """Wait until this entry is on disk. Concurrent callers share one flush."""

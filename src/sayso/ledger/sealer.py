@@ -108,7 +108,7 @@ class Sealer:
         self._failures = 0
         self._thread: threading.Thread | None = None
         self._started: threading.Thread | None = None  # `_thread`, once its `start` has returned
-        self._next_restart = 0.0
+        self._next_look = 0.0  # when to check again that the thread is alive
         self._working = threading.Lock()
         self._postponed: deque[Callable[[], object]] = deque()
 
@@ -117,8 +117,8 @@ class Sealer:
         self.pending += 1
         if self._thread is None:
             self._start()
-        elif self._thread_died():
-            self._restart()
+        elif time.monotonic() >= self._next_look:
+            self._replace_thread_if_dead()
 
     def append_later(self, append: Callable[[], object]) -> None:
         """Commit an entry before the next sealing, for a caller that cannot commit it now."""
@@ -136,12 +136,12 @@ class Sealer:
         thread = self._started
         return thread is not None and not thread.is_alive() and thread is self._thread
 
-    def _restart(self) -> None:
+    def _replace_thread_if_dead(self) -> None:
         """Replace a dead thread, at most once for each round of sealing."""
-        now = time.monotonic()
-        if now < self._next_restart:
+        if not self._thread_died():
+            self._next_look = time.monotonic() + _PAUSE
             return
-        self._next_restart = now + _PAUSE * _PAUSES
+        self._next_look = time.monotonic() + _PAUSE * _PAUSES
         _report("the thread that seals the ledger died; starting another")
         if may_wait.get():
             self._try_seal()  # the next thread may die in the same way

@@ -361,8 +361,9 @@ def _commit(handles: _Handles, index: int, now: int, change: Change) -> None:
             updates += key, str(after)
     for tick in change.ticks:
         _tick(handles, tick, now, change.ticks_bind)
-    for key, value in change.facts.items() if change.facts else ():
-        execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (key, value, index))
+    if change.facts:
+        for key, value in change.facts.items():
+            execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (key, value, index))
     for stretch in change.erase:
         execute("UPDATE entries SET salt = NULL, body = NULL WHERE idx BETWEEN ? AND ?", stretch)
     if not os.fstat(handles.wal).st_nlink:  # others would no longer see what we spend

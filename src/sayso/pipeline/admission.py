@@ -15,6 +15,8 @@ from sayso.claims import action_start
 from sayso.concurrency.blocking import SLOW, WouldBlock, must_wait
 from sayso.concurrency.loops import Loop, resolved
 from sayso.errors import Held, TrustError
+from sayso.ledger.durability import call_needs_flush
+from sayso.ledger.entry import ADMITTED
 from sayso.ledger.store import Conflict
 from sayso.pipeline import charging, checks, holding, once
 from sayso.pipeline.ownership import owner_refusal
@@ -24,6 +26,7 @@ from sayso.pipeline.steering import Steering, add_taint_terms, note_admitted, tr
 from sayso.pipeline.system_effects import SystemVerdict, judge_effects
 from sayso.pipeline.telemetry import CallSpan, is_tracing
 from sayso.recording.encoding import encode
+from sayso.recording.revocations import Stops
 from sayso.recording.terms import Terms
 from sayso.taint import results
 
@@ -31,29 +34,30 @@ _NO_RUN = (
     "no run is active; call it inside `with guard.acting(identity, grant):`,"
     " or, in a thread or a task that the run is not awaiting, inside `with run.resumed():`"
 )
+_NO_SYSTEM_EFFECTS = SystemVerdict()
+_UNTRACED = Steering()
 
 
 class Admission:
     """Decides one request. `decide` may be started again after it raises `WouldBlock` or `Held`."""
 
-    flush_is_due = False  # whether the caller must call `flush` before the tool runs
-
-    # What this try has found out so far.
-    _moment: Moment
-    _limit: Refusal | None = None  # a refusal that a permissive guard waives
-    _barred: Refusal | None = None  # a refusal that no mode waives
-    _conflict: str | None = None  # the counter on which the last transaction failed
-    _reservation: once.Reservation | None = None
-    _system = SystemVerdict()
-    _steering = Steering()
-    _before: Any = None  # what the tool's `before=` read
-    _span: CallSpan | None = None
-
     def __init__(self, request: CallRequest) -> None:
+        self.flush_is_due = False  # whether the caller must call `flush` before the tool runs
         self._request = request
         self._guard = request.guard
         self._recorder = request.guard.recorder
         self._loop = request.loop
+        self._span: CallSpan | None = None
+
+        # What this try has found out so far.
+        self._moment: Moment
+        self._limit: Refusal | None = None  # a refusal that a permissive guard waives
+        self._barred: Refusal | None = None  # a refusal that no mode waives
+        self._conflict: str | None = None  # the counter on which the last transaction failed
+        self._reservation: once.Reservation | None = None
+        self._system = _NO_SYSTEM_EFFECTS
+        self._steering = _UNTRACED
+        self._before: Any = None  # what the tool's `before=` read
 
     def decide(self, loop: Loop | None = None) -> Decision:
         """Record the decision. Raises `Denied` or `Held` unless the tool may run.
@@ -106,8 +110,9 @@ class Admission:
         if self._barred:
             return self._denied(self._barred)
         # (4) Look for a revocation of the grant or a rejection of this call.
-        terms = Terms(self._recorder.stops.ceilings, facts=request.evidence)
-        if refusal := self._stop_refusal(terms):
+        stops = self._recorder.stops
+        terms = Terms(stops.ceilings, facts=request.evidence)
+        if refusal := self._stop_refusal(stops, terms):
             return self._denied(refusal)
         if self._limit and self._guard.enforcing:
             return self._denied(self._limit)
@@ -118,14 +123,16 @@ class Admission:
         run, moment = request.run, self._moment
         if run and moment.grant:
             # (6) Work out which approvals it needs, and use one up or hold the call.
-            self._steering = trace_steering(request, run, moment.grant.rules)
-            if moment.grant.rules.posture in ("restricted", "locked"):
+            rules = moment.grant.rules
+            self._steering = trace_steering(request, run, rules)
+            if rules.posture in ("restricted", "locked"):
                 holding.note_exemption(plan, request)
-            if needs := self._needs(moment.grant.rules, terms):
+            if needs := self._needs(rules, stops, terms):
                 plan = holding.with_approval(plan, request, moment, needs)
                 if plan.status in ("held", "denied"):
                     return plan
-            add_taint_terms(plan, request, run, self._steering)
+            if request.tool.is_write or request.tool.trusted:
+                add_taint_terms(plan, request, run, self._steering)
         # (7) Charge every budget and rate along the chain.
         charging.charge(plan, request, moment)
         return plan
@@ -184,18 +191,20 @@ class Admission:
             self._barred = self._limit
 
     def _limit_refusal(self) -> Refusal | None:
-        request, tool = self._request, self._request.tool
-        if request.run is None or self._moment.grant is None:
+        request = self._request
+        tool = request.tool
+        grant = self._moment.grant
+        if request.run is None or grant is None:
             if request.backing:
                 return request.objection
             return request.refusal("no_run", _NO_RUN)
         if request.run.has_ended:
             return request.refusal("no_run", "its run has ended")
-        rules = self._moment.grant.rules
+        rules = grant.rules
         if refusal := rules.decide(request.call, self._moment.now):
             return refusal
-        if not self._moment.actor.user and (refusal := self._moment.grant.refusal_without_user(tool.name)):
-            return refusal
+        if grant.per_user and not self._moment.actor.user:
+            return grant.refusal_without_user(tool.name, grant.per_user)
         if (
             rules.expects_traits
             and not request.relayed
@@ -206,7 +215,7 @@ class Admission:
             return request.refusal(
                 "gap", "it would use a placeholder of redacted text; change only what you could read"
             )
-        if tool.traits.uses_system:
+        if tool.uses_system:
             self._system = judge_effects(request, request.run, rules)
         return self._system.refusal or request.objection
 
@@ -243,9 +252,9 @@ class Admission:
 
     # Step 4
 
-    def _stop_refusal(self, terms: Terms) -> Refusal | None:
+    def _stop_refusal(self, stops: Stops, terms: Terms) -> Refusal | None:
         """The ceilings in `terms` make the transaction fail if there is a stop that we have not seen."""
-        request, stops = self._request, self._recorder.stops
+        request = self._request
         if self._moment.grant:
             if refusal := self._moment.grant.revocation(request.tool.name, terms.ceilings):
                 return refusal
@@ -272,7 +281,7 @@ class Admission:
 
     # Step 6
 
-    def _needs(self, rules: Rules, terms: Terms) -> list[Need]:
+    def _needs(self, rules: Rules, stops: Stops, terms: Terms) -> list[Need]:
         """The approvals that this call takes: for its posture or its taint, and by each link's own rule."""
         request = self._request
         needs = []
@@ -287,7 +296,7 @@ class Admission:
             needs += holding.rule_needs(request, self._moment, terms)
         needs += self._system.needs
         needs += request.needs
-        if self._recorder.stops.rejected:
+        if stops.rejected:
             needs += holding.rejection_needs(request, self._moment)
         if self._reservation and self._reservation.may_repeat:
             reason = "it may repeat an earlier call, spelled in another letter case"
@@ -304,39 +313,41 @@ class Admission:
 
     def _record(self, plan: Plan) -> Decision:
         """Commit a plan. Raises `Conflict` if its terms do not hold, and `Denied` or `Held` if it says so."""
-        request, recorder, terms = self._request, self._recorder, plan.terms
+        request, moment, terms = self._request, self._moment, plan.terms
+        run, tool = request.run, request.tool
         fields, exact = self._body(plan)
+        entry = self._recorder.commit(
+            "decision",
+            moment.actor,
+            terms,
+            fields,
+            exact,
+            decision=plan.status,
+            now=moment.now,
+            flush=plan.status not in ADMITTED,  # an admitted call waits in step 9
+        )
         if plan.refusal and plan.status in ("held", "denied"):
-            entry = recorder.commit(
-                "decision",
-                self._moment.actor,
-                terms,
-                fields,
-                exact,
-                decision=plan.status,
-                now=self._moment.now,
-            )
-            if request.run:
-                request.run.conversation.note(entry, request.tool, request.encoded, plan.status)
+            if run:
+                run.conversation.note(entry, tool, request.encoded, plan.status)
             raise self._error(plan, plan.refusal, entry)
 
-        is_write = request.tool.is_write or self._reservation is not None
-        entry, self.flush_is_due = recorder.commit_admitted(
-            self._moment.actor, terms, fields, exact, plan.status, self._moment.now, is_write=is_write
+        # A read also changes state if it reserves its key, or sets a fact by using up an approval.
+        changes_state = tool.is_write or self._reservation is not None or bool(terms.facts)
+        self.flush_is_due = call_needs_flush(
+            self._recorder.store.durability, terms.charges or {}, changes_state=changes_state
         )
-        if run := request.run:
+        if run and (tool.is_write or self._steering.doubtful):
             note_admitted(plan, request, run, self._steering)
-            if request.tool.is_write:
-                run.conversation.note(entry, request.tool, request.encoded, "unknown")
-            if run.task_checks and request.tool.is_write:
-                for check in run.task_checks:
-                    check.began(entry, request.tool.name)
+        if run and tool.is_write:
+            run.conversation.note(entry, tool, request.encoded, "unknown")
+            for check in run.task_checks:
+                check.began(entry, tool.name)
         return Decision(
             request,
             plan.status,
             plan.refusal,
             entry,
-            self._moment,
+            moment,
             self._reservation.key if self._reservation else "",
             self._steering.doubtful,
             action_start() if request.has_proof else None,

@@ -21,8 +21,6 @@ from sayso.authority.rules import Layer, Rules
 from sayso.authority.times import spell_time
 from sayso.ledger.accounts import Account, Accounts, Payer, rate_tick
 from sayso.ledger.store import Conflict
-from sayso.pipeline.idle_limits import refuse_idle_limits
-from sayso.pipeline.tool import Tool
 from sayso.recording.chains import record_chain
 from sayso.recording.encoding import encode
 from sayso.recording.recorder import Recorder
@@ -50,7 +48,6 @@ class CompiledGrant:
     def __init__(self, recorder: Recorder, chain: Chain, policy: Policy | None) -> None:
         self.chain = chain
         self._recorder = recorder
-        self._policy = policy
         ceiling = _ceiling_for(chain, policy)
         self.rules = Rules(chain, ceiling)
         self.accounts = Accounts(chain)
@@ -60,13 +57,13 @@ class CompiledGrant:
         self.caps = [budget for budget in self.budgets if not budget.layer.link]
         self.varies = not all(budget.account.only_counter for budget in self.budgets)  # from payer to payer
         self._needs_trace = any(layer.limits.per_trace for layer in self.rules.layers)
-        self._per_user = next(
+        self.per_user = next(
             (each for each in self.budgets if each.account.allowance.scope == "per_user"), None
         )
         self.cap_ticks = [rate_tick(self._cap_window, ceiling.rate)] if ceiling and ceiling.rate else []
         self._is_recorded = False
         self._unrevoked_under: object = None  # the view of the revocations in which the chain was last clear
-        self._tools_checked = -1
+        self.tools_checked = -1  # how many tools the guard had when the limits were checked against them
 
     def _all_budgets(self) -> Iterator[Budget]:
         for layer in self.rules.layers:
@@ -90,12 +87,6 @@ class CompiledGrant:
         if not self._is_recorded:
             record_chain(self._recorder, self.chain, trace_id)
             self._is_recorded = True
-
-    def check_against(self, tools: Mapping[str, Tool]) -> None:
-        """Raise `ConfigError` if a limit could never apply to these tools. Tools are only ever added."""
-        if self._tools_checked != len(tools):
-            refuse_idle_limits(self.rules.layers, tools, self._policy)
-            self._tools_checked = len(tools)
 
     # Whether it still stands
 
@@ -156,15 +147,13 @@ class CompiledGrant:
             trace = self._recorder.redaction.digest(b"conversation:" + encode(actor.trace))
         return Payer(actor.user, trace, int(now * 1e6) // 1_000_000)  # rounded as a leaf's time is
 
-    def refusal_without_user(self, tool: str) -> Refusal | None:
-        """Why a run that serves no user may not make calls, if it may not."""
-        if self._per_user is None:
-            return None
-        allowance = self._per_user.account.allowance
+    def refusal_without_user(self, tool: str, per_user: Budget) -> Refusal:
+        """Why a run that serves no user may not make calls under a budget for each user."""
+        allowance = per_user.account.allowance
         because = (
             f"allowed {allowance}, and this run has no user. Name one with `guard.acting(..., user=...)`"
         )
-        return self.rules.refusal("no_user", tool, self._per_user.layer, because, rule=allowance.rule)
+        return self.rules.refusal("no_user", tool, per_user.layer, because, rule=allowance.rule)
 
     def cap_marks(self, charges: Mapping[str, str], payer: Payer) -> dict[str, str]:
         """The marks that count these charges against the policy's budgets."""

@@ -4,7 +4,7 @@ However the tool ends, by a result, an error or a closed stream, exactly one out
 """
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
@@ -13,7 +13,7 @@ from typing import Any
 from sayso.authority.call import SCALARS
 from sayso.concurrency.loops import patiently
 from sayso.errors import TrustError
-from sayso.pipeline.entry_points import admit, admit_async
+from sayso.pipeline.entry_points import admit, admit_async, decide, decide_async
 from sayso.pipeline.outcome import OpenCall
 from sayso.pipeline.request import CallRequest, Decision
 
@@ -25,13 +25,9 @@ running_call: ContextVar[OpenCall | None] = ContextVar("sayso_running_call", def
 Prepare = Callable[[tuple[Any, ...], dict[str, Any]], tuple[CallRequest | OpenCall, Callable[[], Any]]]
 
 
-def _inside(decision: Decision) -> AbstractContextManager[object]:
-    """The span and the surface's scope, for one step of the tool. Most calls have neither."""
-    return _scoped(decision) if decision.span or decision.request.scope else _NOWHERE
-
-
 @contextmanager
-def _scoped(decision: Decision) -> Iterator[None]:
+def _inside(decision: Decision) -> Iterator[None]:
+    """The span and the surface's scope, for one step of the tool. Most calls have neither."""
     span, scope = decision.span, decision.request.scope
     with span.inside() if span else _NOWHERE, scope() if scope else _NOWHERE:
         yield
@@ -39,14 +35,18 @@ def _scoped(decision: Decision) -> Iterator[None]:
 
 def call(request: CallRequest, run_tool: Callable[[], Any]) -> Any:
     """Take a call through the whole pipeline, and return what the agent may see of its result."""
-    return complete(admit(request), run_tool)
+    return complete(OpenCall(decide(request)), run_tool)
 
 
 def complete(open_call: OpenCall, run_tool: Callable[[], Any]) -> Any:
     """Run an admitted tool and record its outcome."""
+    decision = open_call.decision
     token = running_call.set(open_call)
     try:
-        with _inside(open_call.decision):
+        if decision.span or decision.request.scope:
+            with _inside(decision):
+                result = run_tool()
+        else:
             result = run_tool()
     except BaseException as error:
         open_call.fail(error)
@@ -78,15 +78,19 @@ def _is_lazy(result: object, *, redacts: bool) -> bool:
 
 async def call_async(request: CallRequest, run_tool: Callable[[], Awaitable[Any]]) -> Any:
     """Like `call`, for an async tool."""
-    return await complete_async(await admit_async(request), run_tool)
+    return await complete_async(OpenCall(await decide_async(request)), run_tool)
 
 
 async def complete_async(open_call: OpenCall, run_tool: Callable[[], Awaitable[Any]]) -> Any:
     """Like `complete`, for an async tool."""
+    decision = open_call.decision
     outer = running_call.get()
     running_call.set(open_call)
     try:
-        with _inside(open_call.decision):
+        if decision.span or decision.request.scope:
+            with _inside(decision):
+                result = await run_tool()
+        else:
             result = await run_tool()
     except BaseException as error:
         await patiently(partial(open_call.fail, error))

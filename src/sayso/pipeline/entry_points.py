@@ -45,7 +45,7 @@ def decide(request: CallRequest, *, wait: bool = True) -> Decision:
     deadline = None
     while True:
         try:
-            decision = _decide_and_flush(admission)
+            decision = admission.decide()
         except Held as held:
             timeout = request.run.wait if request.run and wait and not loops.on_loop() else 0
             deadline = deadline or time.monotonic() + timeout
@@ -54,12 +54,14 @@ def decide(request: CallRequest, *, wait: bool = True) -> Decision:
             if left <= 0 or waiting.wait(partial(request.guard.approvals.state, held.id), left) == "waiting":
                 raise
         else:
+            if admission.flush_is_due:
+                admission.flush(decision)
             if deadline:
                 _refuse_if_changed(decision)
             return decision
 
 
-def _decide_and_flush(admission: Admission, loop: loops.Loop | None = None) -> Decision:
+def _decide_and_flush(admission: Admission, loop: loops.Loop | None) -> Decision:
     decision = admission.decide(loop)
     return admission.flush(decision) if admission.flush_is_due else decision
 

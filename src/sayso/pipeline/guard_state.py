@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, Unpack
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.policy import Policy
+from sayso.authority.recent import RecentlyPassed
 from sayso.authority.sections import ScreenSettings, section
 from sayso.authority.traits import build_traits
 from sayso.concurrency.blocking import lazy
@@ -15,6 +16,7 @@ from sayso.pipeline.budget_alerts import BudgetAlerts
 from sayso.pipeline.checks import Check
 from sayso.pipeline.compiled_grant import CompiledGrant
 from sayso.pipeline.conversation import Conversation
+from sayso.pipeline.idle_limits import refuse_idle_limits, what_is_checked
 from sayso.pipeline.protected import Protected
 from sayso.pipeline.tool import Description, Parameters, Tool
 from sayso.pipeline.users import EndUsers
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 
 Mode = Literal["enforcing", "permissive", "disabled"]
 _MAX_COMPILED_GRANTS = 1024
+_MAX_COMPILED_LENGTH = 4_000_000  # characters of all those grants together
 _MAX_REMEMBERED_TRACES = 64
 
 
@@ -69,6 +72,8 @@ class GuardState:
         self.on_hold = on_hold
         self.budget_alerts = BudgetAlerts(recorder)
         self._compiled: dict[Grant, CompiledGrant] = {}
+        self._compiled_length = 0
+        self._limits_that_apply = RecentlyPassed()
 
     @lazy
     def approvals(self) -> "Approvals":
@@ -120,6 +125,7 @@ class GuardState:
         self.redacts_results |= tool.redact
         if register:
             self.tools[name] = tool
+            self._limits_that_apply = RecentlyPassed()  # it may have replaced a tool of the same name
         return tool
 
     def expect_redacted_results(self) -> None:
@@ -131,13 +137,26 @@ class GuardState:
         roots = [grant.links[0].issuer] if self.mode == "disabled" else self.recorder.roots
         compiled = self._compiled.get(grant)
         if compiled is None or compiled.chain.human not in roots:
-            if len(self._compiled) >= _MAX_COMPILED_GRANTS:
-                self._compiled.clear()
             compiled = CompiledGrant(self.recorder, Chain(grant, roots), self.policy)
-            self._compiled[grant] = compiled
+            self._keep(grant, compiled)
         return compiled
+
+    def _keep(self, grant: Grant, compiled: CompiledGrant) -> None:
+        """Keep a compiled grant for later runs. Once those kept are too many or too long, start afresh."""
+        length = len(str(grant))
+        self._compiled_length += length
+        if len(self._compiled) >= _MAX_COMPILED_GRANTS or self._compiled_length > _MAX_COMPILED_LENGTH:
+            self._compiled.clear()
+            self._compiled_length = length
+        self._compiled[grant] = compiled
 
     def check_limits_apply(self, grant: CompiledGrant) -> None:
         """Raise `ConfigError` if one of the grant's limits could never apply to this guard's tools."""
-        if self.mode != "disabled":
-            grant.check_against(self.tools)
+        if self.mode == "disabled" or grant.tools_checked == len(self.tools):
+            return
+        tools = dict(self.tools)  # another thread may add one meanwhile
+        subject = what_is_checked(grant.rules.layers, tools)
+        if subject not in self._limits_that_apply:
+            refuse_idle_limits(grant.rules.layers, tools, self.policy)
+            self._limits_that_apply.add(subject)
+        grant.tools_checked = len(tools)

@@ -3,7 +3,7 @@
 Whoever signed such a limit believes that it protects them, so each one is a `ConfigError`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sayso.authority.limits import names_tool
 from sayso.authority.policy import Policy
@@ -11,6 +11,12 @@ from sayso.authority.rules import Layer
 from sayso.errors import ConfigError
 from sayso.pipeline.tool import Tool
 from sayso.spelling import is_slip
+
+
+def what_is_checked(layers: Sequence[Layer], tools: Mapping[str, Tool]) -> object:
+    """All that `refuse_idle_limits` goes by under one policy. Tools are only ever added."""
+    sets = [layer.limits for layer in layers]
+    return len(tools), [(each.tools, each.approval, each.units, each.models) for each in sets]
 
 
 def refuse_idle_limits(layers: Sequence[Layer], tools: Mapping[str, Tool], policy: Policy | None) -> None:
@@ -53,6 +59,22 @@ def _check_tool_names(layer: Layer, tools: Mapping[str, Tool]) -> None:
                 )
 
 
+def _overlapping(patterns: Iterable[str], names: Collection[str]) -> list[list[str]]:
+    """For each pattern, the names that it covers or that cover it."""
+    wildcards = [name for name in names if name.endswith("*")]
+    overlapping = []
+    for pattern in patterns:
+        candidates = names if pattern.endswith("*") else (pattern, *wildcards)
+        overlapping.append(
+            [
+                name
+                for name in candidates
+                if name in names and (names_tool(pattern, name) or names_tool(name, pattern))
+            ]
+        )
+    return overlapping
+
+
 def _check_budgets(layers: Sequence[Layer], units_by_tool: Mapping[str, set[str]]) -> None:
     budgeted = {unit for layer in layers for unit in layer.limits.units}
     if not budgeted - {"calls"}:
@@ -64,10 +86,7 @@ def _check_budgets(layers: Sequence[Layer], units_by_tool: Mapping[str, set[str]
     if any(layer.limits.models for layer in layers):  # dollars are for models only where the grant names some
         spent_by_models.add("usd")
 
-    known_by_pattern = [
-        [name for name in units_by_tool if names_tool(pattern, name) or names_tool(name, pattern)]
-        for pattern in root.tools or ()
-    ]
+    known_by_pattern = _overlapping(root.tools or (), units_by_tool)
     # A tool that this guard has never heard of may charge the unit in another process.
     knows_every_tool = all(known_by_pattern)
     tool_by_unit = {

@@ -62,19 +62,18 @@ class OpenCall:
     Set `exclusive` where several processes might report one call: the second gets `AlreadyReported`.
     """
 
-    ended = False
-    _intake: "Intake | None" = None
-    _taken: tuple[Any] | None = None  # the latest result, once it is screened, kept for a second try
-    _digest = ""
-    _encoded = b""  # the result as JSON, unless it came in several pieces
-    _must_fit_budget = False
-    _counts_as_a_call = True
-
     def __init__(self, decision: Decision, *, exclusive: bool = False) -> None:
         self.decision = decision
         self.request = decision.request
         self.entry = decision.entry
+        self.ended = False
         self._exclusive = exclusive
+        self._intake: Intake | None = None
+        self._taken: tuple[Any] | None = None  # the latest result, once it is screened, kept for a second try
+        self._digest = ""
+        self._encoded = b""  # the result as JSON, unless it came in several pieces
+        self._must_fit_budget = False
+        self._counts_as_a_call = True
 
     @property
     def findings(self) -> list[dict[str, Any]]:
@@ -266,7 +265,7 @@ class OpenCall:
     def _terms(self, status: str, cost: Cost | None, *, is_done: bool, ran: bool) -> Terms:
         request, once_key = self.request, self.decision.once_key
         terms = Terms()
-        if request.run:
+        if request.run and (request.run.taint.source or request.run.taint.is_lasting):
             marks = request.run.taint.marks()
             terms.add(marks=marks, facts=request.run.taint_notes(marks))
         if request.outcome_marks:

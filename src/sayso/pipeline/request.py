@@ -73,6 +73,7 @@ class CallRequest(Struct, frozen=True):
     call: Call  # the same as plain data, with the cost: this is what the rules see
     encoded: bytes  # the arguments as JSON
     stated: str  # the agent's own reason for the call, which is recorded and never trusted
+    has_proof: bool  # whether evidence must be checked after the tool has run
     barred: Refusal | None = None  # a refusal that no mode waives
 
     # Where there is no run
@@ -125,11 +126,14 @@ class CallRequest(Struct, frozen=True):
                 _add_cost(call, tool, given, cost or {})
         except _Unreadable as problem:
             barred = refusal_of(_agent(run), tool.name, *problem.args)
-        return cls(guard, run, tool, given, call, encoded, stated_reason.get(), barred)
+        return cls(
+            guard, run, tool, given, call, encoded, stated_reason.get(), tool.proof is not None, barred
+        )
 
     def changed(self, **options: Unpack[CallOptions]) -> "CallRequest":
         """A copy with these options set."""
-        return structs.replace(self, **options)
+        has_proof = self.tool.proof is not None or options.get("extra_proof", self.extra_proof) is not None
+        return structs.replace(self, has_proof=has_proof, **options)
 
     def charging(self, cost: dict[str, Decimal]) -> "CallRequest":
         """A copy that is charged exactly `cost`, in place of the tool's own."""
@@ -142,11 +146,6 @@ class CallRequest(Struct, frozen=True):
     def redacted(self, text: str) -> str:
         """Redact a text that may quote this call's arguments."""
         return self.guard.recorder.redaction.about(text, self.recorded or self.call.arguments)
-
-    @property
-    def has_proof(self) -> bool:
-        """Whether evidence must be checked after the tool has run."""
-        return self.tool.proof is not None or self.extra_proof is not None
 
     def is_unchanged(self) -> bool:
         """Whether the caller's objects are still as they were read. They may change while a call waits."""

@@ -92,6 +92,7 @@ class Tool:
         self.content = traits.content or frozenset()
         self.once = traits.once or False
         self.redact = traits.redact or False
+        self.uses_system = traits.uses_system
         self.safeguards = traits.safeguards(traits.cost or ())
         self.parameters, self.defaults = parameters or Parameters()
         self.check_arguments(traits.arguments_named(), f"tools.{name}")

@@ -41,3 +41,11 @@ def encode(value: Any) -> bytes:
     except (ValueError, OverflowError):
         pass
     return _encode(mapped(value, _encodable, lambda key: _encodable(str(key))))
+
+
+def encode_body(body: dict[str, Any]) -> bytes:
+    """An entry's body as JSON. Users' data is already encoded in it, so it is not searched a second time."""
+    try:
+        return _encode(body)
+    except (ValueError, OverflowError):
+        return encode(body)

@@ -21,7 +21,7 @@ from sayso.ledger.accounts import Tick
 from sayso.ledger.entry import Authority, Leaf
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.store import Store
-from sayso.recording.encoding import encode
+from sayso.recording.encoding import encode_body
 from sayso.recording.redaction import Redaction
 from sayso.recording.revocations import Stops
 from sayso.recording.terms import Actor, Terms
@@ -116,49 +116,15 @@ class Recorder:
         decision: str = "",
         of: int | None = None,
         now: float | None = None,
+        flush: bool = True,
     ) -> int:
         """Record an entry together with its terms, and return its index.
 
         `fields` go in the body redacted, and `exact` as they are. `of` is the entry that this one answers.
+        With `flush=False` it never waits for the disk, and the caller sees to that.
         Raises `Conflict`, and writes nothing, if a budget, a rate or a ceiling in the terms does not hold.
         """
-        leaf = self._leaf(kind, actor, terms, decision, of, self.clock() if now is None else now)
-        body = self._body(actor, fields, exact)
-        return self.ledger.append(
-            leaf, body, terms.accounts, ceilings=terms.ceilings, facts=terms.facts, ticks=terms.ticks
-        )
-
-    def commit_admitted(
-        self,
-        actor: Actor,
-        terms: Terms,
-        fields: Mapping[str, Any],
-        exact: Mapping[str, Any],
-        decision: str,
-        now: float,
-        *,
-        is_write: bool,
-    ) -> tuple[int, bool]:
-        """Like `commit`, for the decision that lets a call run, but without waiting for the disk.
-
-        Returns its index, and whether the caller must pass that to `ledger.flush` before the tool runs.
-        """
-        leaf = self._leaf("decision", actor, terms, decision, None, now)
-        body = self._body(actor, fields, exact)
-        ledger = self.ledger
-        index = ledger.append(
-            leaf,
-            body,
-            terms.accounts,
-            ceilings=terms.ceilings,
-            facts=terms.facts,
-            ticks=terms.ticks,
-            flush=False,
-        )
-        return index, ledger.needs_flush(leaf, is_write=is_write)
-
-    def _leaf(self, kind: str, actor: Actor, terms: Terms, decision: str, of: int | None, now: float) -> Leaf:
-        return Leaf(
+        leaf = Leaf(
             authority=actor.authority,
             charges=terms.charges,
             decision=decision,
@@ -169,20 +135,26 @@ class Recorder:
             of=of,
             reserved=terms.reserved,
             run=actor.run,
-            time=int(now * 1e6),
+            time=int((self.clock() if now is None else now) * 1e6),
             trace=terms.trace,
             user=actor.user,
         )
-
-    def _body(self, actor: Actor, fields: Mapping[str, Any] | None, exact: Mapping[str, Any] | None) -> bytes:
         body: dict[str, Any] = {"trace": actor.trace}
         if actor.chain is not None:
             body["chain"] = actor.chain
         if fields:
-            body.update(self.redaction.members(fields))
+            body |= self.redaction.members(fields)
         if exact:
-            body.update(exact)
-        return encode(body)
+            body |= exact
+        return self.ledger.append(
+            leaf,
+            encode_body(body),
+            terms.accounts,
+            ceilings=terms.ceilings,
+            facts=terms.facts,
+            ticks=terms.ticks,
+            flush=flush,
+        )
 
     def refused(self, kind: str, error: E, by: Identity | PublicKey, trace_id: str | None = None) -> E:
         """Record that something other than a call was refused. Returns the error, redacted, to raise."""

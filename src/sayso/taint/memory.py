@@ -108,15 +108,19 @@ class Memory:
         """How much of a counter was added by this process, or by one whose notes have been read."""
         return self.own_marks[counter] + self._others_marks[counter]
 
-    def unsaved(self, marks: Iterable[str], more: Mapping[str, Iterable[str]]) -> dict[str, bytes]:
+    def unsaved(self, marks: list[str], more: Mapping[str, Iterable[str]]) -> dict[str, bytes]:
         """A note as a fact to commit along with `marks`, unless there is no news. `more` adds keys to it."""
-        digests = {name: list(keys.unsaved) for name, keys in self._sets.items()}
+        digests = {name: list(keys.unsaved) for name, keys in self._sets.items() if keys.unsaved}
         for name, keys in more.items():
             digests.setdefault(name, []).extend(self._digest(key) for key in keys if key not in self[name])
+        gaps = (self.gaps | self.gaps_for_others) - self._noted_gaps
+        has_new_marks = bool(marks) or self.own_marks.items() != self._noted_marks.items()
+        if not (digests or gaps or has_new_marks):  # as after most calls
+            return {}
         note = Note(
             {name: b"".join(new) for name, new in digests.items() if new},
             dict(self.own_marks + Counter(marks) - self._noted_marks),
-            sorted((self.gaps | self.gaps_for_others) - self._noted_gaps),
+            sorted(gaps),
         )
         if not (note.keys or note.marks or note.gaps):
             return {}

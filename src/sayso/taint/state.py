@@ -28,6 +28,7 @@ class Taint:
     def __init__(self) -> None:
         self.source: str | None = None  # what first tainted the run
         self.clean: dict[str, Decimal] = {}  # the counter of each trace that shares it, as a ceiling of 0
+        self.is_lasting = False  # whether what it knows is shared through the ledger
         self._unmarked: set[str] = set()  # counters that the ledger has yet to raise once we are tainted
         self._sharers: Counter[str] = Counter()
         self._heard_of_others = False
@@ -61,6 +62,7 @@ class Taint:
         """Share what is known about values, through the ledger, with every run that has this `scope`."""
         with self._lock:
             self._memory.make_lasting(scope, digest)
+            self.is_lasting = True
 
     # Learning
 
