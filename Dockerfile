@@ -2,7 +2,7 @@ FROM python:3.12-slim
 WORKDIR /app
 COPY pyproject.toml README.md ./
 COPY src src
-RUN pip install --no-cache-dir ".[server,postgres,otel]"
+RUN pip install --no-cache-dir ".[server,console,postgres,otel]"
 RUN useradd --uid 10001 --user-group sayso && install -d -o sayso -g sayso -m 700 /data
 USER 10001
 ENV SAYSO_HOME=/data

@@ -26,6 +26,30 @@ services:
       postgres:
         condition: service_healthy
 
+  # The shared console, for your TLS proxy to serve. docs/approve-from-a-phone.md has the steps.
+  console:
+    profiles: [console]
+    build: .
+    command:
+      - console
+      - --shared
+      - --url=${SAYSO_CONSOLE_URL:-}
+      - --host=0.0.0.0
+      - --port=8001
+      - --proxy=172.16.0.0/12,192.168.0.0/16 # a proxy on the host arrives from Docker's own network
+    environment:
+      SAYSO_LEDGER: postgresql://sayso@postgres/sayso
+      PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
+    ports: ["127.0.0.1:8001:8001"]
+    volumes: ["home:/data"]
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as web; web.urlopen('http://127.0.0.1:8001/enrol')"]
+    restart: on-failure # until `sayso serve` has made the ledger
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    depends_on: [sayso]
+
   postgres:
     image: postgres:17
     environment:

@@ -168,6 +168,12 @@ def headline(told: Told) -> str:
         return f"{', '.join(told['witnesses'])} cosigned the first {told['entries']} entries"
     if told["kind"] == "witness":
         return str(told["reason"] or f"The witness {told['witness']} accepts the ledger again.")
+    if told["kind"] == "invitation":
+        return f"{told['by']} invited {told['person']} as {told['role']}"
+    if told["kind"] == "passkey":
+        return f"{told['person']} set up a passkey as {told['role']}"
+    if told["kind"] == "removal":
+        return f"{told['by']} removed {told['person']}"
     if told["kind"] == "root":
         return f"{told['human']} is trusted to sign grants"
     if told["kind"] == "run" and not told["decision"]:

@@ -5,7 +5,7 @@ A quorum counts people. However many tokens or devices a person has, they count 
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from sayso import wire
 from sayso.authority import jws
 from sayso.authority.chain import Chain
 from sayso.authority.keys import Identity, PublicKey
+from sayso.authority.people import Enrolment, signer_of, speaks_for
 from sayso.errors import Denied
 
 KIND = "approval"
@@ -25,7 +26,6 @@ WITHDRAWN = "withdrawn:"  # likewise, the counter that is 1 once its approval ha
 Answer = Literal["approved", "rejected", "reopened", "withdrawn"]
 Scope = Literal["call", "conversation", "always"]
 SCOPES: tuple[Scope, ...] = ("call", "conversation", "always")  # narrowest first
-ReadFact = Callable[[str], bytes | None]
 
 
 class Statement(Struct, frozen=True, forbid_unknown_fields=True):
@@ -68,6 +68,7 @@ class SignedAnswer(NamedTuple):
     id: str  # the SHA-256 of the statement's bytes
     person: PublicKey
     statement: Statement
+    enrolment: Enrolment | None  # that of the passkey, if one signed it
 
 
 def caller_of(chain: Chain) -> str:
@@ -96,16 +97,21 @@ def sign_answer(by: Identity, data: bytes) -> str:
     return f"{data.decode()}.{wire.b64url(by.sign(data))}"
 
 
-def read_answer(token: str, fact: ReadFact) -> SignedAnswer:
+def read_answer(token: str) -> SignedAnswer:
     """Find out who signed a token. Raises `Denied` unless it is the person whom it names.
 
-    `fact` reads the ledger's evidence, for a kind of signature that rests on an enrolment.
+    Whether a passkey's owner is still enrolled is for the caller to check: see `people.is_in_force`.
     """
     statement = jws.payload(token, KIND, Statement)
-    person = PublicKey.parse(statement.iss)
-    if not jws.signed_by(token, person):
-        raise Denied("the answer is not signed by the key that it names", code="bad_signature")
-    return SignedAnswer(jws.token_id(token), person, statement)
+    person, enrolment = signer_of(token, KIND)
+    if enrolment and enrolment.invitation.log != statement.log:
+        raise Denied(f"{person.name} was enrolled for another ledger", code="bad_signature")
+    return SignedAnswer(jws.token_id(token), person, statement, enrolment)
+
+
+def with_their_roots(people: Iterable[PublicKey]) -> list[PublicKey]:
+    """Whose approval these people give, for a need with no `by`. Such a need takes only one approval."""
+    return [key for person in people for key in speaks_for(person)]
 
 
 def still_needed(people: Collection[PublicKey], keys: Iterable[PublicKey], quorum: int) -> int:

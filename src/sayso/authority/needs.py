@@ -66,4 +66,4 @@ def _rules_for(rules: Rules, tool: str) -> Iterator[tuple[Layer, str, Approval]]
 def _need(rules: Rules, layer: Layer, rule: Approval, what: str, place: str) -> Need:
     keys = tuple(map(PublicKey.parse, rule.by)) or (*layer.superiors, *rules.approvers)
     source = f"{layer.who}'s grant" if layer.link else layer.who
-    return Need(f"{source} requires approval for {what}", keys, rule.need, rule=place)
+    return Need(f"{source} requires approval for {what}", keys, rule.need, rule=place, by_name=bool(rule.by))

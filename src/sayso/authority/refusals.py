@@ -50,6 +50,7 @@ class Need(NamedTuple):
     doubts: Sequence[Doubt] = ()
     advice: str = ""  # how such a call could pass without approval
     fixes: tuple[str, ...] = ()  # the policy lines that together would let this very call pass
+    by_name: bool = False  # whether a rule's `by` gives the keys, so that nobody can stand in for them
 
 
 def refusal_of(agent: str, tool: str, code: str, because: str) -> Refusal:

@@ -9,16 +9,18 @@ from sayso.authority.chain import Chain
 from sayso.authority.keys import Identity, PublicKey
 from sayso.authority.limits import Instant
 from sayso.authority.link import Link
-from sayso.errors import Tampered
+from sayso.authority.people import signer_of, speaks_for
+from sayso.errors import Denied, Tampered
 
 
-class Revocation(Struct, frozen=True, forbid_unknown_fields=True):
+class Revocation(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """`target` is a link's lineage, or a key's id to stop its links whose lines began by `iat`."""
 
     v: Literal[1]
     iss: str
     iat: Instant
     target: str
+    nonce: str = ""  # where a passkey signs, so that its challenge cannot be foreseen
 
 
 def sign_revocation(by: Identity, target: str, now: float) -> str:
@@ -27,8 +29,9 @@ def sign_revocation(by: Identity, target: str, now: float) -> str:
 
 
 def may_revoke(key: PublicKey, links: tuple[Link, ...]) -> bool:
-    """Whether `key` is at or above the last of `links`."""
-    return key == links[-1].holder or any(key == link.issuer for link in links)
+    """Whether `key` is at or above the last of `links`, or is an approver whom such a key enrolled."""
+    above = {links[-1].holder, *(link.issuer for link in links)}
+    return not above.isdisjoint(speaks_for(key))
 
 
 class Revocations:
@@ -40,9 +43,11 @@ class Revocations:
     def add(self, token: str) -> None:
         """Take in a signed revocation. Raises `Tampered` if its signature is wrong."""
         statement = jws.payload(token, "revocation", Revocation)
-        signer = PublicKey.parse(statement.iss)
-        if not jws.signed_by(token, signer):
-            raise Tampered(f"{signer.name} did not sign the revocation of {statement.target}")
+        try:
+            signer, _ = signer_of(token, "revocation")
+        except Denied:
+            named = PublicKey.parse(statement.iss).name
+            raise Tampered(f"{named} did not sign the revocation of {statement.target}") from None
         self._by_target.setdefault(statement.target, []).append((signer, statement.iat))
 
     def __bool__(self) -> bool:

@@ -29,9 +29,10 @@ class _ServerRefusal(Struct):
 
 
 class ServerLink:
-    """Signs each request as `person`, and sends SAYSO_TOKEN with it if that is set."""
+    """Signs each request as `person`, and with `sends_token`, sends SAYSO_TOKEN if that is set."""
 
-    def __init__(self, url: str, person: Identity) -> None:
+    def __init__(self, url: str, person: Identity, *, sends_token: bool = True) -> None:
+        self._token = os.environ.get("SAYSO_TOKEN", "").strip() if sends_token else ""
         self.origin = origin_of(url)
         if urlsplit(url).path.strip("/"):
             raise ConfigError(f"--server: give the server's address with no path, such as {self.origin}")
@@ -63,8 +64,8 @@ class ServerLink:
             ) from None
 
     def _send(self, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
-        if token := os.environ.get("SAYSO_TOKEN", "").strip():
-            headers = {**headers, "Authorization": f"Bearer {token}"}
+        if self._token:
+            headers = {**headers, "Authorization": f"Bearer {self._token}"}
         try:
             reply = http_client.send(self.origin + path, body, headers, timeout=_TIMEOUT, limit=_MAX_ANSWER)
         except OSError as error:

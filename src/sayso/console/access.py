@@ -5,11 +5,13 @@ The rest of the console knows a person only as a `Viewer`, and never sees a priv
 
 import secrets
 from collections.abc import Mapping
+from typing import Protocol
 
 from sayso.authority.answers import Answer, Scope
 from sayso.authority.keys import Identity, PublicKey
 from sayso.errors import Denied
 from sayso.guard.guard import Guard
+from sayso.oversight.holds import HeldCall
 
 
 class Viewer:
@@ -19,23 +21,37 @@ class Viewer:
         self._guard = guard
         self._identity = identity
         self.key: PublicKey | None = identity.public if identity else None
+        self.signed_in_as = ""  # a name, on the shared console
 
     def _signer(self) -> Identity:
         if self._identity is None:
             raise Denied("this console has no key to sign with")
         return self._identity
 
+    def may_read(self, call: HeldCall) -> bool:
+        """Whether to show them a held call. On this machine, they could read the home itself."""
+        return True
+
     def answers_open(self, hold_id: str) -> tuple[str, ...]:
         """The answers that this person could give to a held call now."""
         return self._guard.state.approvals.answers.open_to(hold_id, self.key) if self.key else ()
 
-    def answer(self, hold_id: str, answer: Answer, scope: Scope, comment: str) -> None:
-        """Sign and record an answer to a held call."""
+    def answer(self, hold_id: str, answer: Answer, scope: Scope, comment: str, signed: str) -> None:
+        """Sign and record an answer to a held call. `signed` is for a viewer whose browser signs."""
         self._guard.state.approvals.answers.give(hold_id, self._signer(), answer, comment, scope=scope)
 
-    def revoke(self, link_id: str, reason: str) -> None:
+    def revoke(self, link_id: str, reason: str, signed: str) -> None:
         """Sign and record the revocation of a grant."""
         self._guard.revoke(self._guard.ledger.grant(link_id), by=self._signer(), reason=reason)
+
+
+class Access(Protocol):
+    """Decides who may open the pages."""
+
+    folder: str  # every page's path is this, followed by the page's name
+
+    def admit(self, method: str, path: str, headers: Mapping[str, str]) -> Viewer:
+        """Who sent a request. Raises `Denied` if it must get no answer."""
 
 
 class LocalAccess:
@@ -45,7 +61,7 @@ class LocalAccess:
         self._viewer = viewer
         # The token is in the path, since a browser would hand a cookie to every server on this machine.
         self._token = secrets.token_urlsafe(24)
-        self.folder = f"/{self._token}/"  # every page's path is this, followed by the page's name
+        self.folder = f"/{self._token}/"
 
     def admit(self, method: str, path: str, headers: Mapping[str, str]) -> Viewer:
         """Who sent a request. Raises `Denied` if it must get no answer."""

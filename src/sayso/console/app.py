@@ -1,12 +1,12 @@
 """The console's server: it turns a request into a page or an action.
 
-Every request passes `access.admit` first. A GET signs nothing. The status line reads no entry, so the
+Every request passes `access.admit` first. A GET changes nothing. The status line reads no entry, so the
 alarm for a damaged ledger shows even when the damage breaks other pages.
 """
 
 import socket
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlencode
 
 import msgspec
@@ -20,7 +20,7 @@ from starlette.routing import Route
 from sayso.audit.witnessing import alarms
 from sayso.authority.keys import Identity
 from sayso.console import queue
-from sayso.console.access import LocalAccess, Viewer
+from sayso.console.access import Access, LocalAccess, Viewer
 from sayso.console.pages import PAGES
 from sayso.console.query import read_query
 from sayso.console.render import asset, render
@@ -33,8 +33,13 @@ from sayso.ledger.accounts import changes_counter
 MAX_FORM = 16_384
 _REFRESH_SECONDS = 10  # time alone changes a page too, as when an approval lapses
 _LIVE_TOPICS = ("hold", "stop", "witness")
-_ASSETS = {"style.css": "text/css", "script.js": "text/javascript"}
-_HEADERS = {
+ASSETS = {
+    "style.css": "text/css",
+    "script.js": "text/javascript",
+    "gate.js": "text/javascript",
+    "passkeys.js": "text/javascript",
+}
+HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self';"
     " img-src data:; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "Referrer-Policy": "same-origin",
@@ -44,41 +49,65 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _STATUS = {"no_entry": 404, "config": 400, "ledger_unavailable": 503}
+REFUSAL_STATUS = {"signed_out": 401, "rate": 429}  # any other refusal to let someone in is 403
 Form = dict[str, list[str]]
+
+
+def asset_response(name: str) -> Response:
+    """One of `ASSETS`."""
+    return Response(asset(name), media_type=ASSETS[name])
+
+
+def refuse_if_too_large(request: Request) -> Response | None:
+    """The refusal of a POST that states no size, or one above `MAX_FORM`."""
+    size = request.headers.get("content-length", "")
+    if size.isdecimal() and int(size) <= MAX_FORM:
+        return None
+    return PlainTextResponse(f"A form holds at most {MAX_FORM} bytes.", 413)
 
 
 class Console:
     """The pages of one ledger, for those whom `access` lets in."""
 
-    def __init__(self, guard: Guard, access: LocalAccess) -> None:
+    def __init__(self, guard: Guard, access: Access) -> None:
         self._guard = guard
         self._access = access
         self.verifier = Verification()
 
+    def start(self) -> None:
+        """Begin to verify and index the ledger in the background. Raises if it cannot be opened."""
+        ledger = self._guard.ledger
+        self.verifier.start()
+        keep_indexed(ledger)
+
     async def handle(self, request: Request) -> Response:
         """Answer any request."""
         response = await self._admitted(request)
-        response.headers.update(_HEADERS)
+        response.headers.update(HEADERS)
         return response
 
     async def _admitted(self, request: Request) -> Response:
         path = "/" + request.path_params["path"]
         try:
-            viewer = self._access.admit(request.method, path, request.headers)
+            viewer = await run_in_threadpool(self._access.admit, request.method, path, request.headers)
         except Denied as refusal:
-            return PlainTextResponse(refusal.reason, 403)
+            status = REFUSAL_STATUS.get(refusal.code, 403)
+            if refusal.code == "signed_out":
+                return HTMLResponse(render("gate"), status)
+            return PlainTextResponse(refusal.reason, status)
+        except TrustError:
+            return PlainTextResponse("The console cannot read its ledger, so it can let nobody in.", 503)
         form = None
         if request.method == "POST":
-            size = request.headers.get("content-length", "")
-            if not (size.isdigit() and int(size) <= MAX_FORM):
-                return PlainTextResponse(f"A form holds at most {MAX_FORM} bytes.", 413)
+            if too_large := refuse_if_too_large(request):
+                return too_large
             form = parse_qs((await request.body()).decode("latin-1"))
         name = path.removeprefix(self._access.folder)
         return await run_in_threadpool(self._respond, viewer, name, dict(request.query_params), form)
 
     def _respond(self, viewer: Viewer, name: str, given: dict[str, str], form: Form | None) -> Response:
-        if name in _ASSETS:
-            return Response(asset(name), media_type=_ASSETS[name])
+        if name in ASSETS:
+            return asset_response(name)
         if name not in (*PAGES, "approvals", "status"):
             return RedirectResponse(f"{self._access.folder}approvals", 303)
         try:
@@ -128,7 +157,7 @@ class Console:
             status = 409 if any(result.refusal for result in results) else 200
             return self._page(viewer, "answers", status, results=results)
         if name == "grants":
-            viewer.revoke(targets[0], "".join(form.get("comment", ())))
+            viewer.revoke(targets[0], "".join(form.get("comment", ())), "".join(form.get("signed", ())))
             return None
         raise ConfigError("the form asks for nothing that this page does")
 
@@ -136,25 +165,59 @@ class Console:
         return self._page(viewer, "notice", status, notice=notice)
 
     def _page(self, viewer: Viewer, name: str, status: int = 200, **content: Any) -> Response:
-        page = render(name, page=name, signer=viewer.key, verifier=self.verifier, **content)
+        page = render(
+            name,
+            page=name,
+            signer=viewer.key,
+            signed_in_as=viewer.signed_in_as,
+            verifier=self.verifier,
+            **content,
+        )
         return HTMLResponse(page, status)
+
+
+class Listening(NamedTuple):
+    """Where to listen, and from which addresses to believe the header X-Forwarded-For."""
+
+    host: str
+    port: int
+    proxies: str = ""
+
+
+def run(
+    console: Console,
+    handle: Callable[[Request], Awaitable[Response]],
+    listening: Listening,
+    announce: Callable[[int], None],
+) -> None:
+    """Give every request to `handle`, until interrupted. `announce` is told the port."""
+    app = Starlette(routes=[Route("/{path:path}", handle, methods=["GET", "POST"])])
+    family = socket.AF_INET6 if ":" in listening.host else socket.AF_INET
+    try:
+        listener = socket.create_server((listening.host, listening.port), family=family)
+    except OSError as error:
+        raise ConfigError(f"--port {listening.port}: {error.strerror}") from None
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        console.start()
+        announce(listener.getsockname()[1])
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            access_log=False,  # it would hold the local console's token
+            ws="none",
+            http="h11",
+            forwarded_allow_ips=listening.proxies,
+        )
+        uvicorn.Server(config).run([listener])
 
 
 def serve(guard: Guard, signer: Identity | None, port: int, announce: Callable[[str], None]) -> None:
     """Serve the console to this machine until interrupted. `announce` is given its address."""
     access = LocalAccess(Viewer(guard, signer))
     console = Console(guard, access)
-    app = Starlette(routes=[Route("/{path:path}", console.handle, methods=["GET", "POST"])])
-    guard.ledger  # noqa: B018 (a ledger that cannot be opened is reported now)
-    try:
-        listener = socket.create_server(("127.0.0.1", port))
-    except OSError as error:
-        raise ConfigError(f"--port {port}: {error.strerror}") from None
-    with listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        console.verifier.start()
-        keep_indexed(guard.ledger)
-        announce(f"http://127.0.0.1:{listener.getsockname()[1]}{access.folder}approvals")
-        # The access log would hold the token.
-        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", http="h11")
-        uvicorn.Server(config).run([listener])
+
+    def announce_address(bound: int) -> None:
+        announce(f"http://127.0.0.1:{bound}{access.folder}approvals")
+
+    run(console, console.handle, Listening("127.0.0.1", port), announce_address)

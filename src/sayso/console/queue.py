@@ -4,6 +4,7 @@ A button is offered only if its answer would be accepted. Each call is signed fo
 several are answered together, so one that is refused does not stop the others.
 """
 
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -21,6 +22,7 @@ from sayso.oversight.queue import Filters
 
 _LISTED = 20  # rows of each list below the queue, until all are asked for
 _LATEST = 5
+_LOOKED_AT = 500  # waiting calls, in search of a page of those that the viewer may read
 
 
 class Card(NamedTuple):
@@ -43,6 +45,7 @@ class _AnswerForm(Struct):
     answer: Answer
     scope: Scope = "call"
     comment: str = ""
+    signed: str = ""
 
 
 def count_waiting(guard: Guard) -> int:
@@ -63,12 +66,13 @@ def approvals(guard: Guard, query: Query, viewer: Viewer) -> Content:
         return Card(call, viewer.answers_open(call.id), told["task"], told["stated"])
 
     filters = _filters(guard, query)
-    waiting = queue.pending(limit=PAGE + 1, after=(query.at or 0) - 1, **filters)
-    shown = {call.entry: call for call in waiting[:PAGE]}
+    waiting = queue.waiting(after=(query.at or 0) - 1, **filters)
+    readable = filter(viewer.may_read, islice(waiting, _LOOKED_AT))
+    shown = {call.entry: call for call in islice(readable, PAGE)}
     # The script names the cards that are on the screen, to learn what became of them.
     for entry in map(int, filter(None, query.cards.split(","))):
-        if entry not in shown:
-            shown[entry] = queue.at(entry)
+        if entry not in shown and viewer.may_read(call := queue.at(entry)):
+            shown[entry] = call
 
     in_force = {"rejections": queue.rejections(), "unused": queue.unused(), "standing": queue.standing()}
     most = None if query.whole else _LISTED
@@ -76,10 +80,10 @@ def approvals(guard: Guard, query: Query, viewer: Viewer) -> Content:
         "cards": [card(call) for call in shown.values()],
         "is_filtered": any(filters.values()),
         "matching": queue.count(**filters),
-        "later": waiting[PAGE:],
+        "later": list(islice(waiting, 1)),
         "in_force": {name: [card(call) for call in calls[:most]] for name, calls in in_force.items()},
         "totals": {name: len(calls) for name, calls in in_force.items()},
-        "latest": [card(queue.at(entry)) for entry in _latest_answered(guard)],
+        "latest": [card(call) for call in map(queue.at, _latest_answered(guard)) if viewer.may_read(call)],
     }
 
 
@@ -112,7 +116,7 @@ def answer(guard: Guard, viewer: Viewer, form: dict[str, list[str]]) -> list[Res
     for hold_id in dict.fromkeys(form["id"]):
         before = queue.find(hold_id)
         try:
-            viewer.answer(hold_id, given.answer, scope, given.comment)
+            viewer.answer(hold_id, given.answer, scope, given.comment, given.signed)
         except Denied as refusal:
             results.append(Result(before, refusal.reason))
         else:

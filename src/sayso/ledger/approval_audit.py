@@ -19,11 +19,12 @@ from msgspec import Raw, Struct
 
 from sayso.authority import answers
 from sayso.authority.amounts import EXACT
-from sayso.authority.answers import ReadFact, SignedAnswer, read_answer, still_needed
+from sayso.authority.answers import SignedAnswer, read_answer, still_needed, with_their_roots
 from sayso.authority.approval_rules import sum_at
 from sayso.authority.call import identity_of, select
 from sayso.authority.keys import PublicKey
 from sayso.authority.needs import TOTALS, RunningTotal, approval_needs, running_totals
+from sayso.authority.people import ReadFact, speaks_for
 from sayso.authority.refusals import Need
 from sayso.authority.rules import Rules
 from sayso.errors import Tampered
@@ -121,7 +122,7 @@ class ApprovalAudit:
                 del self._cases[entry]
 
     def _take_answer_in(self, leaf: Leaf, key: str) -> None:
-        given = read_answer((self._fact(key) or b"").decode(), self._fact)
+        given = read_answer((self._fact(key) or b"").decode())
         if leaf.v == 1 and leaf.of not in self._cases:
             return
         if leaf.of is None or given.statement.answer != leaf.decision or given.statement.v != min(leaf.v, 2):
@@ -243,12 +244,13 @@ class ApprovalAudit:
             raise Tampered("it ran on an approval that does not cover it")
         for need in needs:
             is_total = need.rule.endswith(".total")
-            if still_needed(people, need.keys, need.quorum) or (is_total and is_standing):
+            counted = people if need.by_name else with_their_roots(people)
+            if still_needed(counted, need.keys, need.quorum) or (is_total and is_standing):
                 raise Tampered(f"it ran without enough approvals, although {need.reason}")
 
         if any(vote.statement.v == 1 for vote in votes):
             self.found.version_1 += 1
-        elif is_decided and held and (needs or _named_in(rules).intersection(people)):
+        elif is_decided and held and (needs or _named_in(rules).intersection(with_their_roots(people))):
             self.found.approved += 1
             self.found.by += [str(person) for person in people if str(person) not in self.found.by]
         else:
@@ -260,7 +262,7 @@ def _covers(
 ) -> bool:
     """Whether an approval counts for this call, as far as the record shows."""
     said = vote.statement
-    if vote.person == rules.chain.holder or leaf.time / 1e6 > said.until:
+    if rules.chain.holder in speaks_for(vote.person) or leaf.time / 1e6 > said.until:
         return False
     if is_standing and not said.reaches("conversation"):
         return False

@@ -16,6 +16,7 @@ from sayso.authority.keys import PublicKey
 from sayso.authority.revocation import Revocations
 from sayso.authority.rules import Rules
 from sayso.errors import Tampered, TrustError
+from sayso.ledger import people_audit
 from sayso.ledger.accounts import SPENT, Accounts, Payer, Tick, postings
 from sayso.ledger.entry import ADMITTED, VERSION, Leaf, decode_leaf, digest, names_body
 from sayso.ledger.links import stored_grant
@@ -101,6 +102,7 @@ class History:
         # When each tick of a window lapses, or 0 once a later one has taken its place.
         self.windows: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self._corrections = correction.Corrections()
+        self._people = people_audit.PeopleAudit(self._require)
         self._links: set[int] = set()
         self._revocations, self._revoked = Revocations(), 0
         self._granted = lru_cache(maxsize=512)(self._load)
@@ -164,9 +166,14 @@ class History:
             elif topic == "link":
                 self._links.add(hash(name))
             elif topic == "stop":
+                self._people.check_signer(value.decode(), "revocation")
                 self._revocations.add(value.decode())
                 self._revoked += 1
-            elif topic == "signed" and name != "approval":  # `ApprovalAudit` checks who signed an answer
+            elif topic == "signed" and name == "approval":  # `ApprovalAudit` checks the rest
+                self._people.check_signer(value.decode(), name)
+            elif topic == "signed" and name in people_audit.KINDS:
+                self._people.learn(name, key, value.decode())
+            elif topic == "signed":
                 said = jws.payload(value.decode(), name, _Signed)
                 if not jws.signed_by(value.decode(), PublicKey.parse(said.iss)):
                     raise Tampered(f"its {name} is not signed by the key that it names")

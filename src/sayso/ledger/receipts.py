@@ -83,9 +83,7 @@ def _with_answers(extra: _Extra, ledger: Ledger, entry: Entry) -> _Extra:
     return extra
 
 
-def _check_answers(
-    audit: ApprovalAudit, index: int, leaf: Leaf, extra: _Extra, fact: answers.ReadFact
-) -> None:
+def _check_answers(audit: ApprovalAudit, index: int, leaf: Leaf, extra: _Extra) -> None:
     use = use_in(leaf)
     if use is None and (extra.answers or extra.held):
         raise Tampered("it carries answers that its entry did not use")
@@ -97,7 +95,7 @@ def _check_answers(
         else:
             audit.note_held(held_entry, "", None)
         for token in extra.answers:
-            audit.note_answer(answers.read_answer(token, fact), held_entry)
+            audit.note_answer(answers.read_answer(token), held_entry)
     if leaf.decision in ADMITTED:
         audit.apply(index, leaf, extra.body)
 
@@ -133,7 +131,7 @@ def verify_receipt(text: str, key: Verifier, roots: Collection[PublicKey] | None
             history.apply(index, structs.replace(leaf, sets=_approvals(leaf)), extra.body)
         # (4) If it needed approval, it had it.
         audit = ApprovalAudit(key.name, facts.get, history.rules_of)
-        _check_answers(audit, index, leaf, extra, facts.get)
+        _check_answers(audit, index, leaf, extra)
     except FAULTS as error:
         raise failure(error, index) from None
     entry = Entry.read(index, extra.leaf, extra.body)

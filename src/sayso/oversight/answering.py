@@ -17,6 +17,7 @@ from sayso.authority import answers
 from sayso.authority.amounts import ONE
 from sayso.authority.answers import SCOPES, Answer, Scope, SignedAnswer, Statement, read_answer
 from sayso.authority.keys import Identity, PublicKey
+from sayso.authority.people import Person
 from sayso.errors import ConfigError, Denied, expect
 from sayso.ledger.store import Conflict
 from sayso.oversight.holds import (
@@ -28,6 +29,7 @@ from sayso.oversight.holds import (
     standing_key,
 )
 from sayso.oversight.obstacles import audience_of
+from sayso.oversight.people import while_enrolled
 from sayso.oversight.queue import Queue
 from sayso.oversight.signers import may_answer
 from sayso.recording.recorder import Recorder
@@ -108,7 +110,7 @@ class Answering:
 
     def submit(self, token: str, comment: str = "") -> HoldState:
         """Record a signed answer, and return the hold's new state. Raises `Denied` if it is not accepted."""
-        given = read_answer(expect(token, str, "a signed answer"), self._recorder.ledger.fact)
+        given = read_answer(expect(token, str, "a signed answer"))
         while True:
             try:
                 with suppress(Conflict):  # another answer came in first, so look again
@@ -172,7 +174,16 @@ class Answering:
             named = [*chain.approvers, PublicKey.parse(hold.rejected_by)]
         else:
             named = [*chain.approvers, *hold.approvers]
-        return may_answer(self._recorder.ledger, chain, person, named)
+        ledger = self._recorder.ledger
+        if not isinstance(person, Person):
+            return may_answer(ledger, chain, person, named)
+
+        # An enrolled approver stands in for their root, except in approving what a rule asks for by name.
+        if person in named:
+            return person.root != chain.holder
+        if answer == "approved":
+            named = [PublicKey.parse(key) for keys, _ in hold.open_needs for key in keys]
+        return may_answer(ledger, chain, person.root, named)
 
     def _about(self, hold: Hold, said: Statement, now: float) -> Statement:
         """The statement, with every member that says which call it is about."""
@@ -202,6 +213,7 @@ class Answering:
         slot = Slot(ledger, said.hold)  # read first, so that any later change to the hold is a conflict
         if ledger.store.counter(f"answer:{given.id}"):
             raise Denied("this signed answer was submitted before", code="replayed")
+        enrolled = while_enrolled(recorder, given.enrolment)
         hold = self._answerable(said.hold, given.person, said.answer, said.scope, now)
         if not now - STATEMENT_SECONDS < said.iat < now + _CLOCK_SKEW:
             raise Denied("the answer was prepared too long ago; answer again", code="stale")
@@ -213,6 +225,7 @@ class Answering:
             marks={f"answer:{given.id}": "1"},
             facts={answers.FACTS + given.id: token.encode()},
         )
+        terms.include(enrolled)
         if said.answer == "approved":
             self._approve(hold, given.person, token, terms, now)
         elif said.answer == "withdrawn":
@@ -248,7 +261,7 @@ class Answering:
             approvals = hold.approvals(fact, now, scope)
             longest_first = sorted(approvals, key=lambda each: -approvals[each].statement.until)
             for count, last in enumerate(longest_first, 1):
-                if approvals_missing(longest_first[:count], hold.needs) == 0:
+                if approvals_missing(longest_first[:count], hold.needs, hold.open_needs) == 0:
                     hold.state = "approved"
                     hold.scope = scope
                     hold.expires = approvals[last].statement.until
@@ -269,8 +282,8 @@ class Answering:
     def _votes_of_others(self, hold: Hold, person: PublicKey) -> list[str]:
         kept = []
         for token in hold.votes:
-            with suppress(Denied):  # its signer no longer counts
-                if read_answer(token, self._recorder.ledger.fact).person != person:
+            with suppress(Denied):  # a vote that is not validly signed is dropped
+                if read_answer(token).person != person:
                     kept.append(token)
         return kept
 

@@ -21,6 +21,7 @@ from sayso.authority.amounts import ONE, ZERO
 from sayso.authority.answers import Scope
 from sayso.authority.call import Call, Opaque, identity_of, revealed
 from sayso.authority.chain import Chain
+from sayso.authority.people import speaks_for
 from sayso.authority.refusals import Need, Refusal, refusal_of
 from sayso.oversight import holds
 from sayso.oversight.answering import Answering
@@ -187,9 +188,10 @@ class Approvals:
         people = [
             person
             for person, vote in hold.approvals(self._recorder.ledger.fact, now, scope).items()
-            if person != asked.chain.holder and (vote.statement.v == 1 or vote.statement.tool == tool)
+            if asked.chain.holder not in speaks_for(person)
+            and (vote.statement.v == 1 or vote.statement.tool == tool)
         ]
-        if holds.approvals_missing(people, holds.quorums_of(asked.needs)):
+        if holds.approvals_missing(people, holds.quorums_of(asked.needs), holds.open_quorums_of(asked.needs)):
             return []
         return [person.name for person in people]
 
@@ -263,6 +265,7 @@ class Approvals:
             content=tuple(sorted(call.content)),
             may_stand=_may_stand(asked),
             affordable=asked.affordable,
+            open_needs=holds.open_quorums_of(asked.needs),
         )
 
     def announce(self, hold: Hold, entry: int, now: float) -> None:

@@ -13,9 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from sayso.authority.amounts import ONE
-from sayso.authority.answers import Answer, ReadFact, Scope, SignedAnswer, read_answer, still_needed
+from sayso.authority.answers import Answer, Scope, SignedAnswer, read_answer, still_needed, with_their_roots
 from sayso.authority.call import identity_of
 from sayso.authority.keys import PublicKey
+from sayso.authority.people import ReadFact, is_in_force
 from sayso.authority.refusals import Need
 from sayso.errors import ConfigError, Denied, Tampered
 from sayso.ledger.ledger import Ledger
@@ -62,6 +63,7 @@ class Hold(Struct):
     may_stand: bool = False  # whether a standing approval can meet its needs
     scope: Scope = "call"  # how far its approval reaches
     affordable: dict[str, Decimal] = {}  # the most that each budget's counter may be, for the call to run
+    open_needs: Quorums = []  # those of `needs` that an approver whom one of their keys enrolled can meet
 
     @property
     def approvers(self) -> list[PublicKey]:
@@ -73,8 +75,10 @@ class Hold(Struct):
         found = {}
         for token in self.votes:
             try:
-                vote = read_answer(token, fact)
+                vote = read_answer(token)
             except Denied:
+                continue
+            if vote.enrolment and not is_in_force(vote.enrolment, fact):
                 continue
             said = vote.statement
             if (said.hold, said.call) == (self.id, self.call) and said.reaches(scope) and now < said.until:
@@ -82,11 +86,13 @@ class Hold(Struct):
         return found
 
 
-def approvals_missing(people: Sequence[PublicKey], needs: Quorums) -> int:
+def approvals_missing(people: Sequence[PublicKey], needs: Quorums, open_needs: Quorums) -> int:
     """How many more approvals the furthest of these needs takes. 0 means that all of them are met."""
-    return max(
-        (still_needed(people, map(PublicKey.parse, keys), quorum) for keys, quorum in needs), default=0
-    )
+    missing = 0
+    for keys, quorum in needs:
+        counted = with_their_roots(people) if (keys, quorum) in open_needs else people
+        missing = max(missing, still_needed(counted, map(PublicKey.parse, keys), quorum))
+    return missing
 
 
 def quorums_of(needs: Sequence[Need]) -> Quorums:
@@ -97,6 +103,12 @@ def quorums_of(needs: Sequence[Need]) -> Quorums:
         if quorum not in quorums:
             quorums.append(quorum)
     return quorums
+
+
+def open_quorums_of(needs: Sequence[Need]) -> Quorums:
+    """Those of `quorums_of(needs)` that no rule asks for by name."""
+    by_name = quorums_of([need for need in needs if need.by_name])
+    return [quorum for quorum in quorums_of(needs) if quorum not in by_name]
 
 
 def read_hold(fact: Fact | None) -> Hold | None:
@@ -159,6 +171,7 @@ class Vote(Struct, frozen=True):
     until: float
     lapsed: bool
     comment: str
+    was_removed: bool = False  # whether a root has since removed the enrolled person who gave it
 
 
 class Obstacle(Struct, frozen=True):

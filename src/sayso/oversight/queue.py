@@ -18,6 +18,7 @@ from sayso.authority import answers
 from sayso.authority.answers import SCOPES, SignedAnswer, read_answer
 from sayso.authority.chain import Chain
 from sayso.authority.keys import PublicKey
+from sayso.authority.people import is_in_force
 from sayso.concurrency.blocking import holding
 from sayso.errors import ConfigError, Denied, Tampered
 from sayso.ledger.entry import Entry
@@ -91,8 +92,18 @@ class Queue:
         summaries = self._summaries()
         expired = (each.id for each in summaries if _has_expired(each, now))
         self._drop(islice(expired, None if limit is None else _DROPPED_AT_ONCE), now)
+        return list(islice(self._waiting(summaries, after, now, filters), limit))
+
+    def waiting(self, after: int = -1, **filters: Unpack[Filters]) -> Iterator[HeldCall]:
+        """Like `pending`, but one call at a time, and it drops no expired hold, so it writes nothing."""
+        return self._waiting(self._summaries(), after, self._recorder.clock(), filters)
+
+    def _waiting(
+        self, summaries: list[_Summary], after: int, now: float, filters: Filters
+    ) -> Iterator[HeldCall]:
         later = (each for each in summaries if each.entry > after)
-        return self._show_all(islice(self._matching(later, "waiting", now, filters), limit), now)
+        for summary in self._matching(later, "waiting", now, filters):
+            yield from self._show_all([summary], now)
 
     def count(self, **filters: Unpack[Filters]) -> int:
         """How many calls wait."""
@@ -267,7 +278,7 @@ class Queue:
             conversation=record.get("trace", "") if hold.is_named else "",
             status=_status(hold, votes, ran),
             votes=votes,
-            missing=holds.approvals_missing(approvers, hold.needs) if is_live else 0,
+            missing=holds.approvals_missing(approvers, hold.needs, hold.open_needs) if is_live else 0,
             scopes=SCOPES if hold.may_stand else SCOPES[:1],
             scope=hold.scope,
             obstacle=self.obstacles.of_hold(hold, now) if is_live else None,
@@ -308,6 +319,7 @@ class Queue:
                         and hold.state == "waiting"
                         and given.id not in standing,
                         comment=entry.get("comment", ""),
+                        was_removed=bool(given.enrolment and not is_in_force(given.enrolment, ledger.fact)),
                     )
                 )
         return votes
@@ -316,8 +328,8 @@ class Queue:
         fact = self._recorder.ledger.fact
         for key in entry.leaf.sets or ():
             if key.startswith(answers.FACTS):
-                with suppress(Denied):  # its signer no longer counts
-                    yield read_answer((fact(key) or b"").decode(errors="replace"), fact)
+                with suppress(Denied):  # verification reports an answer that is not validly signed
+                    yield read_answer((fact(key) or b"").decode(errors="replace"))
 
     # Dropping what has expired
 

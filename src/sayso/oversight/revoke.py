@@ -4,15 +4,20 @@ Revoking a link stops its whole line: the links that it renewed, and every renew
 """
 
 from sayso.authority import jws
+from sayso.authority.amounts import ONE
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
+from sayso.authority.people import signer_of
 from sayso.authority.request import FRESH
 from sayso.authority.revocation import Revocation, may_revoke, sign_revocation
 from sayso.errors import Denied
+from sayso.ledger.store import Conflict
+from sayso.oversight.people import while_enrolled
 from sayso.recording.chains import record_chain
 from sayso.recording.recorder import Recorder
 from sayso.recording.revocations import REVOKED
+from sayso.recording.terms import Terms
 
 
 def revoke(recorder: Recorder, target: Grant | str | PublicKey, by: Identity, reason: str) -> int:
@@ -25,21 +30,28 @@ def revoke(recorder: Recorder, target: Grant | str | PublicKey, by: Identity, re
     else:
         stopped = Grant.parse(target)
     token = sign_revocation(by, revocation_id(stopped), recorder.clock())
-    return _record(recorder, stopped, by.public, token, reason)
+    return _record(recorder, stopped, by.public, token, reason, Terms())
 
 
 def revoke_signed(recorder: Recorder, target: Grant | PublicKey, token: str, reason: str) -> int:
     """Like `revoke`, with a statement that was signed elsewhere within the last minute."""
     statement = jws.payload(token, "revocation", Revocation)
-    by = PublicKey.parse(statement.iss)
-    if not jws.signed_by(token, by):
-        raise Denied("the revocation is not signed by the key that it names", code="bad_signature")
+    by, enrolment = signer_of(token, "revocation")
     if statement.target != revocation_id(target):
         raise Denied("the revocation was signed for another grant or key", code="altered")
     # Revoking a key stops the links that were issued until this time, so it must be true.
     if abs(statement.iat - recorder.clock()) > FRESH:
         raise Denied(f"the revocation's time is over {FRESH} s from this server's", code="stale")
-    return _record(recorder, target, by, token, reason)
+    terms = while_enrolled(recorder, enrolment)
+    if enrolment:  # a passkey can sign one statement in many ways, and evidence must never change
+        once = REVOKED + jws.token_id(token)
+        terms.add(marks={once: "1"}, ceilings={once: ONE})
+    try:
+        return _record(recorder, target, by, token, reason, terms)
+    except Conflict:
+        raise Denied(
+            "this revocation was submitted before, or its signer was removed", code="replayed"
+        ) from None
 
 
 def revocation_id(target: Grant | PublicKey) -> str:
@@ -47,7 +59,9 @@ def revocation_id(target: Grant | PublicKey) -> str:
     return target.links[-1].lineage if isinstance(target, Grant) else target.id
 
 
-def _record(recorder: Recorder, target: Grant | PublicKey, by: PublicKey, token: str, reason: str) -> int:
+def _record(
+    recorder: Recorder, target: Grant | PublicKey, by: PublicKey, token: str, reason: str, terms: Terms
+) -> int:
     fields: dict[str, object] = {"by": by.name}
     link = ""
     if isinstance(target, Grant):
@@ -58,12 +72,10 @@ def _record(recorder: Recorder, target: Grant | PublicKey, by: PublicKey, token:
     else:
         _check_may_stop(recorder, target, by)
         fields["holder"] = target.name
-    return recorder.record(
-        "revocation",
-        {**fields, "reason": reason},
-        exact={"target": revocation_id(target)},
-        actor=recorder.actor(link=link),
-        facts={REVOKED + jws.token_id(token): token.encode()},
+    fields["reason"] = reason
+    terms.add(facts={REVOKED + jws.token_id(token): token.encode()})
+    return recorder.commit(
+        "revocation", recorder.actor(link=link), terms, fields, {"target": revocation_id(target)}
     )
 
 

@@ -1,4 +1,6 @@
-// Every page works without this. It brings in what is new, and never moves what is under the pointer.
+// It brings in what is new, and never moves what is under the pointer. The local console works without it.
+
+import { post, signStatement } from "./passkeys.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 15000;
@@ -6,6 +8,7 @@ const UNREACHABLE = "The console is not answering.";
 const RESTARTED = "The console was restarted. Open the new address that it printed.";
 
 const byId = (id) => document.getElementById(id);
+const isShared = "shared" in document.body.dataset;
 const title = document.title;
 let seen = byId("held") ? document.body.dataset.version : "";
 
@@ -19,9 +22,13 @@ async function load(address, options = { signal: AbortSignal.timeout(PATIENCE_MS
     throw new Error(UNREACHABLE);
   }
   if (response.status === 204) return null;
-  if (response.status === 403) throw new Error(RESTARTED);
+  if (response.status === 401) {
+    location.reload(); // which puts the sign-in page in the place of what was shown
+    throw new Error("You are signed out.");
+  }
+  if (response.status === 403 && !isShared) throw new Error(RESTARTED);
   const page = new DOMParser().parseFromString(text, "text/html");
-  if (!page.getElementById("alarm")) throw new Error(response.status === 413 ? text : UNREACHABLE);
+  if (!page.getElementById("alarm")) throw new Error([403, 413, 429].includes(response.status) ? text : UNREACHABLE);
   return page;
 }
 
@@ -125,6 +132,34 @@ function say(place, text) {
   place.append(line);
 }
 
+// Returns a line for each thing that was not recorded.
+async function send(action, body) {
+  const page = await load(action, { method: "POST", body, signal: AbortSignal.timeout(PATIENCE_MS) });
+  return [...page.querySelectorAll("[data-failed]")].map((line) => line.textContent.trim());
+}
+
+// The passkey is asked once for each call or grant that the form names. Closing its prompt stops the rest.
+async function sendSigned(action, body) {
+  const failures = [];
+  for (const id of body.getAll("id")) {
+    let prepared;
+    const one = new URLSearchParams(body);
+    one.set("id", id);
+    try {
+      prepared = await post("statement", { id, answer: body.get("answer"), scope: body.get("scope") ?? "call" });
+      one.set("signed", await signStatement(prepared));
+    } catch (error) {
+      failures.push(`${error.message} This was not recorded.`);
+      if (prepared) break;
+      continue;
+    }
+    failures.push(...(await send(action, one)));
+  }
+  return failures;
+}
+
+byId("sign-out")?.addEventListener("click", () => post("signout").then(() => location.reload(), (error) => showTrouble(error.message)));
+
 // An answer leaves its card in place, so that a second click cannot land on the next call.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
@@ -135,8 +170,8 @@ document.addEventListener("submit", async (event) => {
   const place = form.closest(".held, .row, .link, .card, #together");
   try {
     const body = new URLSearchParams(new FormData(form, event.submitter));
-    const page = await load(form.getAttribute("action"), { method: "POST", body, signal: AbortSignal.timeout(PATIENCE_MS) });
-    const failures = [...page.querySelectorAll("[data-failed]")].map((line) => line.textContent.trim());
+    const sender = isShared && body.has("id") ? sendSigned : send;
+    const failures = await sender(form.getAttribute("action"), body);
     say(place, failures.join("\n"));
     if (place.matches(".link") && !failures.length) location.reload();
     if (place.matches("#together")) document.querySelectorAll(".pick input").forEach((box) => (box.checked = false));
@@ -185,6 +220,7 @@ async function finishReading() {
   if ((link = document.querySelector("[data-whole]"))) replace("sums", await load(link.href, {}));
 }
 
+byId(`hold-${location.hash.slice(1)}`)?.scrollIntoView(); // a notification's link ends in the call's id
 remember(document);
 countPicked();
 poll();
