@@ -33,7 +33,8 @@ COMMANDS = {
     "peers": "List, allow, block and forget peers; explain a trust policy.",
     "policy": "Draft, lint and compare policies.",
     "report": "Write an auditor's report as one HTML file.",
-    "console": "Open a local web page over the ledger.",
+    "console": "Serve web pages over the ledger, to you or to a team.",
+    "people": "Invite, list and remove the people of a shared console.",
     "mcp": "Govern an MCP server, or serve sayso's own tools over MCP.",
     "serve": "Run the HTTP sidecar and the model gateway.",
 }
