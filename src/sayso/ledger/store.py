@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -123,7 +124,8 @@ class Tables(ABC):
         # An expression hides a column from its index: a first load goes by key, and catching up by entry.
         key, entry = ("key", "+entry") if after < 0 else ("key || ''", "entry")
         where = f"{key} >= ? AND {key} < ? AND {entry} > ?"
-        rows = self.query(f"{_FACTS} WHERE {where} ORDER BY {entry}", (prefix, prefix + "\x7f", after))
+        rows = self.query(f"{_FACTS} WHERE {where}", (prefix, prefix + "\x7f", after))
+        rows.sort(key=itemgetter(2))  # SQLite would copy every value in order to sort them
         return list(map(Fact._make, rows))
 
     def blocks(self, term: str) -> list[int]:
