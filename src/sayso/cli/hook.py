@@ -71,10 +71,10 @@ def install(name: str, folder: Path | None, signer: str | None, as_json: bool) -
     say(f"Policy   {project.policy_path} ({'new' if is_new else 'kept as it was'})")
     say(f"Grant    {grant.id[:12]}, until {expires}")
     say(f"Hooks    {client.settings}")
-    if name == "codex" and has_changed:
-        say("Codex skips new hooks, and nothing is checked, until you start it and trust them with /hooks.")
-    elif has_changed:
+    if has_changed:
         say(f"Restart {client.title} if it is running.")
+    if client.caveat:
+        say(client.caveat)
     say()
     say(f"As a check, the hook was asked about: {harmless}")
     say(f"Refused: {refusal}")
@@ -139,9 +139,7 @@ def _client_status(client: CodingClient, home: Home, project: GovernedProject | 
             problem = "the policy has changed since it was signed"
         else:
             expires = spell_time(project.grant(client.name).links[0].limits.expires or 0)
-            summary = f"governed until {expires}"
-            if client.name == "codex":
-                summary += ", if you have trusted the hooks with /hooks"
+            summary = f"governed until {expires}. {client.caveat}".strip()
             return {"hooks": hooks, "ok": True, "summary": summary}
     except TrustError as error:
         return {"hooks": hooks, "ok": False, "summary": str(error)}

@@ -18,6 +18,7 @@ class CodingClient(NamedTuple):
     hooks_file: str
     other_settings: tuple[str, ...]  # what else in its folder can turn hooks off, or run code
     own_variables: tuple[str, ...]  # how the names of its own environment variables begin
+    caveat: str = ""  # when it skips hooks that are installed
 
     @property
     def folder(self) -> Path:
@@ -57,6 +58,7 @@ CLIENTS = {
         hooks_file="hooks.json",
         other_settings=("config.toml", "rules"),
         own_variables=("OPENAI_", "CODEX_"),
+        caveat="Codex checks nothing until you start it and trust the hooks with /hooks.",
     ),
     "gemini": CodingClient(
         name="gemini",
@@ -66,5 +68,6 @@ CLIENTS = {
         hooks_file="settings.json",
         other_settings=("trustedFolders.json", "extensions", "policies"),
         own_variables=("GEMINI_", "GOOGLE_API_KEY"),
+        caveat="Gemini CLI checks nothing in a folder that you have not told it to trust.",
     ),
 }
