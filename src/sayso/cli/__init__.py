@@ -37,6 +37,8 @@ COMMANDS = {
     "people": "Invite, list and remove the people of a shared console.",
     "mcp": "Govern an MCP server, or serve sayso's own tools over MCP.",
     "serve": "Run the HTTP sidecar and the model gateway.",
+    "hook": "Govern Claude Code, Codex or Gemini CLI through its hooks.",
+    "run": "Run a coding agent confined to its project.",
 }
 
 
