@@ -4,7 +4,7 @@ EXTRAS ?= dev
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test check bench kills failovers soak fuzz conformance local-model schema
+.PHONY: demo test check docs serve-docs bench kills failovers soak fuzz conformance local-model schema
 
 demo: .venv/base
 	@$(BIN)/sayso demo
@@ -18,6 +18,13 @@ check: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
+
+docs: .venv/docs
+	$(BIN)/python docs/gather.py
+	$(BIN)/zensical build --clean --strict
+
+serve-docs: docs
+	$(BIN)/zensical serve
 
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(if $(WRITE),--write) $(ONLY)
@@ -34,6 +41,10 @@ schema: .venv/dev
 .venv/base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) --editable .
+	touch $@
+
+.venv/docs: .venv/base
+	$(PIP) --editable '.[docs]'
 	touch $@
 
 .venv/dev: .venv/base

@@ -8,11 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support import PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return str(page.relative_to(PROJECT)).removeprefix("docs/")
 
 
 def as_one_program(page):
@@ -28,21 +33,57 @@ def as_one_program(page):
     return "\n".join(lines) if lines[1:] else None
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if as_one_program(page)], ids=lambda page: page.name)
+def promised_output(page):
+    """A pattern for each line of the page's `output` blocks, in which three dots stand for any text."""
+    for language, _, text in BLOCK.findall(page.read_text()):
+        if language == "output":
+            for line in text.splitlines():
+                yield re.compile(".*".join(map(re.escape, line.split("..."))))
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", BLOCK.sub("", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if as_one_program(page)], ids=name_of)
 def test_the_examples_run(page, tmp_path):
     folder = tmp_path / "work"
     shutil.copytree(PROJECT / "examples", folder / "examples")
     (folder / "page.py").write_text(as_one_program(page))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    options = {"cwd": folder, "env": {**os.environ, "PATH": path}, "stdin": subprocess.DEVNULL}
-    done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True, timeout=110, **options)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-3000:]
+    done = subprocess.run(
+        [sys.executable, "-u", "page.py"],
+        cwd=folder,
+        env={**os.environ, "PATH": path},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=110,
+    )
+    assert done.returncode == 0, done.stdout[-5000:]
+    printed = iter(done.stdout.splitlines())  # one pass, so that the lines must come in order
+    for pattern in promised_output(page):
+        assert any(map(pattern.fullmatch, printed)), f"no line is {pattern.pattern}:\n{done.stdout[-5000:]}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)]+)", BLOCK.sub("", page.read_text())):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_tutorials_guides_and_concepts_stay_under_12000_words():
+    navigation = yaml.safe_load((PROJECT / "mkdocs.yml").read_text())["nav"]
+    sections = {title: pages for section in navigation for title, pages in section.items()}
+    pages = [sections["Concepts"], *sections["Tutorials"], *sections["How-to guides"]]
+    assert sum(len((PROJECT / "docs" / page).read_text().split()) for page in pages) < 12_000
 
 
 def test_every_test_that_the_threat_model_names_exists():
