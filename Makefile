@@ -4,7 +4,7 @@ EXTRAS ?= dev
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install -qq --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test check docs serve-docs bench kills failovers soak fuzz conformance local-model schema
+.PHONY: demo test check docs serve-docs bench kills failovers soak fuzz conformance local-model coding-agents schema
 
 demo: .venv/base
 	@$(BIN)/sayso demo
@@ -29,7 +29,7 @@ serve-docs: docs
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(if $(WRITE),--write) $(ONLY)
 
-kills soak fuzz conformance local-model: .venv/dev
+kills soak fuzz conformance local-model coding-agents: .venv/dev
 	$(BIN)/python -m benchmarks.$(subst -,_,$@)
 
 failovers: .venv/dev

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from benchmarks.__main__ import with_section
 from tests.support import PROJECT
 
 PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/**/*.md"))]
@@ -95,3 +96,11 @@ def test_every_test_that_the_threat_model_names_exists():
     }
     assert named
     assert named - written == set()
+
+
+def test_the_opening_table_of_the_benchmarks_follows_their_sections():
+    page = (PROJECT / "docs" / "benchmarks.md").read_text()
+    section = "## A guard, again\n\n| a guarded call | 1 day | | 1 s | **no** |\n\n`make bench ONLY=guard`\n"
+    opening = with_section(page, "guard", section).partition("\n## ")[0]
+    assert opening.count("(#a-guard-again) | 1 day | | 1 s | **no** |") == 1
+    assert "#the-guard-beside-tenuo" not in opening
