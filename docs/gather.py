@@ -1,7 +1,7 @@
 """Gather the manual in build/pages, from which `make docs` builds the site.
 
-Links are written for people who read the repository. The site also needs files from outside docs/, such as the
-README and the examples, so this copies them in and adjusts the links. It also fills in the policy's reference.
+Links are written for people who read the repository. The site also needs files from outside docs/, such as
+the README and the examples, so this copies them in and adjusts the links. It also fills in the policy's keys.
 """
 
 import json
