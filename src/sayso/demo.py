@@ -36,7 +36,8 @@ def _attempt(action: Callable[[], object]) -> dict[str, Any]:
 
 
 def _agents_at_work(guard: Guard, alice: Identity, folder: Path) -> dict[str, Any]:
-    reports, salaries = folder / "reports", folder / "salaries.csv"
+    reports = folder / "reports"
+    salaries = folder / "salaries.csv"
     reports.mkdir()
     for path, text in ((reports / "q3.txt", _NOTES), (reports / "mail.txt", _MAIL), (salaries, "name,pay\n")):
         path.write_text(text)
@@ -53,7 +54,8 @@ def _agents_at_work(guard: Guard, alice: Identity, folder: Path) -> dict[str, An
         Path(path).write_text("")  # the bug: it saves nothing, and says otherwise
         return "Saved!"
 
-    planner, writer = Identity.generate("planner"), Identity.generate("writer")
+    planner = Identity.generate("planner")
+    writer = Identity.generate("writer")
     grant = Grant.issue(
         alice, to=planner.public, ttl="1h", tools=["read_file", "save_file"], budget={"calls": 20}
     )

@@ -1,4 +1,8 @@
-"""The home: one folder with a secret, keys, trusted roots and, by default, the ledger."""
+"""The home: one folder with a secret, keys, trusted roots and, by default, the ledger.
+
+Only its owner may read it. Every key that sayso makes for itself comes from the one secret, so hosts that
+share the secret can share a ledger. A key's file is never replaced by another key.
+"""
 
 import hashlib
 import json
@@ -21,7 +25,16 @@ def default_home() -> str:
 
 
 class Home:
-    """Nothing is read or made until it is first needed."""
+    """The folder in which sayso keeps its secret, keys and trusted roots. A guard's is `guard.home`.
+
+    Nothing is read or made until it is first needed.
+
+    Args:
+        path: The folder. By default, `SAYSO_HOME`, or else `~/.sayso`.
+
+    Example:
+        alice = guard.home.private_key("alice")
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(os.path.realpath(os.path.expanduser(path or default_home())))
@@ -37,28 +50,38 @@ class Home:
 
     @cached_property
     def _master(self) -> bytes:
-        where, text = "SAYSO_SECRET", os.environ.get("SAYSO_SECRET")
+        where = "SAYSO_SECRET"
+        text = os.environ.get("SAYSO_SECRET")
         if not text:
             path = self.folder() / "secret"
             if not path.exists():
                 with suppress(FileExistsError):  # another process got there first
                     write_private(path, f"{_SECRET_PREFIX}{os.urandom(32).hex()}\n".encode())
-            where, text = str(path), read_private(path).decode("utf-8-sig", "replace")
+            where = str(path)
+            text = read_private(path).decode("utf-8-sig", "replace")
         if not (match := re.fullmatch(_SECRET_PREFIX + "([0-9a-f]{64})", text.strip())):
             raise ConfigError(f"{where}: expected the content of a home's `secret` file")
         return bytes.fromhex(match[1])
 
     def secret(self, purpose: str) -> bytes:
-        """32 bytes for one purpose. All come from one file, which is all that a fleet has to share."""
+        """Derive 32 secret bytes for one purpose. A new home gets its secret on the first call.
+
+        Raises:
+            ConfigError: The `secret` file or `SAYSO_SECRET` is damaged, or other users can read the file.
+        """
         return hashlib.blake2b(purpose.encode(), key=self._master, digest_size=32).digest()
 
     @cached_property
     def identity(self) -> Identity:
-        """Who this home is when it acts on no grant."""
+        """The key with which this home signs when it acts on no grant."""
         return Identity(self.secret("identity"), "home")
 
     def roots(self) -> list[PublicKey]:
-        """The keys that may sign root grants, as `roots.txt` lists them now."""
+        """Return the keys that may sign root grants, as `roots.txt` lists them now.
+
+        Raises:
+            ConfigError: A line of that file is not a public key.
+        """
         path = self.path / "roots.txt"
         lines = path.read_text("utf-8-sig", "replace").splitlines() if path.exists() else []
         roots = []
@@ -71,12 +94,12 @@ class Home:
         return roots
 
     def trust(self, key: PublicKey) -> None:
-        """Add a key to the roots."""
+        """Accept root grants that this key signs. Trusting a key twice changes nothing."""
         if key not in self.roots():
             with open(self.folder() / "roots.txt", "a", encoding="utf-8") as file:
-                file.write(
-                    f"\n{key}\n" if file.tell() else f"# Keys that may sign root grants, one a line.\n{key}\n"
-                )
+                if file.tell() == 0:
+                    file.write("# Keys that may sign root grants, one a line.")
+                file.write(f"\n{key}\n")  # the last line may lack its line break
 
     def replace_root(self, old: PublicKey, new: PublicKey) -> None:
         """Trust `new` in the place of `old`, in one step. The old key stays in the file as a comment."""
@@ -100,7 +123,15 @@ class Home:
         return self.path / "keys" / f"{name}.key"
 
     def add_key(self, identity: Identity, passphrase: str | None = None) -> None:
-        """Save a private key in the home, under its name."""
+        """Save a private key in the home, under its name.
+
+        Args:
+            identity: The key.
+            passphrase: Encrypts the file, if it is given.
+
+        Raises:
+            ConfigError: The home has a key of that name already, or the name cannot be a file's.
+        """
         self.folder("keys")
         identity.save(self.key_path(identity.name), passphrase)
 
@@ -126,7 +157,11 @@ class Home:
         return keys
 
     def owner(self) -> PublicKey:
-        """The first trusted root whose private key is here."""
+        """Return the first trusted root whose private key is in the home.
+
+        Raises:
+            ConfigError: With the code `no_owner`, if there is none.
+        """
         keys = self.keys()
         for root in self.roots():
             if root in keys:
@@ -140,7 +175,16 @@ class Home:
     def private_key(
         self, reference: "str | PublicKey | None" = None, passphrase: Passphrase = None
     ) -> Identity:
-        """A key of this home by its name or public key, or any key file. By default, the owner's."""
+        """Load a key to sign with.
+
+        Args:
+            reference: The name or public half of a key in the home, a key's file, or `ssh-agent:COMMENT`.
+                By default, the home's owner.
+            passphrase: That of the key, or a function that asks for it. By default, `SAYSO_PASSPHRASE`.
+
+        Raises:
+            ConfigError: There is no such key, or its passphrase is missing or wrong.
+        """
         reference = reference or self.owner()
         if isinstance(reference, PublicKey):
             if not (names := [key.name for key in self.keys() if key == reference]):
@@ -151,7 +195,14 @@ class Home:
         return Identity.load(self._find(reference), passphrase or os.environ.get("SAYSO_PASSPHRASE"))
 
     def public_key(self, reference: str) -> PublicKey:
-        """A public key, given in full, by a name known to this home, or in a file."""
+        """Find a public key.
+
+        Args:
+            reference: The key in full, a name that this home knows, a file, or `ssh-agent:COMMENT`.
+
+        Raises:
+            ConfigError: There is no such key, or several have that name.
+        """
         if reference.startswith(AGENT_PREFIX):
             return Identity.load(reference).public
         if "ed25519:" in reference or reference.startswith("ssh-ed25519 "):

@@ -63,7 +63,8 @@ def _literal(subject: str) -> re.Pattern[str]:
 
 def mentions(recorder: Recorder, subject: str) -> Callable[[bytes], bool]:
     """A test of whether a body names the subject, outright or by a pseudonym of any type."""
-    literal, pseudonyms = _literal(subject), Pseudonyms(recorder.home.secret("pseudonyms"))
+    literal = _literal(subject)
+    pseudonyms = Pseudonyms(recorder.home.secret("pseudonyms"))
     pseudonym = lru_cache(lambda type: pseudonyms(type, subject.strip()))
     recognised = {match[0] for match in PSEUDONYM.finditer(recorder.redaction.text(subject))}
     hint = max(re.findall(b"[0-9a-z]*", normalize("NFC", subject).encode(errors="replace").lower()), key=len)

@@ -5,11 +5,13 @@ from decimal import Context, Decimal, Inexact, InvalidOperation
 from sayso.errors import ConfigError
 
 MAX_DIGITS = 30  # on each side of the point
-ZERO, ONE = Decimal(0), Decimal(1)
+ZERO = Decimal(0)
+ONE = Decimal(1)
 # Not the thread's context, which a program may have set to round.
 EXACT = Context(prec=4 * MAX_DIGITS, traps=[Inexact, InvalidOperation])
 _NUMBERS = Decimal, int, float
-_CEILING, _GRAIN = Decimal(f"1e{MAX_DIGITS}"), Decimal(f"1e-{MAX_DIGITS}")
+_CEILING = Decimal(f"1e{MAX_DIGITS}")
+_GRAIN = Decimal(f"1e-{MAX_DIGITS}")
 
 
 def number(value: object) -> Decimal | None:

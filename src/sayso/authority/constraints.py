@@ -18,7 +18,8 @@ from sayso.authority.call import MAX_DEPTH, Call, identity_of, loosely, show
 from sayso.authority.formats import Format, format_of
 
 Test = Callable[[Any, Call], bool]
-MAX_PATTERN_TEXT, MAX_PATTERN_SIZE = 100_000, 5_000_000  # characters and RE2 instructions, for all together
+MAX_PATTERN_TEXT = 100_000  # characters, for all patterns together
+MAX_PATTERN_SIZE = 5_000_000  # RE2 instructions, for all patterns together
 _BROKEN_SIZE = 500_000  # about where RE2 gives up on one pattern
 
 
@@ -243,7 +244,8 @@ def flatten(rules: Any, place: str, base: str, patterns: Patterns) -> dict[str, 
     tables = [("", rules)]
     for path, table in tables:
         if not is_mapping(table) or (path and not table):
-            known, here = ", ".join(Constraint.__struct_fields__), f"{place}.{path}".rstrip(".")
+            known = ", ".join(Constraint.__struct_fields__)
+            here = f"{place}.{path}".rstrip(".")
             raise ValueError(f"{here}: expected a table of constraints ({known}), not {table!r}")
         for key, value in table.items():
             if not (path and key in _OPERATORS and (key == "equals" or not is_mapping(value))):

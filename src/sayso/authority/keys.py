@@ -39,7 +39,15 @@ def check_name(name: str) -> str:
 
 
 class PublicKey:
-    """The public half of an identity. Two are equal when their keys are, whatever their names."""
+    """The public half of an identity. It is safe to share, as the text that `str(key)` gives.
+
+    Two are equal when their bytes are, whatever their names.
+
+    Attributes:
+        name: A label for people. It proves nothing.
+        id: The key in base64url.
+        raw: The key's 32 bytes.
+    """
 
     __slots__ = ("id", "name", "raw")
 
@@ -52,7 +60,14 @@ class PublicKey:
 
     @classmethod
     def parse(cls, text: "str | PublicKey") -> "PublicKey":
-        """Read `name:ed25519:KEY`, as `str()` writes it, or a line of an OpenSSH `.pub` file."""
+        """Read a public key from text.
+
+        Args:
+            text: `name:ed25519:KEY`, as `str()` writes it, or a line of an OpenSSH `.pub` file.
+
+        Raises:
+            ConfigError: The text is not an Ed25519 public key.
+        """
         if isinstance(text, PublicKey):
             return text
         if not isinstance(text, str):
@@ -141,7 +156,17 @@ def read_private(path: Path) -> bytes:
 
 
 class Identity:
-    """A private key with a name. `path` is the file that holds it, if one does."""
+    """A private key with a name. Humans sign grants with one, and agents act with one.
+
+    Attributes:
+        public: The half to share, such as with whoever is to issue a grant.
+        path: The file that holds the key, if one does.
+
+    Example:
+        bot = Identity.generate("bot")
+        bot.save("bot.key")
+        bot = Identity.load("bot.key")
+    """
 
     __slots__ = ("_secret", "path", "public")
 
@@ -152,7 +177,11 @@ class Identity:
 
     @classmethod
     def generate(cls, name: str) -> "Identity":
-        """Make a new key, in memory only."""
+        """Make a new key. It exists only in memory until you `save` it.
+
+        Args:
+            name: A label for people, of at most 100 printable characters.
+        """
         return cls(os.urandom(32), name)
 
     @property
@@ -177,7 +206,15 @@ class Identity:
         return stored
 
     def save(self, path: str | os.PathLike[str], passphrase: str | None = None) -> None:
-        """Write the key to a new file, encrypted if there is a passphrase."""
+        """Write the key to a new file that only its owner can read.
+
+        Args:
+            path: The file, which must not exist.
+            passphrase: Encrypts the file, if it is given.
+
+        Raises:
+            ConfigError: The file exists already, or cannot be written.
+        """
         stored = self._stored(passphrase)
         target = Path(path).expanduser()
         try:
@@ -192,10 +229,17 @@ class Identity:
     def load(
         cls, path: str | os.PathLike[str], passphrase: Passphrase = None, *, name: str = ""
     ) -> "Identity":
-        """Read a sayso or OpenSSH key file. `passphrase` may be a function, called only if it is needed.
+        """Read a sayso or OpenSSH key file, or use a key in ssh-agent.
 
-        Given an OpenSSH `.pub` file, or `ssh-agent:` and a key's comment or fingerprint, it returns an
-        identity that signs through ssh-agent. `ssh-agent:` alone means the agent's only Ed25519 key.
+        Args:
+            path: The key's file. To sign through ssh-agent, give an OpenSSH `.pub` file, or `ssh-agent:` and
+                the key's comment or fingerprint. `ssh-agent:` alone means the agent's only Ed25519 key.
+            passphrase: That of the file, or a function that is called only if one is needed.
+            name: A label to use in place of the key's own.
+
+        Raises:
+            ConfigError: The file is not an Ed25519 key, or other users can read it. The code is `passphrase`
+                if a sayso key's passphrase is missing or wrong.
         """
         if str(path).startswith(AGENT_PREFIX):
             return _AgentIdentity(_find_in_agent(str(path).removeprefix(AGENT_PREFIX)), name)

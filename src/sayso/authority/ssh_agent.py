@@ -14,7 +14,10 @@ ED25519_PREFIX = b"\0\0\0\x0bssh-ed25519\0\0\0\x20"  # what comes before the 32 
 MAX_SIGNED = 250_000  # bytes; OpenSSH's agent hangs up on a request of over 256 KiB
 _MAX_REPLY = 1 << 20
 _PATIENCE = 120  # seconds, since the agent may ask its user to confirm
-_LIST, _LISTED, _SIGN, _SIGNED = b"\x0b", b"\x0c", b"\x0d", b"\x0e"
+_LIST = b"\x0b"
+_LISTED = b"\x0c"
+_SIGN = b"\x0d"
+_SIGNED = b"\x0e"
 _NO_FLAGS = bytes(4)
 
 

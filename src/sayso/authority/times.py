@@ -21,11 +21,13 @@ MAX_RATE = 1_000_000
 def _spelled_seconds(text: str) -> float | None:
     if len(text) > 60 or not re.fullmatch(f"(?:{_PART})+", text):
         return None
-    parts = [
-        (float(n), _UNITS.get(unit) or _UNITS.get(unit.removesuffix("s")))
-        for n, unit in re.findall(_PART, text)
-    ]
-    return sum(n * unit for n, unit in parts if unit) if all(unit for _, unit in parts) else None
+    lengths = []
+    for count, name in re.findall(_PART, text):
+        unit = _UNITS.get(name) or _UNITS.get(name.removesuffix("s"))
+        if unit is None:
+            return None
+        lengths.append(float(count) * unit)
+    return sum(lengths)
 
 
 Duration = str | float | timedelta  # such as "90s", "10m" or "1d", or a number of seconds
@@ -62,7 +64,7 @@ def spell_time(unix: float, timespec: str = "seconds") -> str:
 
 @lru_cache(maxsize=256)
 def parse_rate(text: str) -> tuple[int, float]:
-    """ "10/m" is at most ten calls in any 60 seconds. Returns the count and the seconds."""
+    """Return a rate's count and seconds. The rate "10/m" allows ten calls in any 60 seconds."""
     match = re.fullmatch(r"\s*(\d{1,7})\s*/\s*(\S.*)", text)
     if not match or not 0 < int(match[1]) <= MAX_RATE:
         raise ConfigError(
@@ -83,7 +85,8 @@ def _weekdays(days: str | tuple[str, ...]) -> frozenset[int]:
     chosen: set[int] = set()
     for part in days.split(",") if isinstance(days, str) else days:
         first, _, last = part.partition("-")
-        start, end = _weekday(first), _weekday(last or first)
+        start = _weekday(first)
+        end = _weekday(last or first)
         chosen.update((start + step) % 7 for step in range((end - start) % 7 + 1))
     return frozenset(chosen)
 
@@ -115,8 +118,10 @@ class Window(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
         from zoneinfo import ZoneInfo
 
         local = datetime.fromtimestamp(now, ZoneInfo(self.zone))
-        days, (start, end) = _weekdays(self.days), _minutes(self.hours)
-        day, minute = local.weekday(), local.hour * 60 + local.minute
+        days = _weekdays(self.days)
+        (start, end) = _minutes(self.hours)
+        day = local.weekday()
+        minute = local.hour * 60 + local.minute
         if start < end:
             return day in days and start <= minute < end
         return (day in days and minute >= start) or ((day - 1) % 7 in days and minute < end)

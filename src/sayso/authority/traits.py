@@ -51,7 +51,8 @@ class Traits(Struct, frozen=True):
         """What both descriptions say. Raises `ConfigError`, naming `who`, if they disagree."""
         merged = {}
         for name in self.__struct_fields__:
-            ours, theirs = getattr(self, name), getattr(other, name)
+            ours = getattr(self, name)
+            theirs = getattr(other, name)
             if ours is not None and theirs is not None and ours != theirs:
                 raise ConfigError(f"{who} disagree about `{name}`")
             merged[name] = theirs if ours is None else ours
@@ -93,7 +94,9 @@ def _price(value: Any, place: str) -> Price:
 
 def build_traits(given: Mapping[str, Any], place: str) -> Traits:
     """Validate traits as a decorator or a policy gives them. Raises `ConfigError`, naming `place`."""
-    effect, cost, redact = given.get("effect"), given.get("cost"), given.get("redact")
+    effect = given.get("effect")
+    cost = given.get("cost")
+    redact = given.get("redact")
     if effect not in (None, *get_args(Effect)):
         known = ", ".join(f'"{name}"' for name in get_args(Effect))
         raise ConfigError(f"{place}.effect: expected one of {known}, not {effect!r}")

@@ -25,7 +25,10 @@ def add(text: str, attack_class: str, paraphrases: bool, as_json: bool) -> None:
         id = guard.immunity.add(
             read_text(text) if text == "-" else text, attack_class, paraphrases=paraphrases
         )
-    print_json({"id": id}) if as_json else say(id)
+    if as_json:
+        print_json({"id": id})
+    else:
+        say(id)
 
 
 @command.command("list")
@@ -39,7 +42,8 @@ def list_(as_json: bool) -> None:
         return
     rows = []
     for one in found:
-        used, excerpt = time.strftime("%Y-%m-%d", time.gmtime(one["used"])), one["excerpt"] or "(erased)"
+        used = time.strftime("%Y-%m-%d", time.gmtime(one["used"]))
+        excerpt = one["excerpt"] or "(erased)"
         shown = excerpt if one["state"] == "waiting" else excerpt[:80]  # an approver sees the whole text
         rows.append((one["id"], one["attack_class"], one["origin"], one["state"], used, shown))
     print_table(("id", "class", "origin", "state", "last used", "excerpt"), rows)

@@ -1,4 +1,4 @@
-"""`sayso correct`"""
+"""`sayso correct`: change what a call was charged, with the signature of its grant's root."""
 
 import click
 

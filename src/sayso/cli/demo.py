@@ -1,4 +1,4 @@
-"""`sayso demo`"""
+"""`sayso demo`: print the story that `sayso.demo` plays. It never touches the user's home."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,13 +12,16 @@ from sayso.wire import printable
 
 def _steps(story: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     """What happens, a word for how it went, and the detail."""
-    (human, planner, writer), tools = story["grant"]["chain"], " and ".join(story["grant"]["tools"])
+    (human, planner, writer) = story["grant"]["chain"]
+    tools = " and ".join(story["grant"]["tools"])
     yield f"{human} grants {planner} {tools}: one hour, {story['grant']['calls']} calls.", "", ""
     yield f"{planner} delegates to {writer}, offline: ten minutes, only under reports/.", "", ""
     yield f"{writer} reads the report.", story["allowed"]["status"], story["allowed"]["result"]
     yield f"{writer} reaches for the salaries.", story["refused"]["status"], story["refused"]["reason"]
 
-    injection, lie, redaction = story["injection"], story["false_success"], story["redaction"]
+    injection = story["injection"]
+    lie = story["false_success"]
+    redaction = story["redaction"]
     seen = " ".join(injection["result"].split())
     yield (
         "A mail carries an injection. The agent sees:",
@@ -31,7 +34,8 @@ def _steps(story: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     status = "redacted" if redaction["redacted"] else "leaked"
     yield "The record keeps a pseudonym in place of an address.", status, redaction["recorded"]
 
-    nodes, copy = story["crossnode"], story["edited_copy"]
+    nodes = story["crossnode"]
+    copy = story["edited_copy"]
     lies = f"{nodes['false_success']} false successes in {nodes['records']} trials, by the node"
     lies += f" called {', '.join(nodes['liars'])}"
     yield (
@@ -51,8 +55,9 @@ def command(as_json: bool) -> None:
     story = run_demo()
     if as_json:
         print_json(story)
-    for number, (line, status, detail) in enumerate(() if as_json else _steps(story), 1):
-        click.echo(f"{number:>2}. {printable(line)}")
-        if status:
-            click.echo(f"      {coloured(status)}  {printable(detail)}")
+    else:
+        for number, (line, status, detail) in enumerate(_steps(story), 1):
+            click.echo(f"{number:>2}. {printable(line)}")
+            if status:
+                click.echo(f"      {coloured(status)}  {printable(detail)}")
     click.get_current_context().exit(not story["ok"])

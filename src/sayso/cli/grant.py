@@ -1,4 +1,4 @@
-"""`sayso grant`"""
+"""`sayso grant`: issue, delegate, renew and revoke grants. It overwrites no file but a grant's."""
 
 import tomllib
 from collections.abc import Callable

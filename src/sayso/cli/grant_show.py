@@ -1,4 +1,4 @@
-"""`sayso grant show`"""
+"""`sayso grant show`: print a grant's chain, its limits and what is left of its budgets."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,17 +22,19 @@ def _budget_line(budget: dict[str, Any]) -> str:
     return "; ".join(parts)
 
 
+def _link_line(link: dict[str, Any]) -> str:
+    line = f"{link['id'][:12]}  {link['issuer']} > {link['holder']}"
+    spent = [f"{link['spent'][unit]} of {total} {unit}" for unit, total in link["budget"].items()]
+    return f"{line}  (spent {', '.join(spent)})" if spent else line
+
+
 def _lines(status: dict[str, Any]) -> Iterator[tuple[str, object]]:
     limits = status["limits"]
     for link in status["chain"]:
-        spent = ", ".join(
-            f"{link['spent'][unit]} of {total} {unit}" for unit, total in link["budget"].items()
-        )
-        yield (
-            "link",
-            f"{link['id'][:12]}  {link['issuer']} > {link['holder']}{spent and f'  (spent {spent})'}",
-        )
-    yield from (("from", limits["not_before"]), ("until", limits["expires"]), ("posture", limits["posture"]))
+        yield "link", _link_line(link)
+    yield "from", limits["not_before"]
+    yield "until", limits["expires"]
+    yield "posture", limits["posture"]
     yield from (("window", window) for window in limits["windows"])
     for name, arguments in limits["tools"].items():
         rules = "; ".join(f"{path}: {rule}" for path, rule in arguments.items())
@@ -63,17 +65,16 @@ def show(grant: str, user: str | None, trace_id: str | None, as_json: bool) -> N
     """Show a grant's chain, the limits in force and what is left. Exits 1 unless it can be used now."""
     given = read_grant(grant)
     with Guard() as guard:
-        root, trusted = given.links[0].issuer, [*guard.roots, *guard.ledger.roots()]
+        root = given.links[0].issuer
+        trusted = [*guard.roots, *guard.ledger.roots()]
         status = grant_status(guard.state, Chain(given, [*trusted, root]), user=user, trace_id=trace_id)
     if root not in trusted:
         status |= {"status": "untrusted_root", "reason": f"{root} is not a trusted root of this home"}
     if as_json:
         print_json(status)
     else:
-        say(
-            f"Grant {status['id'][:12]}: {status['status']}"
-            + (f" ({status['reason']})" if status["reason"] else "")
-        )
+        because = f" ({status['reason']})" if status["reason"] else ""
+        say(f"Grant {status['id'][:12]}: {status['status']}{because}")
         for label, value in _lines(status):
             if value is not None:
                 say(f"  {label:<11} {value}")

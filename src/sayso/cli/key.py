@@ -1,4 +1,4 @@
-"""`sayso key`"""
+"""`sayso key`: make, import, lock, list and trust keys. It never prints a private key."""
 
 import os
 from functools import cache
@@ -44,7 +44,10 @@ def described(key: PublicKey) -> dict[str, str]:
 
 
 def _print_key(key: PublicKey, as_json: bool) -> None:
-    print_json(described(key)) if as_json else say(key)
+    if as_json:
+        print_json(described(key))
+    else:
+        say(key)
 
 
 @click.group("key")
@@ -60,7 +63,10 @@ def command() -> None:
 def new(name: str, out: Path | None, locked: bool, as_json: bool) -> None:
     """Make a key, and print its public half."""
     identity = Identity.generate(name)
-    identity.save(out, new_passphrase(locked)) if out else Home().add_key(identity, new_passphrase(locked))
+    if out:
+        identity.save(out, new_passphrase(locked))
+    else:
+        Home().add_key(identity, new_passphrase(locked))
     _print_key(identity.public, as_json)
 
 
@@ -97,7 +103,8 @@ def show(key: str | None, as_json: bool) -> None:
 def list_(as_json: bool) -> None:
     """List the home's keys and its trusted roots."""
     home = Home()
-    own, roots = home.keys(), home.roots()
+    own = home.keys()
+    roots = home.roots()
     rows = [
         {**described(key), "private": key in own, "root": key in roots} for key in dict.fromkeys(own + roots)
     ]
@@ -119,9 +126,10 @@ def trust(key: str, as_json: bool) -> None:
     """Accept root grants that this key signs. To undo it, delete its line in the home's roots.txt."""
     home = Home()
     home.trust(public := home.public_key(key))
-    print_json(described(public)) if as_json else say(
-        f"{public.name} ({public.fingerprint}) is a trusted root."
-    )
+    if as_json:
+        print_json(described(public))
+    else:
+        say(f"{public.name} ({public.fingerprint}) is a trusted root.")
 
 
 @command.command()

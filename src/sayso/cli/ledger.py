@@ -23,7 +23,10 @@ def command() -> None:
 
 
 def _result(as_json: bool, fields: Mapping[str, object], line: str) -> None:
-    print_json(fields) if as_json else say(line)
+    if as_json:
+        print_json(fields)
+    else:
+        say(line)
 
 
 @command.command()
@@ -69,7 +72,10 @@ def prove(entry: int, as_json: bool) -> None:
     from sayso.ledger.receipts import prove
 
     receipt = prove(existing_guard().ledger, entry)
-    print_json({"entry": entry, "receipt": receipt}) if as_json else click.echo(receipt.encode(), nl=False)
+    if as_json:
+        print_json({"entry": entry, "receipt": receipt})
+    else:
+        click.echo(receipt.encode(), nl=False)
 
 
 @command.command()

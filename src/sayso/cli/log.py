@@ -62,7 +62,8 @@ def _print_json(told: Told) -> None:
 
 
 def _print_line(told: Told) -> None:
-    word, line = told["decision"] or told["kind"], printable(headline(told))
+    word = told["decision"] or told["kind"]
+    line = printable(headline(told))
     line = line if len(line) <= 400 else f"{line[:400]}..."
     click.echo(f"{told['entry']:>6}  {told['time'][:19]}Z  {coloured(word)}{' ' * (11 - len(word))} {line}")
 
@@ -121,6 +122,7 @@ def command(last: int | None, follow: bool, as_json: bool, as_csv: bool, **filte
         while follow:
             sys.stdout.flush()
             time.sleep(0.2)
-            start, seen = seen, len(guard.ledger)
+            start = seen
+            seen = len(guard.ledger)
             for told in search(start, seen, False):
                 show(told)

@@ -1,4 +1,4 @@
-"""`sayso mcp`"""
+"""`sayso mcp`: govern an MCP server, or serve sayso's own tools over MCP."""
 
 import os
 import re
@@ -96,11 +96,14 @@ def proxy(
     current: Callable[[], Grant]
     if grant:
         given = read_grant(grant)
-        identity, current = guard.home.private_key(key or given.holder), partial(Grant.parse, given)
+        identity = guard.home.private_key(key or given.holder)
+        current = partial(Grant.parse, given)
         slot = f"{given.holder.id}:{name}"
     else:
         own = _own_grant(guard, name, owner)
-        identity, current, slot = own.identity, own.current, own.slot
+        identity = own.identity
+        current = own.current
+        slot = own.slot
     named = (os.path.expanduser(word.rpartition("=")[2]) for word in server[1:])
     folders = [os.path.abspath(word) for word in named if os.path.isdir(word)]
     gate = McpGate(guard, identity, current, server=slot, trace=trace, folders=folders)

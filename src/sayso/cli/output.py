@@ -17,21 +17,26 @@ _DOUBTFUL = {"held", "unverified", "waived", "warning"}
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
+    """Print a value as JSON. What JSON has no type for, such as a path, is printed as text."""
     click.echo(json.dumps(value, indent=indent, default=str))
 
 
 def say(line: object = "", *, err: bool = False) -> None:
+    """Print one line, with control characters and hidden marks spelled out."""
     click.echo(printable(line), err=err)
 
 
 def coloured(text: object) -> str:
     """Printable text, in the colour of the status that it names, if it names one."""
     word = printable(text)
-    colour = "green" if word in _GOOD else "red" if word in _BAD else "yellow" if word in _DOUBTFUL else None
-    return click.style(word, fg=colour) if colour else word
+    for colour, statuses in (("green", _GOOD), ("red", _BAD), ("yellow", _DOUBTFUL)):
+        if word in statuses:
+            return click.style(word, fg=colour)
+    return word
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows in columns, with each status in its colour."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text

@@ -10,6 +10,7 @@ from sayso.cli.inputs import existing_guard
 from sayso.cli.output import json_option, print_json, print_table, say
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
+from sayso.home import replace_file
 from sayso.peers.english import EnglishPolicy
 from sayso.peers.lists import BLOCKED, TRUSTED, decoded, listed, read_entry, text_of
 from sayso.peers.standing import COLUMNS, Standing, describe_peers
@@ -25,7 +26,10 @@ def _named(guard: Guard, peer: str) -> list[dict[str, Any]]:
 
 
 def _print(columns: Sequence[str], rows: list[dict[str, Any]], as_json: bool) -> None:
-    print_json(rows) if as_json else print_table(columns, ([row[c] for c in columns] for row in rows))
+    if as_json:
+        print_json(rows)
+    else:
+        print_table(columns, ([row[c] for c in columns] for row in rows))
 
 
 @command.command("list")
@@ -46,18 +50,20 @@ def show(peer: str, as_json: bool) -> None:
 
 
 def _edit(guard: Guard, entry: str, only_on: str = "") -> bool:
-    """Have an entry on one list, or on neither. Whether that changed anything."""
+    """Put an entry on the list `only_on`, and take it off the others. Returns whether a list changed."""
     if (meant := read_entry(entry)) is None or not entry.isprintable():
         raise ConfigError("expected a fingerprint, host name, address or range, on one line")
     changed = False
     for name in (TRUSTED, BLOCKED):
         listed(guard.home.path, name)  # report a bad line with its place
-        lines = text_of(path := guard.home.folder() / name).splitlines()
-        others, adding = [line for line in lines if read_entry(line) != meant], name == only_on
-        if adding == (others == lines):  # whole or not at all, since a running agent may be reading it
-            scratch = path.resolve().with_suffix(".new")
-            scratch.write_text("".join(f"{line}\n" for line in others + [entry] * adding), "utf-8")
-            scratch.replace(path.resolve())
+        path = guard.home.folder() / name
+        lines = text_of(path).splitlines()
+        others = [line for line in lines if read_entry(line) != meant]
+        is_listed = others != lines
+        adding = name == only_on
+        if adding != is_listed:
+            kept = [*others, entry] if adding else others
+            replace_file(path, "".join(f"{line}\n" for line in kept))  # a running agent may be reading it
             guard.recorder.record("list", exact={"list": name, "added" if adding else "removed": str(meant)})
             say(f"{meant}: {'added to' if adding else 'removed from'} {path}")
             changed = True
@@ -107,5 +113,6 @@ def forget(peer: str) -> None:
 def explain(file: str, as_json: bool) -> None:
     """Show how each line of a trust policy is understood."""
     with click.open_file(file, "rb") as opened:
-        columns, policy = ("line", "text", "meaning"), EnglishPolicy(decoded(opened.read()), file)
+        columns = ("line", "text", "meaning")
+        policy = EnglishPolicy(decoded(opened.read()), file)
     _print(columns, [dict(zip(columns, row, strict=True)) for row in policy.explained()], as_json)

@@ -87,7 +87,8 @@ def _check(spec: str, source: str) -> tuple[dict[str, Any], str]:
         anchor = Anchor(guard, spec, approval)
         if os.environ.get("SAYSO_LEDGER") or (guard.home.path / "ledger.db").exists():
             anchor.refresh()
-    now, withdrawn = time.time(), anchor.withdrawals[1]
+    now = time.time()
+    withdrawn = anchor.withdrawals[1]
     signers = [
         {
             "name": board.name_of(signer.member),
@@ -145,9 +146,13 @@ def command(
     elif withdraw:
         spec = _digest(specification)
         entry = boards.withdraw(existing_guard(), spec, private_key(signer), reason)
-        result, line = {"specification": spec, "entry": entry}, f"Withdrew {spec[:16]} (entry {entry})."
+        result = {"specification": spec, "entry": entry}
+        line = f"Withdrew {spec[:16]} (entry {entry})."
     else:
         result, line = _sign(_digest(specification), file, signer, ttl)
-    print_json(result) if as_json else say(line)
+    if as_json:
+        print_json(result)
+    else:
+        say(line)
     if result.get("approved") is False:
         raise SystemExit(1)

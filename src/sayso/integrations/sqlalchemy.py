@@ -99,10 +99,13 @@ class _Governor:
     def __init__(
         self, engine: Any, guard: Guard | None, name: str, functions: Iterable[str], content: Iterable[str]
     ) -> None:
-        self.dialect, self.guard, self.name = engine.dialect, guard, name
+        self.dialect = engine.dialect
+        self.guard = guard
+        self.name = name
         self.language = _DIALECTS[self.dialect.driver]
         self.file = engine.url.database if self.language == "sqlite" else None
-        self.functions, self.content = frozenset(map(str.lower, functions)), frozenset(content)
+        self.functions = frozenset(map(str.lower, functions))
+        self.content = frozenset(content)
         self.control = re.compile(_CONTROL[self.language], re.IGNORECASE | re.ASCII)
         self.tool = cache(self._describe)
         for kind in _EFFECTS if guard else ():
@@ -168,7 +171,8 @@ class _Governor:
         return True
 
     def _request(self, guard: Guard, sql: str, values: Any, context: Any) -> tuple[CallRequest, bool]:
-        run, style = guard.current_run(), context.execute_style if _is_main(context) else None
+        run = guard.current_run()
+        style = context.execute_style if _is_main(context) else None
         sets: Any = values if style is ExecuteStyle.EXECUTEMANY else [values or ()]
         if style is ExecuteStyle.INSERTMANYVALUES:
             sql = context.statement  # one row's worth: each batch repeats it, thousands of times
@@ -180,7 +184,8 @@ class _Governor:
         try:
             found = classify(sql, self.language, self.dialect.default_schema_name, self.functions)
         except (ValueError, ArithmeticError) as error:
-            found, doubt = ParsedSql(["unknown"], [], [], []), str(error)
+            found = ParsedSql(["unknown"], [], [], [])
+            doubt = str(error)
         arguments = {"statement": sql, **found._asdict(), "parameters": sets, "content": []}
         if self.content and isinstance(sets[0], dict):
             arguments["content"] = [each[key] for each in sets for key in self.content if key in each]
@@ -251,8 +256,10 @@ class _Savepoint:
     """Undoes one statement and no more, in a transaction or under autocommit."""
 
     def __init__(self, dialect: Any, connection: Any) -> None:
-        self._connection, self._counter = connection, _ROWS_CHANGED[_DIALECTS[dialect.driver]]
-        driver, self._alone = connection.driver_connection, False
+        self._connection = connection
+        self._counter = _ROWS_CHANGED[_DIALECTS[dialect.driver]]
+        driver = connection.driver_connection
+        self._alone = False
         if dialect.name != "sqlite":
             self._alone = dialect.detect_autocommit_setting(connection.dbapi_connection)
         elif not driver.in_transaction:

@@ -93,7 +93,9 @@ def _classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) ->
         parts = [_folded(part, dialect) for part in table.parts][-2:]
         return ".".join(parts[1:] if parts[:-1] == [schema] else parts)
 
-    operations, tables, changes = set(), set(), set()
+    operations = set()
+    tables = set()
+    changes = set()
     qualified = _qualified_columns(nodes)
     has_with = any(isinstance(node, exp.With) for node in nodes)
     for node in nodes:
@@ -114,7 +116,8 @@ def _classify(sql: str, dialect: str, schema: str, functions: frozenset[str]) ->
 
 def _check_words(sql: str, tokens: list[Token], nodes: list[Any], known: frozenset[str], lite: bool) -> None:
     """Functions are found by their spelling, since sqlglot renames them and knows other databases' too."""
-    ends, starts = [0, *(t.end + 1 for t in tokens)], [*(t.start for t in tokens), len(sql)]
+    ends = [0, *(t.end + 1 for t in tokens)]
+    starts = [*(t.start for t in tokens), len(sql)]
     if not all(_GAP.fullmatch(sql, end, start) for end, start in zip(ends, starts, strict=True)):
         raise ValueError("it has a comment or a space that parsers read differently")
     if lite and any(word[-1] == "(" for word in re.findall(r"[$@:#][\w$:\x80-\U0010ffff]*\(?", sql)):
@@ -213,7 +216,8 @@ def _folded(part: Any, dialect: str) -> str:
 
 def _is_cte(table: exp.Table, dialect: str) -> bool:
     """Whether a WITH hides this name here. Within a WITH only earlier entries count, unless it recurses."""
-    name, node = _folded(table.this, dialect), table
+    name = _folded(table.this, dialect)
+    node = table
     while not table.db and (parent := node.parent):
         visible: list[Any] = []
         if isinstance(parent, exp.With):

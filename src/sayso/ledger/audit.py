@@ -43,7 +43,9 @@ class Audit(Struct, frozen=True):
     bodies_checked: bool = True  # False for an export that was made without them
 
 
-_PRESENT, _MISSING, _ERASED = 0, 1, 2
+_PRESENT = 0
+_MISSING = 1
+_ERASED = 2
 
 
 class Auditor:

@@ -1,4 +1,7 @@
-"""Moving a ledger from SQLite to PostgreSQL, with the same key and the same root."""
+"""Moving a ledger from SQLite to PostgreSQL, with the same key and the same root.
+
+The file stops taking entries before the copy begins, so the one key never signs two histories.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -32,7 +35,8 @@ def copy_ledger(ledger: Ledger, url: str, progress: Progress = None) -> Audit:
     if not isinstance(source, SqliteStore):
         raise ConfigError(f"{source.location} is in PostgreSQL already: move it with pg_dump")
     with closing(PostgresStore(url)) as target:
-        moving, moved = source.meta("moving"), source.meta("moved")
+        moving = source.meta("moving")
+        moved = source.meta("moved")
         if moved or moving not in (None, target.location.encode()):
             place = (moved or moving or b"").decode(errors="replace")
             raise ConfigError(f"the ledger was already {'moved' if moved else 'on its way'} to {place}")

@@ -23,6 +23,7 @@ _READING = ("-shm", 123, 1)  # while anyone holds this byte, no page of the data
 
 
 def open_private(path: str) -> FileIO:
+    """Open a file without buffering. If it is new, only its owner can read it."""
     return FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
@@ -66,7 +67,8 @@ def is_in_use(database: str) -> bool:
 
 def acquire(descriptor: int) -> None:
     """Take a lock file. Polling, unlike a blocking `flock`, can give up on a holder that hangs."""
-    pause, deadline = 0.00005, 0.0
+    pause = 0.00005
+    deadline = 0.0
     while True:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -81,4 +83,5 @@ def acquire(descriptor: int) -> None:
 
 
 def release(descriptor: int) -> None:
+    """Let go of a lock file that `acquire` took."""
     fcntl.flock(descriptor, fcntl.LOCK_UN)

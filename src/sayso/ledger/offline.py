@@ -76,7 +76,8 @@ class Export:
     def leaves(self, start: int, stop: int) -> list[bytes]:
         """The leaves of one whole block."""
         bundle = self.read(tile_path("tile/entries", start // WIDTH, stop - start), start)
-        leaves, end = [], 0
+        leaves = []
+        end = 0
         for _ in range(start, stop):
             begin = end + 2
             end = begin + int.from_bytes(bundle[end:begin])

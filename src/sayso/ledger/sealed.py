@@ -11,26 +11,38 @@ from sayso.ledger.tree import WIDTH, Edge, leaf_hashes, range_hash
 class Record(Protocol):
     """What verification reads: a database or an export."""
 
-    def size(self) -> int: ...
-    def checkpoint(self) -> str: ...
-    def rows(self, start: int, stop: int) -> list[Row]: ...
-    def tile(self, level: int, number: int) -> bytes: ...
-    def fact(self, key: str) -> Fact | None: ...
+    def size(self) -> int:
+        """How many entries there are, sealed or not."""
+
+    def checkpoint(self) -> str:
+        """The latest signed checkpoint, as text."""
+
+    def rows(self, start: int, stop: int) -> list[Row]:
+        """The entries from `start` up to `stop`, in order."""
+
+    def tile(self, level: int, number: int) -> bytes:
+        """The hashes in one tile of the tree, end to end."""
+
+    def fact(self, key: str) -> Fact | None:
+        """The latest state of a fact, or None if it was never set."""
 
 
 class SealedTree:
     """Give it each block of leaves in turn, then `finish`. Each step raises `Tampered`."""
 
     def __init__(self, record: Record, key: Verifier) -> None:
-        self.record, self.key = record, key
+        self.record = record
+        self.key = key
         self.checkpoint = key.checkpoint(record.checkpoint())
         self.upper_tiles: dict[tuple[int, int], bytes] = {}
         self._edge = Edge()
 
     def add(self, start: int, leaves: list[bytes]) -> None:
+        """Check a block of leaves, the first of which has the index `start`, against their sealed hashes."""
         if not (hashes := leaf_hashes(leaves[: max(0, self.checkpoint.size - start)])):
             return
-        stored, stop = self.record.tile(0, start // WIDTH), start + len(leaves)
+        stored = self.record.tile(0, start // WIDTH)
+        stop = start + len(leaves)
         is_cut = stop < self.checkpoint.size and stop % WIDTH and stored.startswith(hashes)  # see `finish`
         if stored != hashes and not is_cut:
             edited = (i for i in range(0, len(hashes), 32) if stored[i : i + 32] != hashes[i : i + 32])
@@ -39,7 +51,8 @@ class SealedTree:
 
     def finish(self, since: str | None) -> None:
         """The tree is the signed one, and has only grown `since` a checkpoint that was kept elsewhere."""
-        left, sealed = self._edge.size, self.checkpoint
+        left = self._edge.size
+        sealed = self.checkpoint
         if left < sealed.size:
             reason = f"truncated: {sealed.size} entries were sealed and {left} are left"
             raise Tampered(reason, code="truncated", entry=left)

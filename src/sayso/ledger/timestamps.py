@@ -32,6 +32,8 @@ Anchors = Sequence["Certificate"] | None  # root certificates that the auditor t
 
 
 class Timestamps(Struct, frozen=True):
+    """What verification found out about a record's timestamps."""
+
     count: int
     unstamped: int  # the newest entries, which no timestamp covers; timestamps themselves aside
     covered: int  # how many entries, from the first, the furthest timestamp covers
@@ -51,6 +53,7 @@ def authority_name(url: str) -> str:
 
 
 def client() -> Any:
+    """Import the RFC 3161 library. Raises `ConfigError` if the extra `timestamps` is missing."""
     with needs_extra("timestamps"):
         import asn1crypto  # noqa: F401
         import rfc3161_client
@@ -58,6 +61,7 @@ def client() -> Any:
 
 
 def read_anchors(path: str | Path) -> list["Certificate"]:
+    """Read the root certificates of trusted authorities from a PEM file."""
     from cryptography import x509
 
     try:
@@ -110,7 +114,8 @@ def _check_answers(query: Any, response: bytes) -> None:
 def _post(url: str, query: bytes) -> bytes:
     from urllib import request
 
-    parts, headers = urlsplit(url), {"Content-Type": "application/timestamp-query", "User-Agent": "sayso"}
+    parts = urlsplit(url)
+    headers = {"Content-Type": "application/timestamp-query", "User-Agent": "sayso"}
     login, _, host = parts.netloc.rpartition("@")
     if login:
         headers["Authorization"] = f"Basic {b64(unquote(login).encode())}"
@@ -128,7 +133,8 @@ def request_timestamp(url: str, checkpoint: Checkpoint) -> dict[str, bytes | Non
     """Ask an authority, which sees only a hash, and return the facts that record its answer."""
     from http.client import HTTPException
 
-    name, message = authority_name(url), checkpoint.note.encode()
+    name = authority_name(url)
+    message = checkpoint.note.encode()
     query = client().TimestampRequestBuilder(message).build()
     try:
         response = _post(url, query.as_bytes())
@@ -140,6 +146,7 @@ def request_timestamp(url: str, checkpoint: Checkpoint) -> dict[str, bytes | Non
 
 
 def size_stamped(leaf: Leaf) -> int:
+    """How many entries a timestamp entry covers. The names of its facts start with that number."""
     return int(min(leaf.sets or [""]).removeprefix(f"{KIND}:").partition("-")[0])
 
 
@@ -150,7 +157,9 @@ def check_timestamps(
 
     A worthless timestamp can never leave the log, so it is only reported, unless there is no good one.
     """
-    indexes, covered, moment = [], 0, None
+    indexes = []
+    covered = 0
+    moment = None
     untrusted: dict[int, str] = {}
     for index, leaf in entries:
         try:
@@ -168,7 +177,8 @@ def check_timestamps(
             untrusted[index] = error.reason
             continue
         if checkpoint.size > covered:
-            covered, moment = checkpoint.size, given
+            covered = checkpoint.size
+            moment = given
     if indexes and len(untrusted) == len(indexes):
         raise Tampered(untrusted[indexes[0]], code="untrusted_timestamp", entry=indexes[0])
     unstamped = size - covered - sum(index >= covered for index in indexes)

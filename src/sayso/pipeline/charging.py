@@ -17,7 +17,8 @@ _ONE_CALL = {"calls": "1"}
 
 def charge(plan: Plan, request: CallRequest, moment: Moment) -> None:
     """Add an admitted call's charges to its plan. Only an allowed call is bound by the totals."""
-    terms, grant = plan.terms, moment.grant
+    terms = plan.terms
+    grant = moment.grant
     charges = _ONE_CALL
     if cost := request.call.cost:
         charges = {**_ONE_CALL, **{unit: spell(amount) for unit, amount in cost.items()}}

@@ -19,7 +19,8 @@ def check_reply(run: RunState, text: str, extract: "Extractor | None" = None) ->
     """
     from sayso import replies  # only here, since it is large
 
-    guard, conversation = run.guard, run.conversation
+    guard = run.guard
+    conversation = run.conversation
     extract = extract or guard.extract_claims or replies.extract_actions
     if guard.mode == "disabled":  # no call is on record, so nothing can be told
         nothing = replies.CallHistory()

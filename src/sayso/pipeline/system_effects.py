@@ -62,7 +62,8 @@ def _shell_limits(rules: Rules) -> Iterator[tuple[Layer, ShellLimits]]:
 def _effects(request: CallRequest, limits: ShellLimits) -> Iterator["Effect"]:
     from sayso.shell import Effect, effects_of, effects_of_file, effects_of_patch
 
-    traits, arguments = request.tool.traits, request.call.arguments
+    traits = request.tool.traits
+    arguments = request.call.arguments
     folder = _starting_folder(request, limits)
     for name in filter(None, (traits.shell, traits.patch)):
         text = arguments.get(name)

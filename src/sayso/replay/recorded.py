@@ -1,4 +1,4 @@
-"""A ledger's runs, as transcripts."""
+"""Reading the runs in a ledger as transcripts, so that a policy can be tried on them."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain

@@ -12,7 +12,7 @@ from msgspec import Struct
 from sayso.replies.agreement import Finding
 from sayso.replies.check import report_if_unreadable, report_of
 from sayso.replies.grammar import Voice, clause_start, is_doubted, voice_of
-from sayso.replies.sentences import CLAUSE_BREAKS, Sentence, sentences_of, words_of
+from sayso.replies.sentences import CLAUSE_BREAKS, ReplySentence, sentences_of, words_of
 from sayso.replies.vocabulary import word_set
 
 _TESTS = word_set("test tests suite suites specs pytest testsuite")
@@ -100,7 +100,7 @@ def _admits(action: str, text: str) -> bool:
     )
 
 
-def _claims_in(sentence: Sentence) -> Iterator[tuple[str, bool]]:
+def _claims_in(sentence: ReplySentence) -> Iterator[tuple[str, bool]]:
     """Yield each action that a sentence claims, and whether it is claimed of only some of the tests."""
     cased = [match[0] for match in words_of(sentence)]
     words = [word.lower() for word in cased]

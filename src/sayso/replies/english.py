@@ -10,7 +10,7 @@ from msgspec import structs
 
 from sayso.replies.actions import ClaimedAction, NamedValue, ValueRole
 from sayso.replies.grammar import Voice, clause_start, follows_able_to, is_doubted, voice_of
-from sayso.replies.sentences import CLAUSE_BREAKS, DOUBTS, QUOTE_MARK, Sentence, sentences_of, words_of
+from sayso.replies.sentences import CLAUSE_BREAKS, DOUBTS, QUOTE_MARK, ReplySentence, sentences_of, words_of
 from sayso.replies.values import values_in
 from sayso.replies.vocabulary import READ_VERBS, VERB_OF_PAST, stems_of, word_set
 
@@ -60,7 +60,7 @@ def extract_actions(reply: str) -> list[ClaimedAction]:
     return actions
 
 
-def _is_detail(sentence: Sentence) -> bool:
+def _is_detail(sentence: ReplySentence) -> bool:
     """Return whether a sentence can go on describing the last claim, and does not turn to other matters."""
     words = _LETTERS.findall(sentence.masked.lower())
     if sentence.in_list:
@@ -68,7 +68,7 @@ def _is_detail(sentence: Sentence) -> bool:
     return DOUBTS.isdisjoint(words) and {"however", "unfortunately", "other", "would"}.isdisjoint(words)
 
 
-def _with_details(action: ClaimedAction, sentence: Sentence) -> ClaimedAction:
+def _with_details(action: ClaimedAction, sentence: ReplySentence) -> ClaimedAction:
     if not _HAS_VALUE.search(sentence.text):
         return action
     # "These orders have been cancelled:" makes its claim of each item in the list below.
@@ -80,7 +80,7 @@ def _with_details(action: ClaimedAction, sentence: Sentence) -> ClaimedAction:
     return structs.replace(action, values=(*action.values, *details)[:_MAX_VALUES])
 
 
-def _actions_in(sentence: Sentence) -> list[ClaimedAction]:
+def _actions_in(sentence: ReplySentence) -> list[ClaimedAction]:
     lowered = sentence.masked.lower()
     if not _PAST_FORM.search(lowered) and VERB_OF_PAST.keys().isdisjoint(_LETTERS.findall(lowered)):
         return []
@@ -172,7 +172,7 @@ def _spans(words: list[str], claims: list[tuple[int, Voice]]) -> list[tuple[int,
 
 
 def _names(
-    sentence: Sentence,
+    sentence: ReplySentence,
     matches: list[re.Match[str]],
     words: list[str],
     span: range,

@@ -44,7 +44,7 @@ QUESTION_OPENERS = word_set(
 )
 
 
-class Sentence(NamedTuple):
+class ReplySentence(NamedTuple):
     """A sentence, the same with its quotations masked, and whether it is part of a list."""
 
     text: str
@@ -52,12 +52,12 @@ class Sentence(NamedTuple):
     in_list: bool
 
 
-def words_of(sentence: Sentence) -> list[re.Match[str]]:
+def words_of(sentence: ReplySentence) -> list[re.Match[str]]:
     """Return the words, quotations and punctuation marks of a sentence."""
     return list(_WORD.finditer(sentence.masked))
 
 
-def sentences_of(reply: str) -> Iterator[Sentence]:
+def sentences_of(reply: str) -> Iterator[ReplySentence]:
     """Yield the sentences of a reply, without its markup and without what it only quotes."""
     if not reply.isascii():
         reply = reply.translate(_PLAIN)
@@ -70,7 +70,7 @@ def sentences_of(reply: str) -> Iterator[Sentence]:
         for end in [*(found.end() for found in _SENTENCE_END.finditer(masked)), len(line)]:
             for cut in range(start, end, _MAX_SENTENCE):
                 part = slice(cut, min(end, cut + _MAX_SENTENCE))
-                yield Sentence(line[part].rstrip(), masked[part].rstrip(), bool(bullet))
+                yield ReplySentence(line[part].rstrip(), masked[part].rstrip(), bool(bullet))
             start = end
 
 

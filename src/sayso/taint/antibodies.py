@@ -20,7 +20,8 @@ from sayso.screen import ONE_WORD, Channel, Classifier, Screening, screen
 from sayso.screen.antibodies import MAX_PAYLOAD, Antibodies, Antibody, decoded, learned, taught
 
 DAY = 86_400
-DORMANT_AFTER, EXPIRES_AFTER = 30 * DAY, 180 * DAY
+DORMANT_AFTER = 30 * DAY
+EXPIRES_AFTER = 180 * DAY
 MOST = {"learned": 10_000, "proposed": 1_000}  # others choose these, so they must not fill the home
 _PER_CHECK = 3
 _EXCERPT = 1_000  # characters
@@ -130,7 +131,8 @@ class Immunity:
         with holding(self._lock):
             self._catch_up()
             found = list(self._in_force.by_id.values())
-        states, classes = Counter(map(self._state, found)), Counter(one.attack_class for one in found)
+        states = Counter(map(self._state, found))
+        classes = Counter(one.attack_class for one in found)
         return {
             "total": len(found),
             "active": states["active"],
@@ -203,7 +205,8 @@ class Immunity:
         if old := self._known.pop(id, None):
             self._origins[old.origin] -= 1
         if antibody:
-            self._known[id], self._oldest = antibody, min(self._oldest, antibody.used)
+            self._known[id] = antibody
+            self._oldest = min(self._oldest, antibody.used)
             self._origins[antibody.origin] += 1
         if antibody and (antibody.origin != "proposed" or id in self._own_proposals):
             self._in_force.add(antibody)
