@@ -123,9 +123,19 @@ def _holders(value: NamedValue, tools: list[ToolCalls], history: CallHistory) ->
         calls = [c for c in calls if key in c.arguments.fields or value.kind not in c.arguments.by_shape]
     if value.kind == "amount" and value.role != "detail":
         calls = [call for call in calls if _could_be_its_amount(key, call)]
-    if not calls and (pseudonym := _pseudonym(value, history)):
-        calls = [call for tool in tools for call in history.calls_with(pseudonym.lower(), tool.name)]
+    # Calls that were read back from the ledger hold a pseudonym, and may stand beside ones seen in clear.
+    if not any(call.succeeded for call in calls) and (pseudonym := _pseudonym(value, history)):
+        stored = [call for tool in tools for call in history.calls_with(pseudonym.lower(), tool.name)]
+        if value.kind == "email" and value.role != "detail":
+            stored = [call for call in stored if _could_be_its_recipient(pseudonym, call)]
+        calls = sorted(calls + stored, key=lambda call: call.entry)
     return calls
+
+
+def _could_be_its_recipient(pseudonym: str, call: IndexedCall) -> bool:
+    """Return False if a redacted call has recipients, and only mentions this address."""
+    fields = call.arguments.fields
+    return pseudonym.lower() in fields or not any(field.startswith("[email_") for field in fields)
 
 
 def _could_be_its_amount(key: str, call: IndexedCall) -> bool:
@@ -197,7 +207,8 @@ def _is_contradicted(
     if hidden and value.kind != "amount":
         pseudonym = _pseudonym(value, history)
         if pseudonym is not None and pseudonym[1:].rpartition("_")[0] in hidden:
-            return is_target
+            # A phone number has another pseudonym when it is written without its country code.
+            return is_target and not pseudonym.startswith("[PHONE")
         if pseudonym is None and (value.kind != "id" or hidden - {"EMAIL", "PERSON"}):
             return False
     shapes = shapes_of(value.kind, key)

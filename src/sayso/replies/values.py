@@ -19,8 +19,11 @@ _PROSE_WORDS = 5
 _NUMBER = r"\d{1,15}(?:,\d{3}){0,5}(?:\.\d{1,20})?"
 _EMAIL = r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"
 _CURRENCY = r"(?:USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|dollars?|euros?|pounds?)\b"
+# An IBAN or an international phone number is one value, however its digits are grouped.
+_GROUPED = r"[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{0,2}\d)?\b|\+\d(?:[ ()-]{0,2}\d){7,14}\b"
+_GROUPED_VALUE = re.compile(rf"(?<![\w+])(?:{_GROUPED})")
 _IN_REPLY = re.compile(
-    rf"(?<![\w.+-])(?:(?P<email>{_EMAIL})"
+    rf"(?<![\w.+-])(?:(?P<email>{_EMAIL})|(?P<grouped>{_GROUPED})"
     rf"|(?:[$€£¥₹] ?|{_CURRENCY} ?)(?P<amount>{_NUMBER})(?![\w]|[.,]\d)"
     rf"|(?P<suffixed>{_NUMBER})(?= ?(?:{_CURRENCY}|€))"
     r"|(?P<decimal>\d{1,15}(?:,\d{3}){0,5}\.\d\d)(?![\w%]|\.\d| ?[ap]\.?m\b)"
@@ -39,6 +42,7 @@ _MONEY_IN_TEXT = re.compile(
 )
 _PARTS = re.compile(r"[^\W_]+")
 _MONEY_KEYS = word_set("amount price total cost fee sum value usd eur cent dollar")
+_PROSE_KEYS = word_set("body text message content subject comment note")
 _RECIPIENT_KEYS = word_set(
     "to recipient receiver payee user username channel participant member assignee cc bcc contact"
     " collaborator"
@@ -47,6 +51,8 @@ _RECIPIENT_KEYS = word_set(
 
 def key_of(text: str) -> str:
     """Return one spelling for all the ways to write a value."""
+    if len(text) > 8 and _GROUPED_VALUE.fullmatch(text):
+        return re.sub(r"\(0\)|[ ()-]", "", text).lower()
     if not _IS_NUMBER.fullmatch(text):
         return text.lower().lstrip("#@")
     whole, _, fraction = text.replace(",", "").partition(".")
@@ -78,9 +84,9 @@ def values_in(text: str) -> Iterator[tuple[int, ValueKind, str]]:
         value = match[group]
         if group == "email":
             yield match.start(), "email", value
-        elif group not in ("numbered", "code"):
+        elif group not in ("numbered", "grouped", "code"):
             yield match.start(), "amount", value
-        elif group == "numbered" or not _NOT_AN_ID.fullmatch(value):
+        elif group != "code" or not _NOT_AN_ID.fullmatch(value):
             yield match.start(), "id", value
 
 
@@ -127,16 +133,20 @@ class Contents:
         placeholders = PLACEHOLDER.findall(text) if "[" in text else []
         self.hidden.update(_type_of(placeholder) for placeholder in placeholders)
         tokens = [key_of(token) for token in _TOKEN.findall(text)]
-        found = {*tokens, *_PARTS.findall(text.lower()), *map(str.lower, placeholders)}
+        grouped = [key_of(value) for value in _GROUPED_VALUE.findall(text)]
+        found = {*tokens, *grouped, *_PARTS.findall(text.lower()), *map(str.lower, placeholders)}
         self.keys |= found
         for amount in _MONEY_IN_TEXT.findall(text):
             self._file("amount", key_of(amount))
-        is_prose = text.count(" ") >= _PROSE_WORDS
+        is_message = name.lower() in _PROSE_KEYS and " " in text
+        is_prose = is_message or text.count(" ") >= _PROSE_WORDS
         if is_prose and name:
             return
         self.fields |= found
         if not placeholders:
             self._sort(tokens, name)
+            for key in grouped:
+                self._file("id", key)
 
     def _sort(self, tokens: list[str], name: str) -> None:
         words = _words_of_name(name)
@@ -176,4 +186,5 @@ def keys_in(text: str) -> set[str]:
     """Return the key of every word and value in a text."""
     lowered = text.lower()
     tokens = set(_TOKEN.findall(lowered))
-    return {key_of(token) if token[0].isdigit() else token for token in tokens}
+    keys = {key_of(token) if token[0].isdigit() else token for token in tokens}
+    return keys.union(map(key_of, _GROUPED_VALUE.findall(text)))
