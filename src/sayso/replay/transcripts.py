@@ -7,7 +7,8 @@ A file that may hold a call which was not read is an error, never a run with few
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
@@ -38,7 +39,7 @@ class Transcript(NamedTuple):
     tools: tuple[OfferedTool, ...] = ()  # those that the model was offered, if the log says
 
 
-def _values(file: IO[bytes], name: str) -> Iterator[tuple[str, Any]]:
+def _values(file: IO[bytes], name: str) -> Generator[Row, None, None]:
     """Each JSON value of the file, with its place."""
     buffered = io.BufferedReader(file)  # type: ignore[type-var]
     text = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)))
@@ -193,7 +194,14 @@ def read_transcripts(
     A run is a list of messages or an object with `messages`. Lines of single messages make one run.
     With `on_tools`, the file may also hold MCP tool lists. It is given each, and its place.
     """
-    rest = _values(file, name)
+    # Closed here, so that after an error the reader lets go of the file before the caller closes it.
+    with closing(_values(file, name)) as values:
+        yield from _transcripts(values, name, on_tools)
+
+
+def _transcripts(
+    rest: Iterator[Row], name: str, on_tools: Callable[[Any, str], None] | None
+) -> Iterator[Transcript]:
     first = next(rest, None)
     if first is None:
         raise ConfigError(f"{name} holds no transcript", code="malformed")
