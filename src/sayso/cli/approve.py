@@ -155,6 +155,9 @@ def command(
     by = private_key(signer)
     state = guard.state.approvals.answers.give(id, by, answer, comment, scope, lasts)
     report(id, answer, state, by.name, as_json)
+    if scope != "call" and state != "waiting" and not as_json:
+        where = "in this conversation" if scope == "conversation" else "in any conversation"
+        say(f"It also covers such calls {where}. To end that, run `sayso approve {id} --withdraw`.")
 
 
 def _through_server(

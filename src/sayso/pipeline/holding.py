@@ -174,11 +174,17 @@ def announce(plan: Plan, request: CallRequest, moment: Moment, entry: int) -> He
         request.guard.approvals.announce(plan.hold, entry, moment.now)
     advice = [f"A human can run `sayso approve {plan.hold.id}`; then repeat the very same call"]
     advice += [need.advice for need in plan.needs if need.advice]
+    lines = [fix for need in plan.needs for fix in need.fixes]
+    fixes = [request.redacted(line) for line in lines]
+    if fixes != lines:
+        advice.append(
+            f"A value in that advice is redacted, so copy it from `sayso approve {plan.hold.id} --show`"
+        )
     return Held(
         request.redacted(plan.refusal.reason),
         id=plan.hold.id,
         entry=entry,
         advice=request.redacted(". ".join(advice)),
         rules=[need.rule for need in plan.needs if need.rule],
-        fixes=[request.redacted(fix) for need in plan.needs for fix in need.fixes],
+        fixes=fixes,
     )
