@@ -170,7 +170,8 @@ class Tracing:
             self._doubt(value)
             return self._fetch_objection(link)
         causes = [self._field_objection(path, part) for part in _mailboxes_or_self(value)]
-        return next(filter(None, causes), None)
+        # Describing the tool clears the list only if nothing else speaks against any of its addresses.
+        return min(filter(None, causes), key=lambda cause: cause == "undescribed", default=None)
 
     def _field_objection(self, path: Path, value: Any) -> Cause | None:
         if self._sources.vouch_for(value):
