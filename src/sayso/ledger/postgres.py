@@ -4,7 +4,6 @@ import os
 import re
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import copy
@@ -14,7 +13,7 @@ from typing import Any
 from sayso.concurrency.blocking import WouldBlock, may_wait
 from sayso.errors import ConfigError, Tampered, TrustError, needs_extra
 from sayso.ledger import postgres_schema
-from sayso.ledger.postgres_appends import Append, leaf_once_durable, send
+from sayso.ledger.postgres_appends import Append, AppendQueue, leaf_once_durable, send
 from sayso.ledger.postgres_connection import PATIENCE, Connection
 from sayso.ledger.postgres_schema import TRANSACTION_LOCK
 from sayso.ledger.store import SCHEMES, Change, Execute, Store, Tables, Unavailable
@@ -24,8 +23,6 @@ with needs_extra("postgres"):
     from psycopg.conninfo import conninfo_to_dict
 
 CONNECTIONS = 4  # of one process
-_BATCH_ENTRIES = 64
-_BATCH_BYTES = 200_000  # the lock is held while a batch is sent, so a large entry ends its batch
 _DEFAULTS = {"connect_timeout": 5, "application_name": "sayso", "keepalives_idle": 30}
 # A pooler keeps each client's encoding apart, but not its prepared statements.
 _REQUIRED = {"client_encoding": "UTF8", "autocommit": True, "prepare_threshold": None}
@@ -56,21 +53,10 @@ class _Pool:
 
     def __init__(self) -> None:
         self.idle: list[Connection] = []
-        self.unsent: deque[Append] = deque()
+        self.appends = AppendQueue()
         self.slots: SimpleQueue[None] = SimpleQueue()
         for _ in range(CONNECTIONS):
             self.slots.put(None)
-
-    def take_batch(self) -> list[Append]:
-        """The oldest entries that no thread has taken yet."""
-        batch: list[Append] = []
-        size = 0
-        with suppress(IndexError):
-            while len(batch) < _BATCH_ENTRIES and size < _BATCH_BYTES:
-                batch.append(self.unsent.popleft())
-                batch[-1].is_taken = True
-                size += batch[-1].size
-        return batch
 
     def take_idle(self) -> Connection | None:
         with suppress(IndexError):
@@ -103,7 +89,10 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class PostgresStore(Store):
-    JOINED_LEAVES, AS_TEXT = _View.JOINED_LEAVES, _View.AS_TEXT
+    """A `Store` in one database. Nothing is sent twice, since a write whose answer was lost may stand."""
+
+    JOINED_LEAVES = _View.JOINED_LEAVES
+    AS_TEXT = _View.AS_TEXT
 
     def __init__(self, url: str, *, waits_for_outcomes: bool = False) -> None:
         self._url = url
@@ -181,35 +170,26 @@ class PostgresStore(Store):
         return Unavailable(f"the ledger {self.location} cannot be used: {cause}")
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run one statement in a transaction of its own."""
         with self._open() as connection:
             return connection.run_alone(sql, parameters)
 
     def append(self, leaf: bytes, salt: bytes, body: bytes, time: int, change: Change | None) -> int:
-        """Entries that wait for a connection go together, sent by whichever thread gets one first."""
+        """Entries that wait go together, sent by whichever of their threads gets a turn first."""
         if not may_wait.get():
             raise WouldBlock
         append = Append(leaf, salt, body, time, change, waits_for_outcomes=self._waits_for_outcomes)
-        unsent = self._pool().unsent
-        unsent.append(append)
-        try:
-            with self._turn() as pool:
-                while not append.is_taken and (batch := pool.take_batch()):
-                    self._send(pool, batch)
-        except BaseException as error:
-            with suppress(ValueError):  # another thread has taken it, and will answer it
-                unsent.remove(append)
-                raise
-            if not isinstance(error, Unavailable):
-                raise
+        if not self._pool().appends.deliver(append, self._send):
+            raise Unavailable(f"the ledger {self.location} is busy")
         return append.index()
 
-    def _send(self, pool: _Pool, batch: list[Append]) -> None:
+    def _send(self, batch: list[Append]) -> None:
         """Answer every entry of the batch, whatever happens."""
         failure: TrustError = Unavailable(
             f"the ledger {self.location} gave no answer: its caller was interrupted"
         )
         try:
-            with self._connection(pool) as connection:
+            with self._open() as connection:
                 send(connection, batch)
         except TrustError as error:
             failure = error
@@ -219,6 +199,7 @@ class PostgresStore(Store):
                     append.answer(copy(failure))  # each thread raises an error of its own
 
     def confirm_durable(self, index: int, leaf: bytes) -> None:
+        """Wait for the disk and the standby, and check that the entry is still this one."""
         with self._open() as connection:
             found = leaf_once_durable(connection, index)
         if found != leaf:
@@ -226,6 +207,7 @@ class PostgresStore(Store):
 
     @contextmanager
     def transaction(self) -> Iterator[Execute]:
+        """Run statements that commit together, under a lock that all hosts share."""
         with self._open() as connection:
             connection.begin(then=_LOCK)
             yield connection.run
@@ -233,6 +215,7 @@ class PostgresStore(Store):
 
     @contextmanager
     def snapshot(self) -> Iterator[Tables]:
+        """The tables as they are now, in a read-only transaction."""
         reader = PostgresStore(self._url)  # a connection of its own, so that long reads never starve calls
         with closing(reader), reader._open() as connection:
             connection.begin(snapshot=True, long=True, then="SELECT count(*) FROM meta")
@@ -272,6 +255,7 @@ class PostgresStore(Store):
             raise Unavailable(reason) from None
 
     def close(self) -> None:
+        """Close this process's idle connections. New ones are opened on demand."""
         _close_idle(self._pools)
 
 

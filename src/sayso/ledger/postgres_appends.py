@@ -9,16 +9,21 @@ is decided on the strength of it waits for it too. It is not safe for what hosts
 revocation, an approval or a link. Those entries wait under the lock, and so are durable before they are seen.
 """
 
-import threading
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from enum import IntEnum
+from queue import Empty, SimpleQueue
 
 import msgspec
 
 from sayso.ledger.entry import decode_leaf
-from sayso.ledger.postgres_connection import Connection, Statement
+from sayso.ledger.postgres_connection import PATIENCE, Connection, Statement
 from sayso.ledger.store import Change, Conflict, stored_amount
 
+_SENDERS = 2  # with only one, a finalizer that records in the middle of a send would wait for itself
+_BATCH_ENTRIES = 64
+_BATCH_BYTES = 200_000  # the lock is held while a batch is sent, so a large entry ends its batch
 _APPEND = "SELECT * FROM sayso.append_1(?, ?, ?, ?::bigint, ?::jsonb)"
 # A commit waits only if its transaction has written something. No other transaction ever sees this row.
 _WRITE_SOMETHING = (
@@ -71,8 +76,7 @@ class Append:
         self.size = len(body)
         self.is_taken = False  # by a thread that will send it
         self._answer: int | Exception | None = None
-        self._unanswered = threading.Lock()
-        self._unanswered.acquire()
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
 
     @property
     def is_answered(self) -> bool:
@@ -82,15 +86,94 @@ class Append:
     def answer(self, answer: int | Exception) -> None:
         """Give its thread the entry's index, or an error."""
         self._answer = answer
-        self._unanswered.release()
+        self.wake()
+
+    def wake(self) -> None:
+        """End its thread's `sleep`, now or as soon as that begins."""
+        self._wake_ups.put(None)
+
+    def sleep(self, seconds: float) -> bool:
+        """Wait until it has its answer, or its thread may send it. False if that took too long."""
+        try:
+            self._wake_ups.get(timeout=seconds)
+        except Empty:
+            return False
+        return True
 
     def index(self) -> int:
-        """Wait for the answer, and return the entry's index or raise the error."""
-        with self._unanswered:
-            if isinstance(self._answer, Exception):
-                raise self._answer
-            assert self._answer is not None
-            return self._answer
+        """Once it is answered, return the entry's index or raise the error."""
+        if isinstance(self._answer, Exception):
+            raise self._answer
+        assert self._answer is not None
+        return self._answer
+
+
+class AppendQueue:
+    """One process's entries that wait to be sent. It takes no lock, so a finalizer may use it.
+
+    Only a few threads send at a time. What gathers meanwhile goes as one batch, and shares the cost of a
+    round trip and a commit, which is several times that of an entry.
+    """
+
+    def __init__(self) -> None:
+        self._unsent: deque[Append] = deque()
+        self._turns = [None] * _SENDERS
+
+    def deliver(self, append: Append, send: Callable[[list[Append]], None]) -> bool:
+        """Return True once the entry is answered, or False if it waited too long and was never sent.
+
+        `send` must answer every entry of its batch, whatever happens.
+        """
+        self._unsent.append(append)
+        try:
+            while not append.is_answered:
+                if not append.is_taken and self._take_turn():
+                    self._send_batch(send)
+                elif not append.sleep(PATIENCE) and self._withdraw(append):
+                    return False
+        except BaseException:
+            self._withdraw(append)
+            raise
+        return True
+
+    def _take_turn(self) -> bool:
+        try:
+            self._turns.pop()
+        except IndexError:
+            return False
+        return True
+
+    def _send_batch(self, send: Callable[[list[Append]], None]) -> None:
+        """Send the oldest entries, and then pass this thread's turn on."""
+        try:
+            if batch := self._take_batch():
+                send(batch)
+        finally:
+            self._turns.append(None)
+            self._wake_oldest()
+
+    def _take_batch(self) -> list[Append]:
+        batch: list[Append] = []
+        size = 0
+        with suppress(IndexError):
+            while len(batch) < _BATCH_ENTRIES and size < _BATCH_BYTES:
+                batch.append(self._unsent.popleft())
+                batch[-1].is_taken = True
+                size += batch[-1].size
+        return batch
+
+    def _withdraw(self, append: Append) -> bool:
+        """False if another thread has taken the entry, and so will answer it."""
+        try:
+            self._unsent.remove(append)
+        except ValueError:
+            return False
+        self._wake_oldest()  # in case a turn was being passed to this one
+        return True
+
+    def _wake_oldest(self) -> None:
+        with suppress(IndexError):
+            self._unsent[0].wake()
 
 
 def send(connection: Connection, batch: Sequence[Append]) -> None:

@@ -44,7 +44,7 @@ class Connection(psycopg.Connection[Any]):
     """Parameters are written `?`. After any error the connection must be closed."""
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        # The server's own time limit is no help when the server hangs, or the network to it.
+        """Wait for the server, with a time limit of our own in case it hangs, or the network to it."""
         return super().wait(gen, interval, timeout or 1.1 * PATIENCE)
 
     def dropped(self) -> bool:
@@ -92,7 +92,8 @@ class Connection(psycopg.Connection[Any]):
         psycopg's own pipeline sends each statement as it comes. A client that stalled before its COMMIT
         would then hold the lock on which every host's appends wait.
         """
-        wire, adapter = self.pgconn, self._adapter
+        wire = self.pgconn
+        adapter = self._adapter
         encoded = []
         for sql, parameters in statements:
             values = adapter.dump_sequence(parameters, [PyFormat.AUTO] * len(parameters))
