@@ -112,13 +112,15 @@ class Memory:
         """A note as a fact to commit along with `marks`, unless there is no news. `more` adds keys to it."""
         digests = {name: list(keys.unsaved) for name, keys in self._sets.items() if keys.unsaved}
         for name, keys in more.items():
-            digests.setdefault(name, []).extend(self._digest(key) for key in keys if key not in self[name])
+            for key in keys:
+                if key not in self[name]:
+                    digests.setdefault(name, []).append(self._digest(key))
         gaps = (self.gaps | self.gaps_for_others) - self._noted_gaps
         has_new_marks = bool(marks) or self.own_marks.items() != self._noted_marks.items()
         if not (digests or gaps or has_new_marks):  # as after most calls
             return {}
         note = Note(
-            {name: b"".join(new) for name, new in digests.items() if new},
+            {name: b"".join(new) for name, new in digests.items()},
             dict(self.own_marks + Counter(marks) - self._noted_marks),
             sorted(gaps),
         )
