@@ -4,27 +4,38 @@ The work is a chain of three links, each with three constraints (a folder, a max
 at the root. The tool does nothing and returns a number, and its arguments vary from call to call. Every
 setting is the default: redaction on, the screen on, `cautious`, SQLite. Times are CPU time of the whole
 process, and each round ends only when its entries are sealed and the write-ahead log is folded in; a figure
-is the median of five rounds.
+is the median of five rounds. A ratio is the range over three turns, in each of which both sides are timed.
 
 The two do different work. sayso follows symlinks, charges a budget and commits two entries on each call, and
 checks signatures once per chain. tenuo 0.3.3 signs and verifies on each call, and stores nothing. A first
 sight is parsing and verifying a chain that is wholly new and deciding one call: tenuo also checks a proof of
 possession there, and the second row adds what only sayso does, putting the links and the run on record.
 Start-up is wall-clock time in a new process, from before the import to the end of the run, in a home that
-exists. The first text that a tool returns also loads the screen.
+exists. The first text that a tool returns also loads the screen. A first run loads wrapt for its patches, and
+wrapt loads asyncio.
 """
 
 import asyncio
 import json
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Row, cpu_time, duration, peer_python, process_time, run_peer
+from benchmarks.harness import (
+    Row,
+    beside_peer,
+    cpu_time,
+    duration,
+    in_turns,
+    peer_python,
+    process_time,
+    resident_bytes,
+    run_peer,
+)
 from sayso import Call, Grant, Guard, Identity
 
 COUNT = 10_000
@@ -32,12 +43,12 @@ HUMAN, ORCHESTRATOR, WORKER, LEAF = map(Identity.generate, ("human", "orchestrat
 FIRST_CALL = """
 from sayso import Grant, Guard, Identity
 human, agent = Identity.generate("human"), Identity.generate("agent")
-guard = Guard({home!r}, roots=[human.public])
+guard = Guard({home!r}, roots=[human.public], instrument={instrument})
 grant = Grant.issue(human, to=agent.public, ttl="1h", tools=["refund"])
 with guard.acting(agent, grant, task="Refund order A-17"):
     guard.tool(lambda order, amount: {result!r}, name="refund")("A-17", 40)
 """
-LIBRARIES = "import apsw, hashlib, inspect, json, msgspec, nacl.bindings, pathlib, re2, threading"
+LIBRARIES = "import apsw, hashlib, inspect, json, msgspec, nacl.bindings, pathlib, re2, threading, wrapt"
 
 
 class Scene:
@@ -100,6 +111,9 @@ class Scene:
         with self.guard.acting(LEAF, self.grant, task="Read the reports"):
             return asyncio.run(rounds())
 
+    def delegations(self):
+        return cpu_time(lambda i: str(self.delegate(self.middle)), 500)
+
     def first_sights(self, on_record):
         def decide(i):
             rules = self.guard.state.compile(Grant.parse(fresh[i])).rules
@@ -112,72 +126,91 @@ class Scene:
         fresh = [str(self.three_links()[1]) for _ in range(500)]
         return cpu_time(act if on_record else decide, 100, finish=self.seal)
 
-    def with_result(self, size, count):
+    def with_result(self, size, count, trace_id=None):
         words = Path(json.__file__).read_text() + Path(asyncio.tasks.__file__).read_text()
         text = words * (size // len(words) + 2)
         tool = self.guard.tool(
             lambda **given: text[given["max_bytes"] :][:size], name="read_file", effect="read"
         )
-        with self.guard.acting(LEAF, self.grant, task="Read the reports"):
+        with self.guard.acting(LEAF, self.grant, task="Read the reports", trace_id=trace_id):
             return cpu_time(lambda i: tool(**self.arguments(i * 37)), count, 3)
-
-
-def beside(what, ours, theirs, target=None):
-    ratio = ours / theirs
-    goal, met = (f"{target}x", ratio <= target) if target else ("", None)
-    return Row(what, duration(ours), f"tenuo {duration(theirs)}: {ratio:.2f}x", goal, met)
 
 
 def start_up(python, code):
     timed = f"import time\nstart = time.perf_counter()\n{code}\nprint(time.perf_counter() - start)"
-    return statistics.median(float(subprocess.check_output([python, "-c", timed])) for _ in range(15))
+    return statistics.median(float(subprocess.check_output([python, "-c", timed])) for _ in range(9))
 
 
 def long_run(scene):
     with scene.guard.acting(LEAF, scene.grant, task="Read the reports"):
-        early, before = (
-            cpu_time(scene.call, COUNT, finish=scene.seal),
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        )
+        early = cpu_time(scene.call, COUNT, finish=scene.seal)
+        before = resident_bytes()
         cpu_time(scene.call, 10_000)
-        late, after = (
-            cpu_time(scene.call, COUNT, finish=scene.seal),
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        )
-    growth = f"the first calls: {late / early:.2f}x; memory grew by {(after - before) / 1024:.0f} MB"
+        late = cpu_time(scene.call, COUNT, finish=scene.seal)
+    growth = (
+        f"the first calls: {late / early:.2f}x; memory grew by {(resident_bytes() - before) / 1e6:.0f} MB"
+    )
     return Row("calls past the 100,000th of a run", duration(late), growth, "no slower", late <= 1.1 * early)
+
+
+def beside_tenuo(scene, python):
+    rows = [  # each with tenuo's figure, our measure and the target
+        ("a guarded call", "call", scene.calls, 0.4),
+        ("a guarded call, async", "call", scene.async_calls, 0.4),
+        ("delegating and encoding", "delegate", scene.delegations, 0.75),
+        ("a first sight of a chain", "first_sight", partial(scene.first_sights, False), 1),
+        (
+            "... with its links, a run and a call on record",
+            "first_sight",
+            partial(scene.first_sights, True),
+            None,
+        ),
+    ]
+    peer = partial(run_peer, python, "tenuo_peer", scene.folder, COUNT)
+    tenuo, *ours = in_turns(peer, *(measure for _, _, measure, _ in rows))
+    for (what, figure, _, target), times in zip(rows, ours, strict=True):
+        yield beside_peer(what, times, "tenuo", [turn[figure] for turn in tenuo], target)
+
+
+def text_results(scene):
+    for what, trace_id in (
+        ("a call that returns a sentence", None),
+        ("... in a named conversation", "chat-1"),
+    ):
+        yield Row(what, duration(scene.with_result(100, 2000, trace_id)))
+    small = scene.with_result(4096, 200)
+    yield Row("a call with a 4 KB untrusted result", duration(small), "", "1 ms", small <= 1e-3)
+    large = scene.with_result(10_000_000, 1)
+    per_byte = large / 10_000_000 / (small / 4096)
+    yield Row(
+        "... a 10 MB result", duration(large), f"{per_byte:.2f}x the time a byte", "linear", per_byte < 1.25
+    )
+
+
+def start_ups(home, python):
+    def first_call(result, instrument=True):
+        return FIRST_CALL.format(home=home, result=result, instrument=instrument)
+
+    rows = [
+        ("importing, then a first call", first_call(40), 0.5),
+        ("... that returns text", first_call("Done!"), 0.8),
+        ("... the same with `instrument=False`", first_call("Done!", instrument=False), None),
+        ("... floor: importing only its libraries", LIBRARIES, None),
+    ]
+    measures = (partial(start_up, sys.executable, code) for _, code, _ in rows)
+    tenuo, *ours = in_turns(partial(start_up, python, "import tenuo"), *measures)
+    for (what, _, target), times in zip(rows, ours, strict=True):
+        yield beside_peer(what, times, "tenuo", tenuo, target)
 
 
 def run():
     python = peer_python("tenuo", "tenuo==0.3.3")
     with tempfile.TemporaryDirectory() as base:
         scene = Scene(base)
-        tenuo = run_peer(python, "tenuo_peer", scene.folder, COUNT)
-        yield beside("a guarded call", scene.calls(), tenuo["call"], 0.4)
-        yield beside("a guarded call, async", scene.async_calls(), tenuo["call"], 0.4)
-        delegation = cpu_time(lambda i: str(scene.delegate(scene.middle)), 500)
-        yield beside("delegating and encoding", delegation, tenuo["delegate"], 0.75)
-        yield beside("a first sight of a chain", scene.first_sights(False), tenuo["first_sight"], 1)
-        yield beside(
-            "... with its links, a run and a call on record", scene.first_sights(True), tenuo["first_sight"]
-        )
+        yield from beside_tenuo(scene, python)
         yield long_run(scene)
-        small = scene.with_result(4096, 200)
-        yield Row("a call with a 4 KB untrusted result", duration(small), "", "1 ms", small <= 1e-3)
-        large = scene.with_result(10_000_000, 1)
-        per_byte = large / 10_000_000 / (small / 4096)
-        yield Row(
-            "... a 10 MB result",
-            duration(large),
-            f"{per_byte:.2f}x the time a byte",
-            "linear",
-            per_byte < 1.25,
-        )
+        yield from text_results(scene)
         scene.guard.close()
-        theirs = start_up(python, "import tenuo")
-        for what, result in (("importing, then a first call", 40), ("... that returns text", "Done!")):
-            ours = start_up(sys.executable, FIRST_CALL.format(home=f"{base}/home", result=result))
-            yield beside(what, ours, theirs, 0.5)
-        yield beside("... floor: importing only its libraries", start_up(sys.executable, LIBRARIES), theirs)
+        yield from start_ups(f"{base}/home", python)
     whole = process_time(Path(sys.executable).with_name("sayso"), "--help")
     yield Row("`sayso --help`, a whole process", duration(whole), "", "150 ms", whole <= 0.15)

@@ -2,11 +2,13 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 PROJECT = Path(__file__).parent.parent
@@ -46,6 +48,33 @@ def process_time(*command, rounds=9, check=False, **options):
         subprocess.run(list(map(str, command)), capture_output=True, check=check, **options)
         times.append(time.perf_counter() - start)
     return sorted(times)[rounds // 2]
+
+
+def in_turns(*measures, runs=3):
+    """Take each measure in turn, `runs` times over. Returns a list of figures for each measure.
+
+    A machine's speed drifts, so only figures from the same turn are compared.
+    """
+    turns = [[measure() for measure in measures] for _ in range(runs)]
+    return [list(figures) for figures in zip(*turns, strict=True)]
+
+
+def beside_peer(what, ours, peer, theirs, target=None):
+    """A row with the median of each list of times, and the range of their ratios, turn by turn.
+
+    `target` is the highest ratio allowed. It is met only if every turn meets it.
+    """
+    ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
+    beside = f"{peer} {duration(median(theirs))}: {min(ratios):.2f} to {max(ratios):.2f}x"
+    if target is None:
+        return Row(what, duration(median(ours)), beside)
+    return Row(what, duration(median(ours)), beside, f"{target}x", max(ratios) <= target)
+
+
+def resident_bytes():
+    """The most memory that this process has had so far."""
+    most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return most if sys.platform == "darwin" else most * 1024
 
 
 def duration(seconds):
