@@ -5,9 +5,13 @@ and a pseudonym in each, and a run each that lasts throughout. It is then copied
 A page's figure is the median wall-clock time of seven requests to the real command over loopback, with
 nothing else running.
 
-A page reads for a bounded time and says how far it got. So a search for a rare word is complete only after
-several answers, which the browser asks for by itself; that total is the median of three. The report is timed
-once, beside another long job, so it is somewhat quicker alone.
+A page reads for a bounded time and says how far it got. So a search may be complete only after several
+answers, which the browser asks for by itself; that total is the median of three. Pages are timed once the
+console has summarised the ledger, which has its own rows. The report is timed once, beside another long job,
+so it is somewhat quicker alone.
+
+The held calls are in a ledger of their own, and are listed in process. A guard's first page is the median
+over five new guards.
 """
 
 import html
@@ -23,12 +27,15 @@ from contextlib import suppress
 from functools import partial
 from urllib.request import ProxyHandler, build_opener
 
-from benchmarks.harness import Row, duration
-from sayso import Denied, Grant, Guard, Identity
+from benchmarks.harness import Row, duration, on_postgres
+from sayso import Denied, Grant, Guard, Held, Identity
+from sayso.console.trends import sums_of
+from sayso.console.word_index import index_of
 from tests.console.conftest import launched
 from tests.postgres import serving
 
 MILLION = 1_000_000
+HELD_CALLS = 10_000
 opener = build_opener(ProxyHandler({}))
 
 
@@ -93,13 +100,14 @@ def whole_searches(store, url):
 
 def pages(store, url, lasting, middle):
     for what, addresses in {
-        "the newest page, and one from the middle": ["search", "search?at=500000"],
+        "the newest page, and one from the middle": ["search", f"search?at={MILLION // 2}"],
         "a page of one decision or kind": ["search?decision=denied", "search?kind=root"],
         "a search for a common word": ["search?q=refund", "search?q=bot+refund&decision=denied"],
         "one step of a search for a rare word": ["search?q=A-1-1", "search?decision=ok&kind=run"],
         "the list of runs": ["runs", "runs?at=900"],
         "a run's timeline": [f"run?run={middle}", f"run?run={lasting}"],
-        "the other pages": ["approvals", "grants", "trends", "ledger", "entry?at=500000"],
+        "trends, with every entry counted": ["trends?whole=1"],
+        "the other pages": ["approvals", "grants", "ledger", f"entry?at={MILLION // 2}"],
     }.items():
         slowest = max(
             statistics.median(timed(lambda a=address: get(url + a)) for _ in range(7))
@@ -108,7 +116,52 @@ def pages(store, url, lasting, middle):
         yield Row(f"{store}: {what} (the slowest)", duration(slowest), "", "200 ms", slowest <= 0.2)
 
 
+def summarising(store, home, location):
+    with Guard(home, ledger=location) as guard:
+        for what, summaries in {
+            "indexing words": index_of(guard),
+            "adding up trends": sums_of(guard),
+        }.items():
+            start = time.perf_counter()
+            while summaries.update(guard):
+                pass
+            took = f"{duration(time.perf_counter() - start)}, {summaries.size / 1e6:.0f} MB"
+            yield Row(f"{store}: {what}, in the background at launch", took)
+
+
+def held_calls(store):
+    human, agent = Identity.generate("alice"), Identity.generate("bot")
+    grant = Grant.issue(human, to=agent.public, ttl="30d", tools=["refund"], posture="restricted")
+    with tempfile.TemporaryDirectory() as home:
+
+        def hold(guard, orders):
+            refund = guard.tool(lambda order: None, name="refund")
+            with guard.acting(agent, grant):
+                for order in orders:
+                    with suppress(Held):
+                        refund(order)
+
+        def first_and_later_page():
+            with Guard(home, roots=[human.public]) as guard:
+                assert len(guard.ledger) > HELD_CALLS
+                return [timed(partial(guard.pending, limit=50)) for _ in range(2)]
+
+        with Guard(home, roots=[human.public]) as guard:
+            hold(guard, range(HELD_CALLS))
+            assert len(guard.pending()) == HELD_CALLS
+        first, later = map(statistics.median, zip(*(first_and_later_page() for _ in range(5)), strict=True))
+        what = f"{store}: a guard's first page of {HELD_CALLS:,} held calls"
+        yield Row(what, duration(first), f"a later page: {duration(later)}", "50 ms", first <= 0.05)
+
+        with Guard(home, roots=[human.public], clock=lambda: time.time() + 20 * 86_400) as guard:
+            took = statistics.median(timed(partial(hold, guard, [f"A-{number}"])) for number in range(5))
+        yield Row(f"{store}: the next hold after they expire", duration(took), "", "10 ms", took <= 0.01)
+
+
 def run():
+    yield from held_calls("SQLite")
+    with on_postgres():
+        yield from held_calls("PostgreSQL")
     with tempfile.TemporaryDirectory() as home, serving() as server, ThreadPoolExecutor(2) as pool:
         with Guard(home, ledger="") as guard:
             guard.ledger.checkpoint()
@@ -131,8 +184,10 @@ def run():
             with launched("--read-only", env=postgres) as second:
                 stores["PostgreSQL"] = long_jobs(postgres, second)
                 pool.shutdown()
+                locations = {"SQLite": "", "PostgreSQL": server.url()}
                 for store, (url, verified, report) in stores.items():
                     verified.result()
+                    yield from summarising(store, home, locations[store])
                     yield from pages(store, url, lasting, middle)
                     yield from whole_searches(store, url)
                     taken = duration(report.result())

@@ -40,6 +40,8 @@ create_proxy(target).run(show_banner=False)
 """
 POLICY = 'ttl = "1h"\nbudget.calls = 1000000\n[tools.read]\neffect = "read"\nargs.path.under = "data"\n'
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
+AS_THE_PEER = "no more than the peer adds"
+TARGETS = {40: 3e-4, 400: 3e-4, 100_000: AS_THE_PEER}  # by the size of a result, on standard streams
 HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
 
@@ -108,6 +110,8 @@ def compared(what, rounds, target=0):
     added = ours - direct
     beside = [f"FastMCP {duration(each - direct)} ({added / (each - direct):.2g}x)" for each in peer]
     row = Row(what, duration(added), beside[0] if peer else f"the call itself: {duration(direct)}")
+    if target == AS_THE_PEER:
+        return row._replace(target="1x", met=ours <= peer[0])
     return row._replace(target=duration(target), met=added <= target) if target else row
 
 
@@ -117,7 +121,7 @@ def calls(folder, targets, sizes, how=""):
         for size in sizes:
             many = range(40 if size <= 4000 else 3)
             rounds = [[median(read(folder, ask, size) for _ in many) for ask in clients] for _ in range(5)]
-            target = 3e-4 * (size <= 400 and not how)
+            target = 0 if how else TARGETS.get(size, 0)
             yield compared(f"added to a call{how}, {size:,} characters back", rounds, target)
 
 

@@ -97,7 +97,8 @@ def interfaces(messages):
     sizes = [blocks("\n".join(messages), size) for size in (4096, 40_960)]
     for name, work in ways.items():
         small, large = (time_each(work, texts, 3) for texts in sizes)
-        yield Row(f"4 KB: {name}", duration(small), f"40 KB: {duration(large)}")
+        target = ("500 µs", small <= 5e-4) if work is streamed else ()
+        yield Row(f"4 KB: {name}", duration(small), f"40 KB: {duration(large)}", *target)
     command = process_time(sys.executable, "-m", "sayso", "redact", input=sizes[0][0].encode())
     yield Row("`sayso redact` on 4 KB, whole process", duration(command), "", "150 ms", command <= 0.15)
 

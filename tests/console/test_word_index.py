@@ -6,7 +6,7 @@ import pytest
 
 from sayso.audit.erasure import erase
 from sayso.console.search import Words, candidates
-from sayso.console.word_index import WordIndex, index_of
+from sayso.console.word_index import block_filter, index_of, new_index
 from sayso.ledger.tree import WIDTH
 from tests.world import World
 
@@ -39,8 +39,8 @@ def found(guard, text):
 
 def blocks_read(guard, text, index=None):
     words = Words(guard, text)
-    index = index or index_of(guard.ledger)
-    may_match = index.test_for(guard.ledger, words.typed, words.pseudonyms_of_type)
+    index = index or index_of(guard)
+    may_match = block_filter(index.current(guard.ledger), words.typed, words.pseudonyms_of_type)
     return [number for number in range(len(guard.ledger) // WIDTH) if may_match(number)]
 
 
@@ -56,7 +56,7 @@ def test_the_index_changes_no_answer(world, store):
     before = {text: found(guard, text) for text in searches}
     assert all(before.values())
 
-    assert not index_of(guard.ledger).update(guard.ledger)
+    assert not index_of(guard).update(guard)
     assert {text: found(guard, text) for text in searches} == before
     assert blocks_read(guard, "zür") == [0]
     assert len(blocks_read(guard, "jo@example.com")) == 1
@@ -78,7 +78,7 @@ def test_an_outcome_is_found_by_a_word_of_its_call_in_another_block(world):
     with world.acting(), pytest.raises(ValueError, match="jammed"):
         world.tool("print_label", slow)(label="zebra")
     fill(world, 130)
-    index_of(world.guard.ledger).update(world.guard.ledger)
+    index_of(world.guard).update(world.guard)
     [outcome] = found(world.guard, "jammed zebra")
     assert world.guard.ledger[outcome].leaf.decision == "failed"
     assert blocks_read(world.guard, "jammed zebra") == [2]
@@ -86,7 +86,7 @@ def test_an_outcome_is_found_by_a_word_of_its_call_in_another_block(world):
 
 def test_new_entries_are_found_before_they_are_indexed(world):
     fill(world, 130)
-    index_of(world.guard.ledger).update(world.guard.ledger)
+    index_of(world.guard).update(world.guard)
     with world.acting():
         world.tool("late")(text="zebra")
     fill(world, 130)
@@ -98,20 +98,20 @@ def test_erasure_clears_the_index(world, store):
         world.tool("first")(text="zebra")
     fill(world, 260)
     guard = world.guard
-    index_of(guard.ledger).update(guard.ledger)
+    index_of(guard).update(guard)
     assert blocks_read(guard, "zebra") == [0]
 
     erase(guard.recorder, by=world.alice, reason="asked", subject="zebra")
     assert found(guard, "zebra") == []
-    index_of(guard.ledger).update(guard.ledger)
+    index_of(guard).update(guard)
     assert blocks_read(guard, "zebra") == []
 
 
 def test_a_full_index_leaves_the_oldest_blocks_to_be_read(world):
     fill(world, 800)
-    index = WordIndex(most_bytes=8000)
+    index = new_index(most_bytes=8000)
     for _ in range(2):
-        assert not index.update(world.guard.ledger)
+        assert not index.update(world.guard)
         read = blocks_read(world.guard, "zebra", index)
         assert 0 < len(read) < 6
         assert read == list(range(len(read)))
@@ -119,12 +119,12 @@ def test_a_full_index_leaves_the_oldest_blocks_to_be_read(world):
 
 def test_an_index_rules_out_nothing_in_a_ledger_that_was_replaced(world, tmp_path):
     fill(world, 260)
-    index = WordIndex()
-    index.update(world.guard.ledger)
+    index = new_index()
+    index.update(world.guard)
     other = World(tmp_path / "other")
     with other.guard, other.acting():
         other.tool("first")(text="zebra")
         fill(other, 260)
         assert blocks_read(other.guard, "zebra", index) == [0, 1]
-        index.update(other.guard.ledger)
+        index.update(other.guard)
         assert blocks_read(other.guard, "zebra", index) == [0]

@@ -24,8 +24,9 @@ from sayso.console.access import Access, LocalAccess, Viewer
 from sayso.console.pages import PAGES
 from sayso.console.query import read_query
 from sayso.console.render import asset, render
+from sayso.console.trends import sums_of
 from sayso.console.verifier import Verification
-from sayso.console.word_index import keep_indexed
+from sayso.console.word_index import index_of
 from sayso.errors import ConfigError, Denied, Tampered, TrustError
 from sayso.guard.guard import Guard
 from sayso.ledger.accounts import changes_counter
@@ -76,9 +77,10 @@ class Console:
 
     def start(self) -> None:
         """Begin to verify and index the ledger in the background. Raises if it cannot be opened."""
-        ledger = self._guard.ledger
+        self._guard.ledger  # noqa: B018 (a ledger that cannot be opened is reported now)
         self.verifier.start()
-        keep_indexed(ledger)
+        index_of(self._guard).keep_current(self._guard)
+        sums_of(self._guard).keep_current(self._guard)
 
     async def handle(self, request: Request) -> Response:
         """Answer any request."""

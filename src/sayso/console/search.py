@@ -18,7 +18,7 @@ from msgspec import structs
 from sayso.audit.views import Story
 from sayso.console.query import Content, Query, tag_of_user
 from sayso.console.reading import Scan, is_news, newest_first, parties, stop_after, tell, with_call
-from sayso.console.word_index import index_of
+from sayso.console.word_index import block_filter, index_of
 from sayso.guard.guard import Guard
 from sayso.ledger.entry import Entry
 from sayso.ledger.tree import WIDTH
@@ -102,7 +102,7 @@ def candidates(guard: Guard, words: Words, at: int | None) -> Iterator[Entry]:
 def _sifted(guard: Guard, words: Words, stop: int) -> Iterator[Entry]:
     """The index rules out blocks, and in the others the database passes over the bodies that cannot match."""
     ledger = guard.ledger
-    may_match = index_of(ledger).test_for(ledger, words.typed, words.pseudonyms_of_type)
+    may_match = block_filter(index_of(guard).current(ledger), words.typed, words.pseudonyms_of_type)
     # The longest stretch of each word that is stored as it is typed. A `_` in it matches a little more.
     stretches = (max(_NOT_STORED_AS_TYPED.split(word), key=len) for word in words.typed)
     patterns = [f"%{stretch.lower()}%" for stretch in stretches]

@@ -25,7 +25,7 @@ class Totals:
         self.tainted = False
         self.withheld = 0  # results from which an injection was cut. Only a body says so.
         self.task = ""  # the verdict on the whole task
-        self._cost: defaultdict[str, Decimal] = defaultdict(Decimal)
+        self.amounts: defaultdict[str, Decimal] = defaultdict(Decimal)
         for entry in entries:
             self.add(entry)
 
@@ -39,17 +39,27 @@ class Totals:
         if leaf.kind == "done":
             self.task = leaf.decision
         for unit, amount in (leaf.charges or {}).items():
-            self._cost[unit] = EXACT.add(self._cost[unit], Decimal(amount))
+            self.amounts[unit] = EXACT.add(self.amounts[unit], Decimal(amount))
+
+    def absorb(self, other: "Totals") -> None:
+        """Count what other totals have counted."""
+        self.words.update(other.words)
+        self.replies.update(other.replies)
+        self.tainted |= other.tainted
+        self.withheld += other.withheld
+        self.task = other.task or self.task
+        for unit, amount in other.amounts.items():
+            self.amounts[unit] = EXACT.add(self.amounts[unit], amount)
 
     @property
     def cost(self) -> dict[str, str]:
         """The amount of each unit."""
-        return {unit: spell(amount) for unit, amount in self._cost.items()}
+        return {unit: spell(amount) for unit, amount in self.amounts.items()}
 
     @property
     def spent(self) -> list[tuple[str, Decimal]]:
         """Each unit but `calls` of which something was spent, with money first."""
-        amounts = [(unit, amount) for unit, amount in self._cost.items() if amount and unit != "calls"]
+        amounts = [(unit, amount) for unit, amount in self.amounts.items() if amount and unit != "calls"]
         return sorted(amounts, key=lambda each: (each[0] != "usd", each[0]))
 
 
@@ -67,6 +77,17 @@ class Breakdown:
         leaf = (call or entry).leaf
         self.agents[self._holder(leaf.link)].add(entry)
         self.users[user_label(leaf.user) if leaf.user else ""].add(entry)
+
+    def absorb(self, other: "Breakdown") -> None:
+        """Count what another breakdown has counted."""
+        for name, totals in other.agents.items():
+            self.agents[name].absorb(totals)
+        for name, totals in other.users.items():
+            self.users[name].absorb(totals)
+
+    def forget_links(self) -> None:
+        """Free the memory of who holds each link, which only saves time while entries are being added."""
+        self._holders = {"": ""}
 
     def _holder(self, link: str) -> str:
         if link not in self._holders:
