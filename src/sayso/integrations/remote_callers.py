@@ -6,7 +6,7 @@ Every method may be started again after it raises `WouldBlock`.
 
 import threading
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
 from contextvars import Context
 from decimal import Decimal
 from functools import lru_cache
@@ -25,6 +25,7 @@ from sayso.concurrency.blocking import must_wait
 from sayso.errors import Denied
 from sayso.guard.guard import Guard
 from sayso.guard.run import Run
+from sayso.integrations.handed_over import doubts_of, record_doubts
 from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.store import Conflict
 from sayso.pipeline import AlreadyReported, CallRequest, OpenCall
@@ -49,16 +50,13 @@ class _UserTrace(NamedTuple):
 
 
 class Caller:
-    """One holder's run in one trace. Forgetting it loses only trusted values: taint is in the ledger."""
+    """One holder's run in one trace. It may be forgotten, since the ledger has its taint and its values."""
 
     def __init__(self, run: Run, task: str) -> None:
         self.run = run
         self.task = task
         self.size = len(task)
         self.used = time.monotonic()
-        self._requests = 0
-        self._counter = f"requests:{run.state.digest_in_trace()}"
-        self._doubtful: dict[int, Sequence[Any]] = {}  # by decision, until its outcome
 
     def use_up(self, said: Statement, *, live: bool) -> None:
         """Record a request with its nonce. With `live`, a grant that has ended is refused here."""
@@ -67,7 +65,16 @@ class Caller:
         nonce = f"nonce:{guard.recorder.redaction.digest_of(run.chain.holder.id, said.jti)}"
         if said.tainted and not run.tainted:
             run.state.taint.add("", "a result in the caller's own run")
-        marks = run.state.taint.marks() | ({self._counter: "1"} if guard.state.has_trusted_tools else {})
+        taint = run.state.taint
+        # A worker that took the trace for clean would not notice what a trusted tool only echoes.
+        if (
+            guard.state.has_trusted_tools
+            and not run.tainted
+            and any(map(guard.ledger.store.counter, taint.clean))
+        ):
+            taint.elsewhere()
+        marks = taint.marks()
+        notes = run.state.taint_notes(marks) if marks else {}
         while True:
             ceilings = guard.recorder.stops.ceilings if live else {}
             ended = self._ended(f"{said.method} {said.path}", ceilings) if live else None
@@ -85,15 +92,14 @@ class Caller:
                     decision="denied" if ended else "",
                     marks={**marks, nonce: "1"},
                     ceilings={**ceilings, nonce: ONE},
-                    facts=expiries,
+                    facts={**notes, **(expiries or {})},
                 )
                 break
             except Conflict as conflict:
                 if conflict.key == nonce:
                     raise self.refused(Denied("this request was used before", code="replayed")) from None
                 guard.recorder.stops.refresh()
-        run.state.taint.marked(marks)
-        self._requests += 1
+        taint.marked(marks, notes)
         if ended:
             raise Denied(guard.recorder.redaction.text(ended.reason), code=ended.code, entry=entry)
 
@@ -116,8 +122,7 @@ class Caller:
 
     def hand_over(self, admitted: OpenCall) -> None:
         """Leave a call to the caller. Another worker may be the one to hear how it went."""
-        if admitted.request.tool.trusted and admitted.decision.doubtful:
-            self._doubtful[admitted.entry] = admitted.decision.doubtful
+        record_doubts(self.run.state, admitted)
         admitted.hand_over()
 
     def report(self, entry: int, result: Any, error: str | None, cost: Mapping[str, Decimal]) -> Any:
@@ -138,7 +143,6 @@ class Caller:
             raise self._answered(entry) from None
         if not running.ended:
             raise Denied(f"the outcome of entry {entry} could not be recorded", code="ledger_unavailable")
-        self._doubtful.pop(entry, None)
         return result
 
     def _answered(self, entry: int) -> Denied:
@@ -157,18 +161,14 @@ class Caller:
     def _resume(self, index: int) -> OpenCall:
         """Take up an admitted call from the ledger alone, whichever worker admitted it."""
         guard = self.run.guard
-        store = guard.ledger.store
         entry = guard.ledger[index] if 0 <= index < len(guard.ledger) else None
         if not (entry and self._admitted_for_us(entry)):
             reason = f"entry {index} is not a call that the sidecar admitted for this grant and trace"
             raise self.refused(Denied(reason, code="not_yours"))
         tool = guard.state.describe(entry.get("tool"), register=False)
-        # Only a run that saw every call knows which planted values a trusted tool might be echoing.
-        missed_calls = tool.trusted and store.counter(self._counter) != self._requests
-        if missed_calls and any(map(store.counter, self.run.state.taint.clean)):
-            tool = tool.changed(trusted=False)
+        doubtful = doubts_of(self.run.state, index) if tool.trusted else []
         try:
-            return pipeline.resume(self.run.state, tool, entry, self._doubtful.get(index, ()))
+            return pipeline.resume(self.run.state, tool, entry, doubtful)
         except AlreadyReported:
             raise self._answered(index) from None
 

@@ -103,7 +103,7 @@ async def authorise(incoming: Incoming) -> App:
     caller = await prove(incoming.callers, incoming.scope, incoming.body, task=asked.task)
     request = caller.request(asked.tool, asked.arguments, asked.cost, stated=asked.reason)
     admitted = await pipeline.admit_async(request)
-    caller.hand_over(admitted)
+    await incoming.work(partial(caller.hand_over, admitted))
     return answer(Admitted(admitted.decision.status, admitted.entry, caller.run.trace_id))
 
 

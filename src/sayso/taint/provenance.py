@@ -4,7 +4,7 @@ A value never becomes trusted by passing through a tool. Forgetting a value can 
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, NamedTuple
 
 from sayso.taint.links import WebLink, as_link, links_in
@@ -34,6 +34,21 @@ class FromField(NamedTuple):
     """An argument for which only a plain field vouches. No tool can hand it back as fully trusted."""
 
     value: Any
+
+
+class EchoKeys(NamedTuple):
+    """Stands for a call's doubtful arguments in a process that has only their digests. See `echo_keys`."""
+
+    wholes: Container[str]
+    parts: Container[str]
+
+
+def echo_keys(doubtful: Iterable[Any], *, as_fields: bool) -> tuple[set[str], set[str]]:
+    """The keys by which a call's result is seen to repeat its doubtful arguments: as wholes, and in part."""
+    values = _unwrapped(value for value in doubtful if not (as_fields and type(value) is FromField))
+    wholes = {core for core in map(core_of, values) if len(core) >= _SHORTEST_ECHO}
+    pieces = [piece for value in values for piece in pieces_of(value)]
+    return wholes, {part for part in stretches_of(pieces) if len(part) >= _SHORTEST_ECHO}
 
 
 def _unwrapped(values: Iterable[Any]) -> list[Any]:
@@ -97,7 +112,7 @@ class Sources:
         """
         if _TOO_MANY_PLANTED in self._memory.gaps:
             return
-        is_echo = self._echo_test(_unwrapped(doubtful))
+        is_echo = self._echo_test(doubtful, as_fields=False)
         for value in values:
             parts = [value, *tokens_of(value)] if type(value) is str else [value]
             clean = [part for part in parts if not is_echo(part, part == value)]
@@ -111,7 +126,7 @@ class Sources:
         """Remember the plain fields of a result, each only as a whole, except what was passed through."""
         if _TOO_MANY_PLANTED in self._memory.gaps:
             return
-        is_echo = self._echo_test([value for value in doubtful if type(value) is not FromField])
+        is_echo = self._echo_test(doubtful, as_fields=True)
         clean = [value for value in values if not is_echo(value, True)]
         self._remember("fields", [key for value in clean for key in keys_of(value)])
         links = (as_link(value) for value in clean if type(value) is str)
@@ -143,24 +158,26 @@ class Sources:
         while self._texts_size > MAX_TEXT and len(self._texts) > 1:
             self._texts_size -= len(self._texts.popleft()) + 100
 
-    def _echo_test(self, doubtful: list[Any]) -> Callable[[Any, bool], bool]:
+    def _echo_test(self, doubtful: Iterable[Any], *, as_fields: bool) -> Callable[[Any, bool], bool]:
         """A test of whether a returned value, or a word of one, may only repeat a doubtful argument."""
         planted = self._memory["planted"]
         planted_words = self._memory["planted words"]
-        given = {core for core in map(core_of, doubtful) if len(core) >= _SHORTEST_ECHO}
-        given_pieces = [piece for value in doubtful for piece in pieces_of(value)]
-        parts_of_given = {part for part in stretches_of(given_pieces) if len(part) >= _SHORTEST_ECHO}
+        match list(doubtful):
+            case [EchoKeys() as keys]:
+                given = keys
+            case values:
+                given = EchoKeys(*echo_keys(values, as_fields=as_fields))
 
         def is_echo(value: Any, is_whole_field: bool) -> bool:
             if not planted:
                 return False
             pieces = pieces_of(value)
             core = "".join(pieces)
-            if core in planted or core in parts_of_given:
+            if core in planted or core in given.parts:
                 return True
             if not is_whole_field and core in planted_words:
                 return True
-            return bool(given) and not given.isdisjoint(stretches_of(pieces))
+            return bool(given.wholes) and any(part in given.wholes for part in stretches_of(pieces))
 
         return is_echo
 
