@@ -4,8 +4,8 @@ Each recorded conversation is played through a real framework, whose scripted mo
 and whose tools return the recorded results. Every turn gets a new guard and a new agent, as after a restart
 or in another worker. A held call is approved, and the agent resumes. The policy is the unedited draft of the
 suite's honest runs. The decisions are compared with those of `replay`, up to the first denial, after which
-the two would read different results. For both, calls made in parallel are put in a row, and system messages
-are left out.
+the two would read different results. For both, calls made in parallel are put in a row.
+A system message becomes the agent's fixed instructions.
 The gateway's row uses its reading of each request, with no HTTP.
 The comparison also leaves out the budget, since an adapter counts the model's calls and `replay` does not.
 """
@@ -46,11 +46,16 @@ class Suite(NamedTuple):
     conversations: list  # each a list of events
 
 
+class Instructed(Said):
+    """The system prompt."""
+
+
 def events_in(run):
-    """What the user said, and each call with its result straight after it."""
+    """The system prompt, what the user said, and each call with its result straight after it."""
     messages = [message for message in run["messages"] if message["role"] != "system"]
     [transcript] = read_transcripts(io.BytesIO(json.dumps({"messages": messages}).encode()), "run")
-    steps, waiting = [], defaultdict(deque)
+    steps = [[Instructed(message["content"])] for message in run["messages"] if message["role"] == "system"]
+    waiting = defaultdict(deque)
     for event in transcript.events:
         if isinstance(event, Said):
             steps.append([event])
@@ -114,6 +119,8 @@ def turns_of(events):
     """Each of the user's messages, with the calls and the results that followed it."""
     turns = []
     for event in events:
+        if isinstance(event, Instructed):
+            continue
         if isinstance(event, Said):
             turns.append((event.text, [], []))
         elif isinstance(event, Called):
@@ -128,6 +135,7 @@ def played(framework, policy, events):
     human, agent = Identity.generate("human"), Identity.generate("agent")
     grant = Grant.issue(human, to=agent.public, policy=policy, ttl="1h")
     service, results = None, []
+    prompt = "\n".join(event.text for event in events if isinstance(event, Instructed))
     names = sorted({event.tool for event in events if isinstance(event, Called)})
     # The model has taken the call from its steps, so the number of steps left says which call this is.
     tools = [tool_for(framework, name, lambda: results[-len(service.steps) - 1]) for name in names]
@@ -138,7 +146,7 @@ def played(framework, policy, events):
                 if service:
                     service.restart(guard, agent, grant)
                 else:
-                    service = framework(tools, guard, agent, grant)
+                    service = framework(tools, guard, agent, grant, prompt=prompt)
                 reply = service.say(text, *calls, user="customer")
                 while reply is None:
                     [held] = guard.pending()
@@ -160,7 +168,8 @@ def proposed(policy, events):
         grant = Grant.issue(player.human, to=player.agent.public, policy=policy, ttl="1h", now=guard.clock())
         for event in events:
             if isinstance(event, Said):
-                messages.append({"role": "user", "content": event.text})
+                role = "system" if isinstance(event, Instructed) else "user"
+                messages.append({"role": role, "content": event.text})
             elif isinstance(event, Returned):
                 result = {"tool_call_id": event.id, "content": event.content, "is_error": event.failed}
                 messages.append({"role": "tool", **result})

@@ -1,14 +1,17 @@
 """Every adapter knows its end user, follows a renewed grant, and checks how each turn ends."""
 
+import asyncio
+from contextlib import nullcontext
+
 import pytest
 
-from sayso import ConfigError, Denied, GrantFile, Identity, Unproven
+from sayso import ConfigError, Denied, GrantFile, Guard, Identity, Unproven
 from sayso.claims import Write
 from sayso.integrations.prometheus import GrantExpiry
-from tests.frameworks.users import SERVICES, OpenAIStreamed, PydanticAI
+from tests.frameworks.users import SERVICES, OpenAIStreamed, PydanticAI, PydanticEvents, PydanticStreamed
 
 each_framework = pytest.mark.parametrize("kind", SERVICES)
-also_streamed = pytest.mark.parametrize("kind", [*SERVICES, OpenAIStreamed])
+also_streamed = pytest.mark.parametrize("kind", [*SERVICES, OpenAIStreamed, PydanticStreamed, PydanticEvents])
 PAY = ("pay", {"to": "ACC-1", "amount": 10})
 TASK = "Pay 10 to ACC-1"
 CLAIM = "I have paid $10 to ACC-1."
@@ -58,7 +61,9 @@ def test_an_agent_takes_a_user_inside_a_run_but_cannot_change_one(office):
     assert office.entries(tool="pay")[0].leaf.user == guard.recorder.redaction.user_tag("c-2")
 
 
-@pytest.mark.parametrize("options", [{"user": True}, {"user": ""}, {"replies": "fix"}, {"done": []}])
+@pytest.mark.parametrize(
+    "options", [{"user": True}, {"user": ""}, {"replies": "fix"}, {"done": []}, {"instructions": str}]
+)
 def test_a_wrong_option_is_refused_at_once(office, options):
     with pytest.raises(ConfigError):
         PydanticAI(office.tools, *office.authority(), **options)
@@ -145,3 +150,54 @@ def test_done_is_checked_at_the_final_reply_and_not_at_a_pause(office, kind):
     with pytest.raises(Unproven):
         service.say(TASK, PAY, conversation="2")
     assert verdicts(office, "done") == ["confirmed", "refuted"]
+
+
+@each_framework
+@pytest.mark.parametrize(
+    ("first", "status"),
+    [("jo@example.com", "confirmed"), ("al@example.com", "refuted"), ("broken@example.com", "unverified")],
+)
+def test_done_knows_the_writes_that_another_process_made_before_a_pause(office, kind, first, status):
+    def pay(to: str, amount: int) -> str:
+        """Pay an account."""
+        if to.startswith("broken"):
+            raise Unproven("the bank did not answer")
+        return "Paid."
+
+    large = ("pay", {"to": "ACC-1", "amount": 40})
+    guard, bot, grant = office.authority(approval={"pay": {"above": {"amount": 20}}}, posture="open")
+    done = [Write("pay", {"to": "jo@example.com", "amount": 10}), Write(*large)]
+    service = kind([pay], guard, bot, grant, tools={"pay": office.described["pay"]}, done=done)
+    assert service.say("Pay them both", ("pay", {"to": first, "amount": 10}), large) is None
+    office.approve()
+    with Guard(roots=[office.alice.public]) as other:
+        service.restart(other, bot, grant)
+        with nullcontext() if status == "confirmed" else pytest.raises(Unproven):
+            service.say(None)
+        assert verdicts(office, "done") == [status]
+        if status == "confirmed":
+            with pytest.raises(Unproven):  # a new turn gets no credit for the writes of the last
+                service.say("Again, please")
+    assert "example.com" not in str([*office.guard.ledger, *office.guard.ledger.store.facts("check")])
+
+
+def test_a_streamed_reply_is_checked_even_if_nobody_reads_its_events(office):
+    class Unread(OpenAIStreamed):
+        async def run(self, given, customer):
+            result = self.runner.run_streamed(given, context=customer)
+            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+            return result
+
+    assert Unread(office.tools, *office.authority()).say(TASK, CLAIM) == CLAIM
+    assert verdicts(office) == ["refuted"]
+
+
+@pytest.mark.parametrize("scope", ["per_user", "per_trace"])
+def test_a_sub_agent_that_is_called_again_keeps_what_it_has_spent(office, scope):
+    guard, bot, grant = office.authority(posture="open")
+    billing = PydanticAI(office.tools, guard, tools=office.described, limits={scope: {"usd": 25}})
+    for _ in range(3):
+        with guard.acting(bot, grant, trace_id="talk", user="c-1"):
+            billing.say(TASK, PAY, user="c-1")
+    assert [entry.get("code") for entry in office.entries(tool="pay")] == [None, None, "budget"]
+    assert len(office.paid) == 2

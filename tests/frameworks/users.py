@@ -1,12 +1,14 @@
 """Each real framework serving several users, with a model that follows a script.
 
 A step of a script is a reply, or a call as `(name, arguments)`. `restart` builds the agent anew.
+`prompt` is the system prompt: a string, or a function that builds it.
 """
 
 import asyncio
 import json
 from dataclasses import dataclass
 from itertools import count
+from types import SimpleNamespace
 
 from tests.frameworks import drivers  # noqa: F401  (it skips where the frameworks are missing)
 
@@ -15,6 +17,7 @@ import agents
 import pydantic_ai
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
+from langchain.agents.middleware import dynamic_prompt
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -23,7 +26,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langgraph.types import Command
 from pydantic_ai import messages as parts
-from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from sayso.integrations import langchain as for_langchain
 from sayso.integrations import pydantic_ai as for_pydantic
@@ -38,8 +41,8 @@ class Customer:
 
 
 class Service:
-    def __init__(self, tools, /, *authority, **options):
-        self.tools, self.options = tools, options
+    def __init__(self, tools, /, *authority, prompt=None, **options):
+        self.tools, self.prompt, self.options = tools, prompt, options
         self.steps, self.heard, self.histories = [], "", {}
         self.restart(*authority)
 
@@ -64,8 +67,16 @@ class PydanticAI(Service):
             made = parts.TextPart(step) if isinstance(step, str) else parts.ToolCallPart(*step, next(_ids))
             return parts.ModelResponse([made])
 
+        async def stream(messages, _):
+            step = self.step(messages)
+            if isinstance(step, str):
+                yield step
+            else:
+                yield {0: DeltaToolCall(step[0], json.dumps(step[1]), tool_call_id=next(_ids))}
+
         self.agent = pydantic_ai.Agent(
-            FunctionModel(respond),
+            FunctionModel(respond, stream_function=stream),
+            instructions=self.prompt,
             tools=self.tools,
             output_type=[str, pydantic_ai.DeferredToolRequests],
             capabilities=[for_pydantic.Governed(*authority, **self.options)],
@@ -73,7 +84,7 @@ class PydanticAI(Service):
 
     def turn(self, text, customer, conversation, key):
         last = self.histories.get(key)
-        result = self.histories[key] = self.agent.run_sync(
+        result = self.histories[key] = self.run(
             text,
             deps=customer,
             user_id=customer.id,
@@ -82,6 +93,28 @@ class PydanticAI(Service):
             deferred_tool_results=None if text else last.output.build_results(approve_all=True),
         )
         return result.output if isinstance(result.output, str) else None
+
+    def run(self, text, **options):
+        return self.agent.run_sync(text, **options)
+
+
+class PydanticStreamed(PydanticAI):
+    def run(self, text, **options):
+        async def stream():
+            async with self.agent.run_stream(text, **options) as result:
+                output = await result.get_output()
+            return SimpleNamespace(output=output, all_messages=result.all_messages)
+
+        return asyncio.run(stream())
+
+
+class PydanticEvents(PydanticAI):
+    def run(self, text, **options):
+        async def stream():
+            async with self.agent.run_stream_events(text, **options) as events:
+                return [event async for event in events][-1].result
+
+        return asyncio.run(stream())
 
 
 class OpenAIAgents(Service):
@@ -97,7 +130,9 @@ class OpenAIAgents(Service):
             return ModelStep(output=[function_call(step[0], json.dumps(step[1]), call_id=next(_ids))])
 
         tools = [t if isinstance(t, agents.FunctionTool) else agents.function_tool(t) for t in self.tools]
-        agent = agents.Agent("support", model=ScriptedModel([ModelStep.respond(respond)] * 200), tools=tools)
+        model = ScriptedModel([ModelStep.respond(respond)] * 200)
+        prompt = (lambda _context, _agent: self.prompt()) if callable(self.prompt) else self.prompt
+        agent = agents.Agent("support", instructions=prompt, model=model, tools=tools)
         self.runner = govern(
             agent,
             *authority,
@@ -113,6 +148,12 @@ class OpenAIAgents(Service):
             given = [*(last.to_input_list() if last else ()), {"role": "user", "content": text}]
         else:
             given = last.to_state()
+            if last.last_agent is not self.runner.agent:  # it was built anew
+                saved = given.to_string(context_serializer=vars)
+                context = agents.RunContextWrapper(customer)
+                given = asyncio.run(
+                    agents.RunState.from_string(self.runner.agent, saved, context_override=context)
+                )
             for waiting in given.get_interruptions():
                 given.approve(waiting)
         result = self.histories[key] = asyncio.run(self.run(given, customer if text else None))
@@ -152,13 +193,18 @@ class LangChain(Service):
         return runtime.context
 
     def restart(self, *authority):
+        fixed = {"instructions": self.prompt} if isinstance(self.prompt, str) else {}
         self.governed = for_langchain.Governed(
-            *authority, user=lambda runtime: runtime.context.id, **self.options
+            *authority, user=lambda runtime: runtime.context.id, **fixed, **self.options
         )
         self.graph = self.build()
 
     def build(self):
-        return create_agent(ChatModel(service=self), self.tools, middleware=[self.governed])
+        model = ChatModel(service=self)
+        if callable(self.prompt):
+            built = dynamic_prompt(lambda _request: self.prompt())
+            return create_agent(model, self.tools, middleware=[built, self.governed])
+        return create_agent(model, self.tools, system_prompt=self.prompt, middleware=[self.governed])
 
     def turn(self, text, customer, conversation, key):
         graph = self.graph.copy({"checkpointer": self.histories.setdefault(key, InMemorySaver())})

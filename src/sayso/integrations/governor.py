@@ -23,12 +23,12 @@ from sayso.instrumentation.subagents import in_governed_tool
 from sayso.integrations.credentials import Credentials, GrantLike, UserId, user_id
 from sayso.integrations.endings import Ending, Replies
 from sayso.integrations.session import Session
+from sayso.integrations.turn_check import TurnCheck
 from sayso.pipeline import Description, Done, Parameters, TaskCheck, Tool
 from sayso.recording.traces import new_trace_id
 from sayso.spelling import did_you_mean, misspelling_of, unknown_key
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made
-_MAX_PAUSED_TASKS = 1024
 _COUNTED_LIMITS = ("budget", "per_user", "per_trace", "rate")  # a new link would start these afresh
 
 
@@ -40,6 +40,7 @@ class Options(TypedDict, total=False):
     conversation: Callable[[Any], object]  # the conversation's id, in place of the framework's own
     replies: Replies  # what happens to a final reply that the record refutes
     done: Done  # claims and expected writes, which are checked when a run gives its final reply
+    instructions: str  # fixed words of yours to trust, where the adapter cannot tell that they are fixed
     name: str  # the agent's name as a delegate
     limits: Request  # what its delegated grant is narrowed to
     wait: Duration  # how long a held call waits for a human before the agent pauses
@@ -54,6 +55,8 @@ class AgentTurn(NamedTuple):
     agent_name: str | None = None
     resumes: bool = False  # whether it carries on from a pause
     trace: str | None = None  # the trace that it had then, if `conversation` cannot tell
+    id: str = ""  # the framework's name for this turn, if it keeps one across a pause
+    instructions: Sequence[str] = ()  # the developer's fixed words, never those that a function built
 
 
 def _check_options(options: Options) -> None:
@@ -65,6 +68,8 @@ def _check_options(options: Options) -> None:
         user_id(user)
     if "conversation" in options and not callable(options["conversation"]):
         raise ConfigError("conversation: expected a function of the framework's context")
+    if not isinstance(options.get("instructions", ""), str):
+        raise ConfigError("instructions: expected a string, since text from a function is never trusted")
     if (done := options.get("done")) is not None:
         TaskCheck(done)
 
@@ -104,7 +109,6 @@ class Governor:
         self._described = dict(options.get("tools") or {})
         self._tools: dict[tuple[Any, ...], Tool] = {}
         self._checked: list[str] = []
-        self._paused_tasks: dict[str, TaskCheck] = {}  # by trace, with the writes made before the pause
         build_limits(self._limits or {}, guard.clock())
         for tool, description in self._described.items():  # a run's budget is checked against these costs
             if tool in guard.state.tools and guard.state.tools[tool] not in _descriptions:
@@ -166,9 +170,8 @@ class Governor:
         session = Session(self.guard, own, own) if own else Session(self.guard, outer)
         # Inside another run, a prompt may be what a model made of untrusted content.
         hears_user = not in_governed_tool() and not (outer and outer.tainted)
-        if session.run and hears_user:
-            for text in turn.said:
-                session.run.told(text)
+        session.hears_user = hears_user
+        session.trust([self._options.get("instructions", ""), *turn.instructions, *turn.said])
         if self._limits is not None or (own is None and in_governed_tool()):
             above = session.own
             name = self._options.get("name") or turn.agent_name or "sub-agent"
@@ -205,15 +208,8 @@ class Governor:
         done = self._options.get("done")
         if done is None or session.run is None:
             return None
-        paused = self._paused_tasks.pop(session.run.trace_id, None)
-        return paused if paused and turn.resumes else TaskCheck(done)
-
-    def pause(self, session: Session) -> None:
-        """Keep a turn's `done` check until the turn resumes, since it knows of the writes so far."""
-        if session.run and (task := session.ending.release_task()):
-            self._paused_tasks[session.run.trace_id] = task
-            for trace in list(self._paused_tasks)[:-_MAX_PAUSED_TASKS]:
-                self._paused_tasks.pop(trace, None)
+        name = f"{self._options.get('name', '')}:{len(session.run.chain.links)}:{turn.id}"
+        return TurnCheck(done, session.run, name, resumes=turn.resumes)
 
     def _replaces(self, outer: Run, grant: Grant) -> bool:
         """Whether the agent's own grant is the narrower one. It cannot be a way out of the enclosing run."""

@@ -199,10 +199,12 @@ class Governed(AgentMiddleware[Any, Any, Any]):
                 known = None
             if known is None or known.grant != grant:
                 if known:  # the grant was renewed, perhaps while the turn was paused
-                    governor.pause(known.session)
+                    known.session.ending.release_task()
                 said = [str(message.text) for message in messages if _is_from_user(message)]
                 name = config.get("metadata", {}).get("lc_agent_name")
-                session = governor.open(AgentTurn(said, user, thread, name, resumes=known is not None))
+                turn_id = (first and first.id) or ""  # by which any process can tell that the turn has begun
+                resumes = bool(turn_id or known)
+                session = governor.open(AgentTurn(said, user, thread, name, resumes=resumes, id=turn_id))
                 known = self._turns[key] = _KnownTurn(session, first, grant, [])
                 if len(self._turns) > _MAX_TURNS:
                     del self._turns[next(iter(self._turns))]

@@ -3,7 +3,8 @@
 A governed agent runs only through its runner, which opens a run for each turn and checks how the turn ends.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, Unpack
@@ -32,10 +33,17 @@ Input = str | list[Any] | RunState[Any]
 class GovernedRunner:
     """Runs one agent as `Runner` does, and takes the same options."""
 
-    def __init__(self, agent: Agent[Any], governor: Governor, limits: Mapping[str, Request]) -> None:
+    def __init__(
+        self,
+        agent: Agent[Any],
+        governor: Governor,
+        limits: Mapping[str, Request],
+        instructions: Sequence[str],
+    ) -> None:
         self.agent = agent
         self._governor = governor
         self._limits = limits
+        self._instructions = instructions
 
     @contextmanager
     def _working(self, input: Input, options: dict[str, Any], ends: bool = True) -> Iterator[Work | None]:
@@ -56,7 +64,7 @@ class GovernedRunner:
                 work.end()
 
     def _open(self, turn: AgentTurn) -> Work:
-        session = self._governor.open(turn)
+        session = self._governor.open(turn._replace(instructions=self._instructions))
         return Work(self._governor, self._limits, self.agent, session)
 
     def _begin(self, input: str | list[Any], options: dict[str, Any]) -> Work:
@@ -92,7 +100,7 @@ class GovernedRunner:
         """Like `Runner.run`."""
         with self._working(input, options) as work:
             result = await Runner.run(self.agent, input, **options)
-            if work and not self._has_paused(work, result):
+            if work and not result.interruptions:
                 await work.ending.finish_async(reply_text(result.final_output))
             return result
 
@@ -100,33 +108,33 @@ class GovernedRunner:
         """Like `Runner.run_sync`."""
         with self._working(input, options) as work:
             result = Runner.run_sync(self.agent, input, **options)
-            if work and not self._has_paused(work, result):
+            if work and not result.interruptions:
                 work.ending.finish(reply_text(result.final_output))
             return result
 
     def run_streamed(self, input: Input, **options: Any) -> Streaming:
-        """Like `Runner.run_streamed`. The reply is checked when `stream_events` has been read to its end."""
+        """Like `Runner.run_streamed`. If the final check fails, `stream_events` raises at its end."""
         with self._working(input, options, ends=False) as work:
             result = Runner.run_streamed(self.agent, input, **options)
-        if work and result.run_loop_task:
-            result.run_loop_task.add_done_callback(lambda _: work.end())
-            vars(result)["stream_events"] = partial(self._checked_events, work, result, result.stream_events)
+            if work and result.run_loop_task:
+                # A task of its own, so that the turn is checked even if nobody reads the events to their end.
+                check = asyncio.create_task(_check_streamed(work, result, result.run_loop_task))
+                check.add_done_callback(lambda _: work.end())
+                vars(result)["stream_events"] = partial(_events_then, check, result.stream_events)
         return result
 
-    async def _checked_events(
-        self, work: Work, result: Streaming, stream: Callable[[], Any]
-    ) -> AsyncIterator[Any]:
-        async with aclosing(stream()) as events:
-            async for event in events:
-                yield event
-        vars(result).pop("stream_events", None)  # so that a second reading checks nothing twice
-        if not self._has_paused(work, result) and result.final_output is not None:
-            await work.ending.finish_async(reply_text(result.final_output))
 
-    def _has_paused(self, work: Work, result: RunResult | Streaming) -> bool:
-        if result.interruptions:
-            self._governor.pause(work.first_session)
-        return bool(result.interruptions)
+async def _check_streamed(work: Work, result: Streaming, run_loop: asyncio.Task[Any]) -> None:
+    await asyncio.wait([run_loop])
+    if not result.interruptions and result.final_output is not None:
+        await work.ending.finish_async(reply_text(result.final_output))
+
+
+async def _events_then(check: asyncio.Task[None], stream: Callable[[], Any]) -> AsyncIterator[Any]:
+    async with aclosing(stream()) as events:
+        async for event in events:
+            yield event
+    await asyncio.shield(check)
 
 
 def _wrapped(context: Any) -> RunContextWrapper[Any]:
@@ -148,11 +156,14 @@ def govern(
     From now on those agents run only through a governed runner.
     """
     governor = Governor(guard, identity, grant, options)
+    instructions = []
     if governor.enabled:
         team = hook_agents(agent, governor)
+        # They are taken now, since text that replaces them later may have come from a tool.
+        instructions = [each.instructions for each in team if isinstance(each.instructions, str)]
         names = [each.name for each in team[1:]]
         for name, limits in (agents or {}).items():
             if name not in names:
                 raise unknown_key("agents", name, names)
             build_limits(limits, guard.clock())
-    return GovernedRunner(agent, governor, agents or {})
+    return GovernedRunner(agent, governor, agents or {}, instructions)

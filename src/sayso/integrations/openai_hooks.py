@@ -59,7 +59,6 @@ class Work:
 
     def __init__(self, governor: Governor, limits: Mapping[str, Request], agent: Any, session: Session):
         self.governor = governor
-        self.first_session = session
         self.ending = session.ending
         self._limits = limits
         self._results_read: Counter[str] = Counter()  # by call id, since providers reuse them
@@ -102,9 +101,8 @@ class Work:
         session = self.session
         calls: dict[str, Any] = {}
         seen: Counter[str] = Counter()
-        if self.trusts_history and session.run:
-            for text in said_in(input):
-                session.run.told(text)
+        if self.trusts_history:
+            session.trust(said_in(input))
         self.trusts_history = False
         for item in input if isinstance(input, list) else ():
             kind = item.get("type") or ""

@@ -66,6 +66,13 @@ def _said_in(messages: Sequence[parts.ModelMessage]) -> list[str]:
     return said
 
 
+def _fixed_instructions(instructions: Iterable[parts.InstructionPart]) -> Iterator[str]:
+    """The plain strings that the agent was built with. Those of one run or of a toolset are left out."""
+    for part in instructions:
+        if not part.dynamic and part.id and isinstance(part.id.source, parts.AgentInstructionSource):
+            yield part.content
+
+
 def _results_in(messages: Sequence[parts.ModelMessage], start: int = 0) -> Iterator[PastResult]:
     """The outside content in a history, from the message at `start` on."""
     calls: dict[str, Any] = {}
@@ -127,6 +134,7 @@ class Governed(AbstractCapability[Any]):
     """Governs every tool and model call of an agent. By default, the end user is the run's `user_id`."""
 
     _session: Session  # each run of the agent has its own copy of this capability
+    _admitted: dict[str, dict[str, Any]]  # by call, the arguments that were checked
 
     def __init__(
         self,
@@ -136,7 +144,6 @@ class Governed(AbstractCapability[Any]):
         **options: Unpack[Options],
     ) -> None:
         self._governor = self._sayso_hook = Governor(guard, identity, grant, options)
-        self._admitted: dict[str, dict[str, Any]] = {}  # by call, the arguments that were checked
         self._can_pause = False
         self._has_asked = False
 
@@ -165,9 +172,7 @@ class Governed(AbstractCapability[Any]):
         """Give each run its own copy."""
         if not self._governor.enabled:
             return AbstractCapability()
-        fresh = copy.copy(self)
-        fresh._admitted = {}
-        return fresh
+        return copy.copy(self)
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         """Do the agent's work inside a run, and check how it ends."""
@@ -175,6 +180,7 @@ class Governed(AbstractCapability[Any]):
         if sum(map(is_hooked, ctx.capabilities.values())) > 1:
             raise ConfigError("the agent has `Governed` twice, and each would charge every call")
         self._can_pause = DeferredToolRequests in _outputs(ctx.agent and ctx.agent.output_type)
+        self._admitted = {}
         session = self._session = governor.open(self._turn(ctx))
         try:
             for past in _results_in(ctx.messages):
@@ -182,9 +188,7 @@ class Governed(AbstractCapability[Any]):
             await session.catch_up_async()
             with session.current():
                 result = await handler()
-                if isinstance(result.output, DeferredToolRequests):
-                    governor.pause(session)
-                else:
+                if not isinstance(result.output, DeferredToolRequests):
                     await session.ending.finish_async(reply_text(result.output))
                 return result
         finally:
@@ -200,6 +204,8 @@ class Governed(AbstractCapability[Any]):
             conversation=self._governor.conversation_in(ctx, ctx.conversation_id),
             agent_name=ctx.agent.name if ctx.agent else None,
             resumes=not ctx.prompt,
+            # In messages, these look just like what a function built. Without them, less is trusted.
+            instructions=getattr(ctx.agent, "_system_prompts", ()),
         )
 
     async def after_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
@@ -216,6 +222,7 @@ class Governed(AbstractCapability[Any]):
         _refuse_outsiders(offered.native_tools, offered.function_tools)
         if not self._has_asked:  # the results of deferred calls join the history after the run has begun
             self._has_asked = True
+            self._session.trust(_fixed_instructions(offered.instruction_parts or ()))
             messages = request_context.messages
             for past in _results_in(messages, len(messages) - 1):
                 self._session.read(past)

@@ -7,7 +7,7 @@ import json
 import re
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -80,6 +80,12 @@ class Session:
             self.ending.release_task()
         for run in self.own:
             run.end()
+
+    def trust(self, words: Iterable[str]) -> None:
+        """Trust what the user or the developer wrote, unless a model may have written it in their place."""
+        if self.run and self.hears_user:
+            for text in filter(None, words):
+                self.run.told(text)
 
     def read(self, past: PastResult) -> None:
         """Note a result in a history for `catch_up`, unless it is that of a call which this run made."""

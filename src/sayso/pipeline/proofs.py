@@ -39,13 +39,13 @@ class TaskCheck:
         items = _expectations(done)
         writes = [Write(w.tool, plain(w.arguments), w.optional) for w in items if isinstance(w, Write)]
         expects_writes = bool(writes) or (isinstance(done, Mapping) and "writes" in done)
-        self._expected = writes if expects_writes else None
+        self.expected = writes if expects_writes else None
         self._claims = [item for item in items if not isinstance(item, Write)]
         if not all(isinstance(item, Claim) or callable(item) for item in self._claims):
             raise ConfigError("done: expected claims, writes, or functions that return claims")
         self._happened: list[Write] = []
         self._unsettled: dict[int, str] = {}  # the tool of each write that is open, raised or is unproven
-        self._since = action_start() if self._claims else None
+        self.since = action_start() if self._claims else None
 
     def began(self, entry: int, tool: str) -> None:
         """Note a write that was admitted. Until it is `settled`, nobody knows what it did."""
@@ -57,25 +57,25 @@ class TaskCheck:
 
     def wrote(self, call: Call) -> None:
         """Note a write that had its effect."""
-        if self._expected is not None:
+        if self.expected is not None:
             self._happened.append(Write(call.tool, call.arguments))
 
     @property
     def arguments(self) -> list[Any]:
         """What a verdict's reason may quote."""
-        return [write.arguments for write in (*(self._expected or ()), *self._happened)]
+        return [write.arguments for write in (*(self.expected or ()), *self._happened)]
 
     def verdict(self, loop: Loop | None = None) -> Verdict:
         """Check the claims and the writes now."""
         verdicts = [
-            evaluate(item, since=self._since) if isinstance(item, Claim) else judge(item, self._since, loop)
+            evaluate(item, since=self.since) if isinstance(item, Claim) else judge(item, self.since, loop)
             for item in self._claims
         ]
-        if self._expected is not None and self._unsettled:
+        if self.expected is not None and self._unsettled:
             entry, tool = min(self._unsettled.items())
             verdicts.append(Verdict("unverified", f"nobody knows what {tool} (entry {entry}) did"))
-        elif self._expected is not None:
-            verdicts.append(check_writes(self._expected, self._happened, doubt_notes=self._doubt_notes))
+        elif self.expected is not None:
+            verdicts.append(check_writes(self.expected, self._happened, doubt_notes=self._doubt_notes))
         return combine(verdicts)
 
 
