@@ -27,6 +27,7 @@ from sayso.integrations.turn_check import TurnCheck
 from sayso.pipeline import Description, Done, Parameters, TaskCheck, Tool
 from sayso.recording.traces import new_trace_id
 from sayso.spelling import did_you_mean, misspelling_of, unknown_key
+from sayso.taint.provenance import Instructions
 
 _descriptions: WeakKeyDictionary[Tool, Description] = WeakKeyDictionary()  # of the tools that adapters made
 _COUNTED_LIMITS = ("budget", "per_user", "per_trace", "rate")  # a new link would start these afresh
@@ -171,7 +172,8 @@ class Governor:
         # Inside another run, a prompt may be what a model made of untrusted content.
         hears_user = not in_governed_tool() and not (outer and outer.tainted)
         session.hears_user = hears_user
-        session.trust([self._options.get("instructions", ""), *turn.instructions, *turn.said])
+        session.trust(map(Instructions, [self._options.get("instructions", ""), *turn.instructions]))
+        session.trust(turn.said)
         if self._limits is not None or (own is None and in_governed_tool()):
             above = session.own
             name = self._options.get("name") or turn.agent_name or "sub-agent"

@@ -66,11 +66,11 @@ def _said_in(messages: Sequence[parts.ModelMessage]) -> list[str]:
     return said
 
 
-def _fixed_instructions(instructions: Iterable[parts.InstructionPart]) -> Iterator[str]:
-    """The plain strings that the agent was built with. Those of one run or of a toolset are left out."""
-    for part in instructions:
-        if not part.dynamic and part.id and isinstance(part.id.source, parts.AgentInstructionSource):
-            yield part.content
+def _fixed_instructions(agent: Any) -> list[str]:
+    """The plain strings that an agent was built with. Those of one run or of a toolset are left out."""
+    # Nothing public has these before a paused call resumes. If the framework moves them, less is trusted.
+    given = [getattr(each, "instruction", None) for each in getattr(agent, "_instructions", ())]
+    return [text for text in (*getattr(agent, "_system_prompts", ()), *given) if isinstance(text, str)]
 
 
 def _results_in(messages: Sequence[parts.ModelMessage], start: int = 0) -> Iterator[PastResult]:
@@ -204,8 +204,7 @@ class Governed(AbstractCapability[Any]):
             conversation=self._governor.conversation_in(ctx, ctx.conversation_id),
             agent_name=ctx.agent.name if ctx.agent else None,
             resumes=not ctx.prompt,
-            # In messages, these look just like what a function built. Without them, less is trusted.
-            instructions=getattr(ctx.agent, "_system_prompts", ()),
+            instructions=_fixed_instructions(ctx.agent),
         )
 
     async def after_output_process(self, ctx: RunContext[Any], *, output_context: Any, output: Any) -> Any:
@@ -222,7 +221,6 @@ class Governed(AbstractCapability[Any]):
         _refuse_outsiders(offered.native_tools, offered.function_tools)
         if not self._has_asked:  # the results of deferred calls join the history after the run has begun
             self._has_asked = True
-            self._session.trust(_fixed_instructions(offered.instruction_parts or ()))
             messages = request_context.messages
             for past in _results_in(messages, len(messages) - 1):
                 self._session.read(past)

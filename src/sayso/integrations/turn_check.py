@@ -93,7 +93,7 @@ class TurnCheck(TaskCheck):
 
 def _originals(expected: Iterable[Write], redaction: Redaction) -> dict[str, Any]:
     """The expected values that the record would redact, by what it would hold in their place."""
-    originals = {}
+    originals: dict[str, Any] = {}
     for write in expected:
         encoded = encode(write.arguments)
         given = leaves(msgspec.json.decode(encoded))

@@ -5,6 +5,7 @@ A value never becomes trusted by passing through a tool. Forgetting a value can 
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from sayso.taint.links import WebLink, as_link, links_in
@@ -28,6 +29,12 @@ _MAX_UNREAD_TEXTS = 100
 _MAX_LASTING_PHRASES = 20_000  # characters of one text whose phrases other processes learn
 _SHORTEST_ECHO = 3  # letters and digits; a shorter likeness is chance
 _TOO_MANY_PLANTED = "planted"
+
+
+class Instructions(str):
+    """A developer's fixed words. Each run is told them anew, so no conversation has to store their values."""
+
+    __slots__ = ()
 
 
 class FromField(NamedTuple):
@@ -78,6 +85,7 @@ class Sources:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._unread: list[str] = []  # most runs never ask, so a task is split only when one does
+        self._instructions: frozenset[str] = frozenset()
         self._texts: deque[str] = deque()
         self._texts_size = 0
 
@@ -85,6 +93,9 @@ class Sources:
 
     def trust_text(self, text: str) -> None:
         """Trust the values in the human's own words."""
+        if isinstance(text, Instructions):
+            self._instructions |= {text}
+            return
         self._unread.append(text)
         if len(self._unread) > _MAX_UNREAD_TEXTS:
             self.read()
@@ -183,11 +194,14 @@ class Sources:
 
     # Asking
 
+    def _fixed(self) -> Iterable["Sources"]:
+        return map(_sources_in, self._instructions)
+
     def vouch_for(self, value: Any) -> bool:
         """Whether a scalar stands whole in the human's words or in a trusted tool's result."""
         self.read()
         trusted = self._memory["trusted"]
-        if key_of(value) in trusted:
+        if key_of(value) in trusted or any(fixed.vouch_for(value) for fixed in self._fixed()):
             return True
         if type(value) is not str or not is_phrase(value):
             return False
@@ -204,12 +218,14 @@ class Sources:
     def was_told(self, key: str) -> bool:
         """Whether the human named the value that has this key."""
         self.read()
-        return key in self._memory["told"]
+        return key in self._memory["told"] or any(fixed.was_told(key) for fixed in self._fixed())
 
     def was_told_site(self, link: WebLink) -> bool:
         """Whether the human named a link's host."""
         self.read()
-        return link.site in self._memory["told sites"]
+        if link.site in self._memory["told sites"]:
+            return True
+        return any(fixed.was_told_site(link) for fixed in self._fixed())
 
     def has_field(self, value: Any) -> bool:
         """Whether a tool with `trusted = "fields"` returned this value as a field of its own."""
@@ -226,3 +242,12 @@ class Sources:
     def was_planted(self, value: Any) -> bool:
         """Whether a tool was handed this value while it was doubtful."""
         return core_of(value) in self._memory["planted"]
+
+
+@lru_cache(maxsize=64)
+def _sources_in(instructions: str) -> Sources:
+    """The values in fixed instructions. All conversations share them, and none adds to them."""
+    sources = Sources(Memory())
+    sources.trust_text(str(instructions))
+    sources.read()
+    return sources
