@@ -52,7 +52,15 @@ class GrantSource(ABC):
 
 
 class Grant:
-    """A chain of links that nobody has verified yet. `str(grant)` is its portable form."""
+    """What an agent may do: a chain of signed links from a human's key to the agent's.
+
+    `str(grant)` is its portable form. It is no secret, since only the holder's key can act on it.
+    A guard verifies the signatures when a run starts.
+
+    Example:
+        grant = Grant.issue(alice, to=bot.public, ttl="8h", tools={"refund": {"amount": {"max": 50}}})
+        smaller = grant.delegate(bot, to=helper.public, ttl="10m", budget={"calls": 5})
+    """
 
     __slots__ = ("_links", "_text")
 
@@ -72,7 +80,19 @@ class Grant:
         now: float | None = None,
         **request: Unpack[Request],
     ) -> "Grant":
-        """Sign a root link. `tools` and `ttl` are required, here or in the policy."""
+        """Sign a new grant, as a human whom the guard trusts.
+
+        Args:
+            issuer: The human's key.
+            to: The public key of the agent.
+            policy: A policy, or its file, to take the limits from.
+            now: The Unix time at which it is signed, for tests.
+            **request: Limits, such as `ttl`, `tools` and `budget`. A grant needs a `ttl`, and `tools` or
+                `models`, here or in the policy.
+
+        Raises:
+            ConfigError: A limit is missing or wrong, is given both here and in the policy, or names a secret.
+        """
         now = time.time() if now is None else now
         limits = _requested(request, policy, now)
         if limits.tools is None and limits.models:  # a grant for models alone
@@ -97,9 +117,23 @@ class Grant:
         now: float | None = None,
         **request: Unpack[Request],
     ) -> "Grant":
-        """Pass on all or part of this grant, offline. A plainly wider request is `Denied`."""
+        """Pass on all or part of this grant. It needs no server.
+
+        Args:
+            holder: The key that holds this grant.
+            to: The public key of the delegate.
+            policy: A policy, or its file, to take further limits from.
+            now: The Unix time at which it is signed, for tests.
+            **request: Further limits. All of this grant's limits still apply.
+
+        Raises:
+            Denied: `holder` does not hold the grant (`not_holder`), the grant allows no further delegation
+                (`depth`), or the limits plainly ask for more than it allows (`wider`).
+            ConfigError: A limit is wrong.
+        """
         now = time.time() if now is None else now
-        links, delegate = self.links, PublicKey.parse(to)
+        links = self.links
+        delegate = PublicKey.parse(to)
         self.check_held_by(expect(holder, Identity, "the holder").public)
         limits = _requested(request, policy, now)
         refuse_wider(links, limits, delegate, now)
@@ -117,8 +151,16 @@ class Grant:
     ) -> "Grant":
         """Sign a successor of the last link, which keeps its limits, its spend and its approvals.
 
-        Only the link's issuer can renew it. `ttl` counts from now, and defaults to the link's own length.
-        `to` moves the agent to a new key. If the issuer's own grant has been renewed, pass that as `under`.
+        Args:
+            issuer: The key that signed the last link.
+            ttl: How long the successor lasts from now. By default, as long as the link did.
+            to: A new public key to move the agent to.
+            under: The issuer's own grant, if that has been renewed.
+            now: The Unix time at which it is signed, for tests.
+
+        Raises:
+            Denied: `issuer` did not issue the link (`not_issuer`), or may not give this `ttl` (`wider`).
+            ConfigError: `under` is not a renewal of the grant from which this one was delegated.
         """
         now = time.time() if now is None else now
         *above, old = self.links
@@ -146,7 +188,14 @@ class Grant:
 
     @classmethod
     def parse(cls, text: "str | Grant | GrantSource") -> "Grant":
-        """Read a grant from its text. Given a `GrantFile`, return the grant that it holds now."""
+        """Read a grant. This does not verify it.
+
+        Args:
+            text: What `str(grant)` gave, with or without line breaks. A `GrantFile` gives its current grant.
+
+        Raises:
+            ConfigError: The text is not a grant, or is too long.
+        """
         if isinstance(text, Grant):
             return text
         if isinstance(text, GrantSource):

@@ -190,7 +190,8 @@ def build_limits(request: Mapping[str, Any], now: float, base: str = "") -> Limi
         data["not_before"] = times.instant(data["not_before"], "not_before")
     ttl = data.pop("ttl", None)
     if "tools" in data:
-        tools, patterns = _by_tool(data["tools"], "tools", None).items(), Patterns()
+        tools = _by_tool(data["tools"], "tools", None).items()
+        patterns = Patterns()
         data["tools"] = {name: _constraints(rules, f"tools.{name}", base, patterns) for name, rules in tools}
     for scope in SCOPES:
         if scope in data and is_mapping(data[scope]):

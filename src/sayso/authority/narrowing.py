@@ -95,7 +95,8 @@ def _widenings(asked: Limits, link: Link, now: float) -> Iterator[str]:
         for name in _beyond(asked.models, given.models, names_tool):
             yield f"the model {name}"
     if asked.rate and given.rate:
-        (count, span), (old_count, old_span) = parse_rate(asked.rate), parse_rate(given.rate)
+        (count, span) = parse_rate(asked.rate)
+        (old_count, old_span) = parse_rate(given.rate)
         if count > old_count and count / span > old_count / old_span:
             yield f"a rate of {asked.rate}"
     if asked.depth is not None and given.depth is not None and asked.depth > given.depth:

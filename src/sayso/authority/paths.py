@@ -20,7 +20,8 @@ def _c_realpath() -> tuple[Any, Any]:
 
 
 def _resolve(path: str) -> str:
-    (realpath, buffer), encoded = _c_realpath(), path.encode(*_ENCODING)
+    (realpath, buffer) = _c_realpath()
+    encoded = path.encode(*_ENCODING)
     real: bytes | None = realpath(encoded, room := buffer())
     if real is None:
         folder, slash, name = encoded.rpartition(b"/")

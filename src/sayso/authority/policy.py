@@ -124,7 +124,8 @@ class Policy:
         return build_limits(request, now, str(self.path.absolute().parent) if self.path else "")
 
     def _split_tools(self, tables: Mapping[str, Any]) -> None:
-        constraints, approval = {}, {}
+        constraints = {}
+        approval = {}
         for name, table in tables.items():
             if not isinstance(table, Mapping):
                 raise ConfigError(f"tools.{name}: expected a table, not {table!r}")

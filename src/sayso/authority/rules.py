@@ -1,4 +1,8 @@
-"""The decision itself: a call against every link's limits. No storage and no clock."""
+"""The decision itself: a call against every link's limits.
+
+Each link is judged on its own, so no delegate can widen what an earlier link allows. This module has no
+storage and no clock: the time comes in as an argument.
+"""
 
 import math
 from collections import defaultdict
@@ -71,7 +75,8 @@ class Rules:
             depth = 0 if ceiling.posture == "locked" else ceiling.depth
             if depth is not None:
                 left = depth - handovers if left is None else min(left, depth - handovers)
-        self.depth_left, self.too_deep = left, left is not None and left < 0
+        self.depth_left = left
+        self.too_deep = left is not None and left < 0
         sets = [layer.limits for layer in self.layers]
         self.posture = tightest_posture(sets)
         self.approvers = chain.approvers

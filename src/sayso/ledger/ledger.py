@@ -1,4 +1,8 @@
-"""The ledger: record entries together with the state that they explain, and read both back."""
+"""The ledger: record entries together with the state that they explain, and read both back.
+
+An entry and its changes to counters and facts are committed together or not at all.
+No leaf is ever rewritten.
+"""
 
 import os
 import sys
@@ -85,10 +89,12 @@ def _signer(home: Home, store: Store) -> Identity:
         with store.transaction() as execute:
             if not execute("SELECT 1 FROM meta UNION ALL SELECT 1 FROM entries LIMIT 1", ()):
                 signer = derive(f"sayso/{os.urandom(8).hex()}")
-                key, note = Verifier(signer.name, signer.public), sign_checkpoint(signer, 0, EMPTY_ROOT)
+                key = Verifier(signer.name, signer.public)
+                note = sign_checkpoint(signer, 0, EMPTY_ROOT)
                 rows = "('format', ?), ('key', ?), ('checkpoint', ?)"
                 execute(f"INSERT INTO meta VALUES {rows}", (FORMAT, str(key).encode(), note.encode()))
-    version, stored = store.meta("format"), (store.meta("key") or b"").decode(errors="replace")
+    version = store.meta("format")
+    stored = (store.meta("key") or b"").decode(errors="replace")
     if not (version and version.isdigit() and "+" in stored):
         raise Tampered(f"the ledger {store.location} has lost its format or its key")
     if version not in READABLE_FORMATS:
@@ -121,7 +127,17 @@ def _add_ceilings(moves: list[Posting], ceilings: Mapping[str, Decimal]) -> None
 
 
 class Ledger:
-    """The log of one store, with the counters and facts that follow from it."""
+    """The record of all that a home's guards have done. A guard's is `guard.ledger`.
+
+    It is a sequence of entries: `len(ledger)`, `ledger[-1]` and `for entry in ledger` all work.
+
+    Attributes:
+        key: The public key that verifies this ledger, and its exports and receipts.
+
+    Example:
+        refusals = list(guard.ledger.entries(decision="denied"))
+        guard.ledger.verify()
+    """
 
     def __init__(self, home: Home, store: Store) -> None:
         home.folder()
@@ -227,7 +243,15 @@ class Ledger:
         containing: bytes = b"",
         **equal: str | int | None,
     ) -> Iterator[Entry]:
-        """Entries whose leaves have the given `run`, `user`, `kind`, `decision`, `of` or `link`."""
+        """Yield the entries that meet every condition, oldest first.
+
+        Args:
+            start: The index of the first entry to look at.
+            stop: The index at which to stop. By default, the end.
+            newest_first: Whether to go backwards.
+            containing: Bytes that the entry's body must contain.
+            **equal: What its leaf must have as `run`, `user`, `kind`, `decision`, `of` or `link`.
+        """
         wanted = {field: value for field, value in equal.items() if value is not None}
         stop = len(self) if stop is None else stop
         needles = [b'"%s":%s' % (field.encode(), encode_leaf(value)) for field, value in wanted.items()]
@@ -260,12 +284,25 @@ class Ledger:
         return found and found.value
 
     def spent(self, link: Link, unit: str, *, now: float | None = None) -> Decimal:
-        """What is spent of a link's shared budget. If that recurs, in the period that `now` is in."""
+        """Return what is spent of a link's shared budget.
+
+        Args:
+            link: One of `grant.links`.
+            unit: The budget's unit, such as "usd".
+            now: A Unix time in the period to look at, if the budget recurs. By default, the present.
+        """
         account = Account(link.lineage, Allowance.of("budget", unit, link.limits.budget.get(unit, ZERO)))
         return self.store.counter(account.counter(Payer("", "", int(time.time() if now is None else now))))
 
     def grant(self, link_id: str) -> Grant:
-        """The chain that ends in a recorded link, named by its id or the start of it."""
+        """Return the grant that ends in a recorded link.
+
+        Args:
+            link_id: The link's id, or at least its first six characters.
+
+        Raises:
+            ConfigError: No recorded link has such an id, or several do.
+        """
         keys = [fact.key for fact in self.store.facts(f"link:{link_id}")] if len(link_id) >= 6 else []
         if len(keys) != 1:
             raise ConfigError(f"{len(keys) or 'no'} recorded links have an id that starts with {link_id!r}")
@@ -303,7 +340,10 @@ class Ledger:
         return Chain(self.grant(link_id), self.roots())
 
     def checkpoint(self) -> Checkpoint:
-        """Seal, and return a checkpoint that is safe to keep elsewhere."""
+        """Seal every entry so far, and return the signed checkpoint.
+
+        Keep its `note` on another machine. `verify(since=note)` then shows that the ledger has only grown.
+        """
         checkpoint = self._sealer.seal()
         self.store.sync()  # or a power cut could make the log sign a second history
         return checkpoint
@@ -316,7 +356,20 @@ class Ledger:
         anchors: "Anchors" = None,
         progress: Callable[[int], None] | None = None,
     ) -> "Audit":
-        """Recompute everything, spend included. Raises `Tampered`, which names the first bad entry."""
+        """Check every entry, and recompute all spend from them.
+
+        Args:
+            since: The note of an earlier checkpoint, which this ledger must extend.
+            roots: The humans from whom every grant must start. By default, any that the ledger has recorded.
+            anchors: The root certificates of the timestamp authorities that you trust.
+            progress: Called with the number of further entries that have been checked.
+
+        Returns:
+            A summary of what the ledger holds.
+
+        Raises:
+            Tampered: Something is not as it was written. Its `entry` is the first bad one, if that is known.
+        """
         from sayso.ledger.audit import audit_store
 
         if self._has_written and self._sealer.busy:

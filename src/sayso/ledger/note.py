@@ -12,11 +12,12 @@ _MAX_NOTE = 100_000
 
 
 def b64(data: bytes) -> str:
+    """Encode bytes as standard base64, with padding."""
     return base64.b64encode(data).decode()
 
 
 def unb64(text: str) -> bytes:
-    """Raises `ValueError` unless `text` is the one spelling of its bytes."""
+    """Decode standard base64. Raises `ValueError` unless `text` is the one spelling of its bytes."""
     data = base64.b64decode(text, validate=True)
     if b64(data) != text:
         raise ValueError("not canonical base64")
@@ -24,6 +25,8 @@ def unb64(text: str) -> bytes:
 
 
 class Checkpoint(NamedTuple):
+    """The log's signed word that its first `size` entries have this Merkle `root`. `note` is its text."""
+
     size: int
     root: bytes
     note: str
@@ -46,6 +49,7 @@ class Verifier:
 
     @classmethod
     def parse(cls, text: str) -> "Verifier":
+        """Read a key as `sayso ledger key` prints it. Raises `ConfigError` for any other text."""
         try:
             name, _, key = text.strip().split("+", 2)
             verifier = cls(name, PublicKey(unb64(key)[1:]))
@@ -73,6 +77,7 @@ class Verifier:
         return f"{text}\n"
 
     def checkpoint(self, note: str) -> Checkpoint:
+        """Read a checkpoint. Raises `Tampered` unless this key signed it, for this log."""
         match = re.match(r"(.*)\n(0|[1-9][0-9]{0,18})\n([A-Za-z0-9+/]{43}=)\n", self.open(note))
         if not match or match[1] != self.name:
             raise Tampered(f"the signed note is not a checkpoint of {self.name}")
@@ -83,6 +88,7 @@ class Verifier:
 
 
 def sign_checkpoint(signer: Identity, size: int, root: bytes) -> str:
+    """Return the signed note for a tree of this size and root. The signer's name is the log's."""
     text = f"{signer.name}\n{size}\n{b64(root)}\n"
     signature = Verifier(signer.name, signer.public).id + signer.sign(text.encode())
     return f"{text}\n— {signer.name} {b64(signature)}\n"

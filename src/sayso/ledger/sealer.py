@@ -25,7 +25,8 @@ from sayso.ledger.store import Store
 from sayso.ledger.tree import WIDTH, Edge, leaf_hashes
 
 BATCH = 16 * WIDTH
-_PAUSE, _PAUSES = 0.05, 10  # the thread seals every half second, and looks up twenty times a second
+_PAUSE = 0.05  # the thread looks up twenty times a second
+_PAUSES = 10  # and seals every half second
 _TRIES = 6  # after which sealing waits for the next entry, or for `close`
 _TERMS = ("kind", "decision", "run", "user")
 _THREAD = "sayso-sealer"
@@ -95,6 +96,8 @@ def sealer_for(store: Store, signer: Identity) -> "Sealer":
 
 
 class Sealer:
+    """Seals one store's entries. Once it has met `damage`, the ledger takes no more entries through it."""
+
     def __init__(self, store: Store, signer: Identity) -> None:
         self.store = store
         self.signer = signer
@@ -104,6 +107,7 @@ class Sealer:
         _every_sealer().add(self)
 
     def reset(self) -> None:
+        """Start with no thread and no work, as a new sealer or one in a forked child does."""
         self.pending = 0  # entries of this process that may be unsealed
         self._failures = 0
         self._thread: threading.Thread | None = None
@@ -160,7 +164,10 @@ class Sealer:
             self._try_seal()
 
     def _work(self) -> None:
-        main, me, sealed, last = threading.main_thread(), threading.current_thread(), True, False
+        main = threading.main_thread()
+        me = threading.current_thread()
+        sealed = True
+        last = False
         while self.pending and not self.damage and not last:
             for _ in range(_PAUSES):
                 if self._thread is not me:
@@ -183,6 +190,7 @@ class Sealer:
 
     @property
     def busy(self) -> bool:
+        """Whether entries of this process may still be waiting to be sealed."""
         return self._thread is not None or self.pending > 0
 
     def finish(self) -> None:
@@ -210,7 +218,8 @@ class Sealer:
 
     def seal(self) -> Checkpoint:
         """Bring the checkpoint up to date with all that was committed before this call."""
-        pending, self.pending = self.pending, 0
+        pending = self.pending
+        self.pending = 0
         try:
             self._append_postponed()
             size = self.store.size()

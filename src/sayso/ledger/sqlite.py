@@ -90,7 +90,8 @@ class _Handles:
         self.connections: list[apsw.Connection] = []
         self.insert = _FIRST
         # Counters as they were after the entry `last`. They hold for as long as no one else appends.
-        self.last, self.counters = -2, dict[str, Decimal]()
+        self.last = -2
+        self.counters = dict[str, Decimal]()
         try:
             self.write_lock = self._keep(locks.open_private(f"{path}-write.lock"))
             self.upkeep_lock = self._keep(locks.open_private(f"{path}-upkeep.lock"))
@@ -132,7 +133,10 @@ class _Handles:
 
 
 class SqliteStore(Store):
-    JOINED_LEAVES, AS_TEXT = _View.JOINED_LEAVES, _View.AS_TEXT
+    """A ledger's file. It is opened on first use, and a lock file lets one process write at a time."""
+
+    JOINED_LEAVES = _View.JOINED_LEAVES
+    AS_TEXT = _View.AS_TEXT
 
     def __init__(self, path: str | os.PathLike[str], durability: Durability = "writes") -> None:
         self.location = os.fspath(path)
@@ -201,6 +205,7 @@ class SqliteStore(Store):
                 locks.release(handles.write_lock)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run SQL and return its rows."""
         handles = self._enter()
         try:
             return handles.execute(sql.replace("{bytes}", "BLOB"), tuple(parameters)).fetchall()
@@ -210,6 +215,7 @@ class SqliteStore(Store):
             self._leave()
 
     def append(self, leaf: bytes, salt: bytes, body: bytes, time: int, change: Change | None) -> int:
+        """Commit an entry with its change and return its index, or raise `Conflict`."""
         if self._upkeep_mutex.locked() and not may_wait.get():
             raise WouldBlock  # this commit could be the one that restarts the log; see `tidy`
         handles = self._enter()  # `_writing`, spelled out: its generators would add a tenth to every call
@@ -222,7 +228,8 @@ class SqliteStore(Store):
                     handles.counters.clear()
                 if change:
                     _commit(handles, index, time, change)
-                handles.last, handles.insert = index, _NEXT
+                handles.last = index
+                handles.insert = _NEXT
                 self._flushes.committed = index
                 return index
             except BaseException:
@@ -239,12 +246,14 @@ class SqliteStore(Store):
 
     @contextmanager
     def transaction(self) -> Iterator[Execute]:
+        """Run statements that commit together, while holding the write lock."""
         with self._writing() as handles, handles.main:
             handles.counters.clear()
             yield _View(handles.main).query
 
     @contextmanager
     def snapshot(self) -> Iterator[Tables]:
+        """The tables as they are now, through a connection of their own."""
         with _fork_mutex, self._open():
             view = _Snapshot(self.location)
         try:
@@ -262,6 +271,7 @@ class SqliteStore(Store):
             tables.query("VACUUM INTO ?", (path,))
 
     def sync(self) -> None:
+        """Make all that is committed survive a power cut."""
         if self._flush_failed:
             # The system may have given up on those pages, and a second flush would not say so.
             if not self._empty_wal():
@@ -279,9 +289,11 @@ class SqliteStore(Store):
             os.close(wal)
 
     def flush(self, entry: int) -> None:
+        """Make the entries up to this one survive a power cut. Concurrent callers share one flush."""
         self._flushes.wait_for(entry, self.sync)
 
     def is_stale(self) -> bool:
+        """Whether the file has been deleted or replaced since it was opened."""
         handles = self._handles
         if handles is None:
             return False
@@ -317,6 +329,7 @@ class SqliteStore(Store):
                 handles.execute("PRAGMA user_version = 0")
 
     def scrub(self) -> None:
+        """Remove from disk what has been deleted from the tables."""
         deadline = time.monotonic() + locks.PATIENCE
         while not self._empty_wal():
             if time.monotonic() > deadline:
@@ -337,6 +350,7 @@ class SqliteStore(Store):
         return True
 
     def close(self) -> None:
+        """Let go of the file. It opens again if it is used again."""
         with self._upkeep_mutex, self._mutex:
             self._drop()
 
@@ -347,7 +361,8 @@ class SqliteStore(Store):
 
 
 def _commit(handles: _Handles, index: int, now: int, change: Change) -> None:
-    execute, counters = handles.execute, handles.counters
+    execute = handles.execute
+    counters = handles.counters
     updates: list[str] = []
     if len(counters) > 1000:
         counters.clear()
@@ -380,12 +395,28 @@ def _set_counters(count: int) -> str:
 
 def _tick(handles: _Handles, tick: Tick, now: int, binding: bool) -> None:
     """A window is full while the tick that lies `count` back has not lapsed."""
-    (key, count, span), execute = tick, handles.execute
+    (key, count, span) = tick
+    execute = handles.execute
     number = execute("SELECT coalesce(max(n), 0) + 1 FROM ticks WHERE key = ?", (key,)).get
     until = execute("DELETE FROM ticks WHERE key = ? AND n = ? RETURNING until", (key, number - count)).get
     if binding and until is not None and until > now:
         raise Conflict(key, stored_amount(key, until))
     execute("INSERT INTO ticks VALUES (?, ?, ?)", (key, number, now + span))
+
+    def pause(self) -> None:
+        """Close the connections, and keep every other thread out until `resume`."""
+        self._upkeep_mutex.acquire()
+        self._mutex.acquire()
+        try:
+            self._drop()
+        except BaseException:
+            self.resume()
+            raise
+
+    def resume(self) -> None:
+        """Let other threads in again, after `pause`."""
+        self._mutex.release()
+        self._upkeep_mutex.release()
 
 
 # A connection must not cross a fork, so each one is closed before it and reopened on demand.
@@ -398,17 +429,13 @@ _fork_mutex = threading.Lock()
 def _before_fork() -> None:
     _fork_mutex.acquire()
     for store in list(_stores):
-        store._upkeep_mutex.acquire()
-        store._mutex.acquire()
+        store.pause()
         _forking.append(store)
-        store._drop()
 
 
 def _after_fork() -> None:
     while _forking:
-        store = _forking.pop()
-        store._mutex.release()
-        store._upkeep_mutex.release()
+        _forking.pop().resume()
     _fork_mutex.release()
 
 

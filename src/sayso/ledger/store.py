@@ -36,6 +36,8 @@ Row = tuple[int, bytes, bytes | None, bytes | None]  # index, leaf, salt, body
 
 
 class Unavailable(Denied):
+    """The ledger cannot be used now, so the action did not run."""
+
     code = "ledger_unavailable"
 
 
@@ -62,35 +64,42 @@ class Change(Struct, gc=False):
 
 
 class Fact(NamedTuple):
+    """A named value, with the entry that last set it. The value is None if that entry removed it."""
+
     key: str
     value: bytes | None
     entry: int
 
 
 class Tables(ABC):
-    """Reads. Parameters are written `?`, and `{bytes}` is the database's name for a byte string."""
+    """The queries that read a ledger. They run on a store, or on a snapshot of one."""
 
     JOINED_LEAVES: ClassVar[str]  # the leaves in order with a newline between them, as one aggregate
     AS_TEXT: ClassVar[str]  # the column `{}` as text in which LIKE finds a lower-case pattern in any case
 
     @abstractmethod
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """Run SQL and return its rows. A parameter is written `?`, and the type of bytes `{bytes}`."""
 
     def _value(self, sql: str, *parameters: Any) -> Any:
         rows = self.query(sql, parameters)
         return rows[0][0] if rows else None
 
     def size(self) -> int:
+        """How many entries there are, sealed or not."""
         return int(self._value("SELECT coalesce(max(idx) + 1, 0) FROM entries"))
 
     def meta(self, key: str) -> bytes | None:
+        """One of the ledger's own settings, such as `format` or `key`."""
         value: bytes | None = self._value("SELECT CAST(value AS {bytes}) FROM meta WHERE key = ?", key)
         return value
 
     def checkpoint(self) -> str:
+        """The latest signed checkpoint, as text. Its signature is not checked."""
         return (self.meta("checkpoint") or b"").decode(errors="replace")
 
     def rows(self, start: int, stop: int) -> list[Row]:
+        """The entries from `start` up to `stop`, in order."""
         return self.query(f"{_ROWS} ORDER BY idx", (start, stop))
 
     def rows_like(self, start: int, stop: int, patterns: Sequence[str], otherwise: str) -> list[Row]:
@@ -101,21 +110,25 @@ class Tables(ABC):
         return self.query(sql, (start, stop, *patterns, *patterns, '%"of":%', otherwise))
 
     def leaves(self, start: int, stop: int) -> list[bytes]:
+        """The leaves of the entries from `start` up to `stop`, in order."""
         # One row, not thousands: each row hands the interpreter lock back and forth with the callers.
         ordered = "SELECT idx, leaf FROM entries WHERE idx >= ? AND idx < ? ORDER BY idx"
         joined = self._value(f"SELECT {self.JOINED_LEAVES} FROM ({ordered}) AS ordered", start, stop)
         return joined.split(b"\n") if joined else []
 
     def tile(self, level: int, number: int) -> bytes:
+        """The hashes in one tile of the tree, end to end. It is empty if there is no such tile."""
         return (
             self._value("SELECT CAST(hashes AS {bytes}) FROM tiles WHERE level = ? AND n = ?", level, number)
             or b""
         )
 
     def counter(self, key: str) -> Decimal:
+        """The value of a counter, which is 0 until something is added to it."""
         return stored_amount(key, self._value("SELECT value FROM counters WHERE key = ?", key) or 0)
 
     def fact(self, key: str) -> Fact | None:
+        """The latest state of a fact, or None if it was never set."""
         rows = self.query(f"{_FACTS} WHERE key = ?", (key,))
         return Fact(*rows[0]) if rows else None
 
@@ -129,13 +142,15 @@ class Tables(ABC):
         return list(map(Fact._make, rows))
 
     def blocks(self, term: str) -> list[int]:
+        """The sealed blocks of 256 entries in which a term, such as `kind:run`, occurs."""
         return [
             block for (block,) in self.query("SELECT block FROM terms WHERE term = ? ORDER BY block", (term,))
         ]
 
     def scan(self, table: str, key: str, others: str = "") -> Iterator[Any]:
         """Every row of a table, a page at a time. `key` lists the columns of its primary key."""
-        select, width = f"SELECT {key}{others and ', '}{others} FROM {table}", key.count(",") + 1
+        select = f"SELECT {key}{others and ', '}{others} FROM {table}"
+        width = key.count(",") + 1
         rows = self.query(f"{select} ORDER BY {key} LIMIT 2000")
         while rows:
             yield from rows
@@ -188,15 +203,18 @@ class Store(Tables):
         """Remove from disk what has been deleted from the tables."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of the database. It opens again if it is used again."""
 
 
 def check_whole(rows: list[Row], start: int, stop: int) -> None:
+    """Raise `Tampered` if any entry from `start` up to `stop` is missing from these rows."""
     if len(rows) != stop - start:
         raise Tampered("an entry was deleted", entry=min(set(range(start, stop)) - {row[0] for row in rows}))
 
 
 def stored_amount(key: str, value: Any) -> Decimal:
+    """Read a counter's stored value. Raises `Tampered` if it is no finite number."""
     try:
         if (amount := Decimal(value)).is_finite():
             return amount

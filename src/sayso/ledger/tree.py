@@ -1,4 +1,7 @@
-"""The RFC 6962 Merkle tree, kept as tiles of 256 hashes (C2SP tlog-tiles)."""
+"""The RFC 6962 Merkle tree, kept as tiles of 256 hashes (C2SP tlog-tiles).
+
+Hashes and proofs must stay exactly as those specify, since other people's programs check them.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
@@ -10,14 +13,17 @@ ReadTile = Callable[[int, int], bytes]  # (level, number) to that tile's hashes,
 
 
 def leaf_hash(leaf: bytes) -> bytes:
+    """The hash of one leaf."""
     return leaf_hashes([leaf])
 
 
 def leaf_hashes(leaves: Iterable[bytes]) -> bytes:
+    """The hashes of several leaves, end to end."""
     return b"".join([sha256(b"\0" + leaf).digest() for leaf in leaves])
 
 
 def node_hash(left: bytes, right: bytes) -> bytes:
+    """The hash of the node above two subtrees."""
     return sha256(b"\1" + left + right).digest()
 
 
@@ -42,15 +48,22 @@ def range_hash(read: ReadTile, start: int, stop: int) -> bytes:
 
 def _siblings(index: int, size: int) -> list[tuple[int, int]]:
     """The ranges of leaves beside the path from a leaf up to the root."""
-    ranges, start, stop = [], 0, size
+    ranges = []
+    start = 0
+    stop = size
     while stop - start > 1:
         middle = start + (1 << (stop - start - 1).bit_length() - 1)  # the left half is a power of two
-        ranges.append((middle, stop) if index < middle else (start, middle))
-        start, stop = (start, middle) if index < middle else (middle, stop)
+        if index < middle:
+            ranges.append((middle, stop))
+            stop = middle
+        else:
+            ranges.append((start, middle))
+            start = middle
     return ranges[::-1]
 
 
 def inclusion_proof(read: ReadTile, index: int, size: int) -> list[bytes]:
+    """The hashes that lead from one leaf to the root of the tree of `size` leaves."""
     return [range_hash(read, start, stop) for start, stop in _siblings(index, size)]
 
 
@@ -94,10 +107,13 @@ class Edge:
 
     def extend(self, hashes: bytes) -> dict[tuple[int, int], bytes]:
         """Add leaf hashes, and return each tile that changed, by level and number."""
-        changed, level, before = {}, 0, self.size
+        changed = {}
+        level = 0
+        before = self.size
         self.size += len(hashes) // 32
         while hashes:
-            row, first = self._open.get(level, b"") + hashes, before >> 8 * (level + 1)
+            row = self._open.get(level, b"") + hashes
+            first = before >> 8 * (level + 1)
             tiles = [row[i : i + 32 * WIDTH] for i in range(0, len(row), 32 * WIDTH)]
             changed.update({(level, first + offset): tile for offset, tile in enumerate(tiles)})
             self._open[level] = tiles.pop() if len(row) % (32 * WIDTH) else b""
@@ -107,4 +123,5 @@ class Edge:
 
     @property
     def root(self) -> bytes:
+        """The root of the tree as it is now."""
         return range_hash(lambda level, number: self._open[level], 0, self.size)
