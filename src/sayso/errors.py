@@ -8,7 +8,13 @@ T = TypeVar("T")
 
 
 class TrustError(Exception):
-    """The base of every error that sayso raises. `entry` is the ledger entry concerned, if any."""
+    """The base of every error that sayso raises.
+
+    Attributes:
+        code: A stable name for the cause. Branch on this, and never on the wording.
+        reason: What happened, in words.
+        entry: The index of the ledger entry concerned, or None.
+    """
 
     code = "trust_error"
 
@@ -26,9 +32,12 @@ class TrustError(Exception):
 class Denied(TrustError):
     """The action did not run.
 
-    Where a limit decided, `rule` names it by its place in a policy, such as "tools.refund.args.amount".
-    `argument` is the path of the argument whose value was refused, and `missing` that of one which a rule
-    needs and the call left out. Each is "" where it does not apply.
+    Attributes:
+        rule: The limit that decided, by its place in a policy, such as "tools.refund.args.amount".
+        argument: The path of the argument whose value was refused.
+        missing: The path of an argument that a rule needs and the call left out.
+
+    Each of those is "" where it does not apply.
     """
 
     code = "denied"
@@ -43,7 +52,13 @@ class Denied(TrustError):
 
 
 class Held(Denied):
-    """The action did not run, and a human can approve it by its `id`."""
+    """The action did not run, and a human can approve it. After that, make the same call again.
+
+    Attributes:
+        id: What to give to `guard.approve` or `sayso approve`.
+        cause: Why it was held, without the advice that `reason` adds.
+        fixes: The policy lines that together would let this very call pass.
+    """
 
     code = "held"
 
@@ -59,10 +74,10 @@ class Held(Denied):
     ) -> None:
         super().__init__(f"{reason}. {advice}" if advice else reason, entry=entry)
         self.id = id
-        self.cause = reason  # without the advice
+        self.cause = reason
         self.rule = rules[0] if rules else ""
         self._rules = tuple(rules)
-        self.fixes = tuple(fixes)  # the policy lines that together would let this very call pass
+        self.fixes = tuple(fixes)
 
     @property
     def rules(self) -> tuple[str, ...]:
@@ -71,9 +86,10 @@ class Held(Denied):
 
 
 class Unproven(TrustError):
-    """The action ran, but its outcome is not confirmed. Do not blindly retry.
+    """The action ran, but its outcome is not confirmed. Find out what happened before you retry it.
 
-    `status` is "refuted" if evidence contradicts it, and "unverified" if nobody knows.
+    Attributes:
+        status: "refuted" if evidence contradicts it, and "unverified" if nobody knows.
     """
 
     code = "unproven"
@@ -86,13 +102,13 @@ class Unproven(TrustError):
 
 
 class Tampered(TrustError):
-    """Stored or signed data is not what was written."""
+    """Stored or signed data is not what was written. `entry` is the first bad entry, if that is known."""
 
     code = "tampered"
 
 
 class ConfigError(TrustError):
-    """The set-up or the input is wrong."""
+    """The set-up or the input is wrong. Trying again will not help until it is changed."""
 
     code = "config"
 
