@@ -16,7 +16,7 @@ from sayso import Guard
 from sayso.home import Home
 from sayso.server.app import create_app
 from sayso.server.client import Client
-from sayso.server.endpoint import ACTED, Endpoint
+from sayso.server.endpoint import ACTED, Operation
 from tests.server.support import alice, bot, code, eventually, issue, serving
 from tests.support import sayso
 
@@ -95,7 +95,7 @@ def test_an_unexpected_error_is_a_403_and_a_log_line(acted, expected, caplog):
         incoming.scope.update({ACTED: True} if acted else {})
         raise RuntimeError("no mailbox for jo@example.com")
 
-    app = create_app(Guard(), ["http://testserver"], endpoints=[Endpoint("/broken", broken)])
+    app = create_app(Guard(), ["http://testserver"], endpoints=[Operation("/broken", broken)])
     response = TestClient(app).get("/broken")
     assert (response.status_code, code(response)) == (403, expected)
     assert response.json()["error"]["may_have_run"] is acted

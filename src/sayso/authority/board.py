@@ -23,7 +23,7 @@ MAX_SIGNATURES = 64
 _PEM = re.compile(r"-----BEGIN ([A-Z ]+)-----.*?-----END \1-----", re.DOTALL)
 
 
-class Statement(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class BoardStatement(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """What a member signs. `spec` is the SHA-256 of the specification's RFC 8785 form."""
 
     v: Literal[1]
@@ -57,22 +57,24 @@ class Evidence(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def sign(by: Identity, spec: str, now: float, expires: float | None = None) -> str:
-    return jws.sign(by, "specification", Statement(1, str(by.public), now, spec, "approved", expires))
+    return jws.sign(by, "specification", BoardStatement(1, str(by.public), now, spec, "approved", expires))
 
 
 def issuer(signature: str) -> PublicKey | None:
     """Whom a signature names, unchecked. A detached RSA signature names no one."""
     if re.fullmatch("[0-9a-fA-F]+", signature):
         return None
-    return PublicKey.parse(jws.payload(signature, "specification", Statement).iss)
+    return PublicKey.parse(jws.payload(signature, "specification", BoardStatement).iss)
 
 
 def sign_withdrawal(by: Identity, spec: str, now: float) -> str:
-    return jws.sign(by, "withdrawal", Statement(1, str(by.public), now, spec, "withdrawn"))
+    return jws.sign(by, "withdrawal", BoardStatement(1, str(by.public), now, spec, "withdrawn"))
 
 
 def last_withdrawal(tokens: Iterable[bytes | None]) -> float | None:
-    said = (jws.payload((token or b"").decode(errors="replace"), "withdrawal", Statement) for token in tokens)
+    said = (
+        jws.payload((token or b"").decode(errors="replace"), "withdrawal", BoardStatement) for token in tokens
+    )
     return max((statement.iat for statement in said), default=None)
 
 
@@ -134,7 +136,7 @@ def _signer(signature: str, evidence: Evidence) -> Signer | str:
                 return Signer(key)
         return "a signature matches neither this specification nor any key of the board"
     try:
-        said = jws.payload(signature, "specification", Statement)
+        said = jws.payload(signature, "specification", BoardStatement)
         key = PublicKey.parse(said.iss)
     except ConfigError:
         return "a signature cannot be read"
@@ -201,7 +203,7 @@ class Audit:
         return approval
 
     def withdraw(self, token: bytes) -> None:
-        said = jws.payload(token.decode(), "withdrawal", Statement)
+        said = jws.payload(token.decode(), "withdrawal", BoardStatement)
         self._withdrawn[said.spec] = max(said.iat, self._withdrawn.get(said.spec, 0))
 
     def admit(self, facts: Iterable[str], now: float, *, required: bool) -> None:

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from sayso.authority import jws
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity, PublicKey
-from sayso.authority.request import Message, Statement, origin_of
+from sayso.authority.request import Message, RequestStatement, origin_of
 from sayso.errors import Denied
 
 HEADER = "sayso-person"
@@ -32,7 +32,7 @@ class Greeting(Struct, frozen=True):
     time: float
 
 
-class PersonRequest(Statement, frozen=True, kw_only=True):
+class PersonRequest(RequestStatement, frozen=True, kw_only=True):
     """What a person signs. `ledger` and `entries` are from the greeting, and `grant` is empty."""
 
     iss: str

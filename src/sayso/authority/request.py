@@ -33,7 +33,7 @@ class Message(Struct, frozen=True, gc=False):
     body: bytes = b""
 
 
-class Statement(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+class RequestStatement(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """What the holder signs. `body` and `grant` are SHA-256 digests, in hex."""
 
     v: Literal[1]
@@ -101,7 +101,7 @@ def sign_request(
     """The headers for one request to the server at a URL."""
     grant.check_held_by(holder.public)
     text = str(grant)
-    said = Statement(
+    said = RequestStatement(
         v=1,
         aud=origin_of(server),
         method=message.method,
@@ -118,11 +118,11 @@ def sign_request(
     return {GRANT_HEADER: text, SIGNATURE_HEADER: jws.sign(holder, "request", said)}
 
 
-def read_request(token: str, grant: str, holder: PublicKey) -> Statement:
+def read_request(token: str, grant: str, holder: PublicKey) -> RequestStatement:
     """What the holder of a grant signed. `check_fits` then sets it against the request that came."""
     if not jws.signed_by(token, holder):
         raise Denied(f"the request is not signed by {holder.name}, who holds the grant", code="bad_signature")
-    said = jws.payload(token, "request", Statement)
+    said = jws.payload(token, "request", RequestStatement)
     if said.grant != _digest(grant):
         raise Denied("the request was signed for another grant", code="altered")
     return said

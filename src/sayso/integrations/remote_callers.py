@@ -20,7 +20,7 @@ from sayso.authority.amounts import ONE, ZERO
 from sayso.authority.chain import Chain
 from sayso.authority.grant import Grant
 from sayso.authority.refusals import Refusal
-from sayso.authority.request import Message, Statement, grant_of_key, read_request
+from sayso.authority.request import Message, RequestStatement, grant_of_key, read_request
 from sayso.concurrency.blocking import must_wait
 from sayso.errors import Denied
 from sayso.guard.guard import Guard
@@ -58,7 +58,7 @@ class Caller:
         self.size = len(task)
         self.used = time.monotonic()
 
-    def use_up(self, said: Statement, *, live: bool) -> None:
+    def use_up(self, said: RequestStatement, *, live: bool) -> None:
         """Record a request with its nonce. With `live`, a grant that has ended is refused here."""
         run = self.run
         guard = run.guard
@@ -187,7 +187,7 @@ class Callers:
         self._starting = threading.Lock()
         self._grant_of_key = lru_cache(MAX_CALLERS)(grant_of_key)
 
-    def verify(self, grant: str, token: str, message: Message) -> tuple[Chain, Statement]:
+    def verify(self, grant: str, token: str, message: Message) -> tuple[Chain, RequestStatement]:
         """The chain and the proof of its key, short of using up the request."""
         if not (grant and token):
             raise Denied("the request needs the headers Sayso-Grant and Sayso-Request", code="unsigned")

@@ -19,7 +19,7 @@ from sayso.integrations.remote_callers import Callers
 from sayso.peers import directory
 from sayso.sanitize import Redactor
 from sayso.server import assertions, oversight, sidecar
-from sayso.server.endpoint import Access, Endpoint, Incoming, answer, openapi
+from sayso.server.endpoint import Access, Incoming, Operation, answer, openapi
 from sayso.server.gate import Gate, log
 from sayso.server.gateway import Gateway
 
@@ -64,7 +64,7 @@ def create_app(
     *,
     token: str = "",
     max_body: int = MAX_BODY,
-    endpoints: Iterable[Endpoint] = (),
+    endpoints: Iterable[Operation] = (),
 ) -> App:
     """`origins` are the names by which callers know the server. More `endpoints` join its own."""
     if guard.mode == "disabled":
@@ -95,10 +95,10 @@ def create_app(
         *assertions.endpoints(guard.policy),
         *oversight.ENDPOINTS,
         *endpoints,
-        Endpoint("/health", health, access="open"),
-        Endpoint("/ready", ready, gives={503: dict[str, str]}, access="open"),
-        Endpoint("/metrics", measurements, gives={200: str}),
-        Endpoint("/openapi.json", document),
+        Operation("/health", health, access="open"),
+        Operation("/ready", ready, gives={503: dict[str, str]}, access="open"),
+        Operation("/metrics", measurements, gives={200: str}),
+        Operation("/openapi.json", document),
     ]
     described = answer(openapi(every))
     own = [endpoint.route(callers, max_body) for endpoint in every]

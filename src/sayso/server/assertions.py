@@ -9,7 +9,7 @@ from sayso.authority.limits import names_tool
 from sayso.authority.policy import Policy
 from sayso.authority.sections import section
 from sayso.integrations.asgi import App
-from sayso.server.endpoint import Endpoint, Incoming, answer
+from sayso.server.endpoint import Incoming, Operation, answer
 
 Name = Annotated[str, Meta(min_length=1, max_length=2048)]
 
@@ -136,7 +136,7 @@ async def _record(incoming: Incoming, kind: str, why_not: str | None, asserted: 
     await incoming.work(partial(incoming.guard.recorder.record, kind, fields, decision=decision))
 
 
-def endpoints(policy: Policy | None) -> list[Endpoint]:
+def endpoints(policy: Policy | None) -> list[Operation]:
     """The two endpoints, under this policy's rules."""
     artifacts, access = section(policy, "artifacts", ArtifactRules), section(policy, "access", AccessRules)
 
@@ -160,6 +160,8 @@ def endpoints(policy: Policy | None) -> list[Endpoint]:
         return answer(NotAllowed("DENIED", why_not), 403) if why_not else answer(Allowed("ALLOWED"))
 
     return [
-        Endpoint("/audit/artifact", audit_artifact, ArtifactQuestion, {200: ArtifactApproved, 403: Rejected}),
-        Endpoint("/verify/access", verify_access, Access, {200: Allowed, 403: NotAllowed}),
+        Operation(
+            "/audit/artifact", audit_artifact, ArtifactQuestion, {200: ArtifactApproved, 403: Rejected}
+        ),
+        Operation("/verify/access", verify_access, Access, {200: Allowed, 403: NotAllowed}),
     ]

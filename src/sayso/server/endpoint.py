@@ -65,7 +65,7 @@ class Incoming(Struct):
         return await (off_loop if len(self.body) > LARGE else patiently)(work)
 
 
-class Endpoint(Struct, frozen=True):
+class Operation(Struct, frozen=True):
     """One that `takes` a body is a POST, and any other a GET. Its handler's docstring describes it.
 
     A handler turns an `Incoming` into a response. The gateway's, which takes a key, is an ASGI app instead.
@@ -130,7 +130,7 @@ _MEANINGS = {
 }
 
 
-def openapi(endpoints: Iterable[Endpoint]) -> dict[str, Any]:
+def openapi(endpoints: Iterable[Operation]) -> dict[str, Any]:
     """The OpenAPI document that describes these endpoints."""
     paths: dict[str, Any] = {}
     schemas: dict[str, Any] = {}

@@ -29,7 +29,7 @@ from sayso.llm.settlement import RETRY_SECONDS
 from sayso.outbound import own_requests
 from sayso.pipeline import MAX_USER_ID
 from sayso.recording.encoding import encode
-from sayso.server.endpoint import ACTED, HEADERS, Endpoint, Refused, bearer
+from sayso.server.endpoint import ACTED, HEADERS, Operation, Refused, bearer
 from sayso.server.proposals import admit_proposals
 from sayso.server.upstreams import GatewaySettings, Upstream
 
@@ -155,7 +155,7 @@ class Gateway:
         self._max_body = max_body
         self.settings = section(guard.policy, "gateway", GatewaySettings)
         settings_of(guard)  # report a wrong `[llm]` table now
-        self.endpoints = [Endpoint(path, self, ModelRequest, {429: Refused}, "key") for path in _APIS]
+        self.endpoints = [Operation(path, self, ModelRequest, {429: Refused}, "key") for path in _APIS]
         self._targets = {
             path: [
                 _Target(upstream, path)

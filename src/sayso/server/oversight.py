@@ -29,7 +29,7 @@ from sayso.integrations.asgi import App, header
 from sayso.ledger.store import Conflict
 from sayso.oversight.holds import HeldCall, encode_held
 from sayso.oversight.revoke import revoke_signed
-from sayso.server.endpoint import Endpoint, Incoming, answer
+from sayso.server.endpoint import Incoming, Operation, answer
 
 
 class Visit:
@@ -191,10 +191,10 @@ def _not_revoker(visit: Visit) -> Denied:
 
 
 ENDPOINTS = [
-    Endpoint("/oversight/greeting", greeting, gives={200: shapes.Greeting}),
-    Endpoint("/oversight/holds", holds, shapes.ListHolds, {200: list[dict[str, Any]]}),
-    Endpoint("/oversight/statement", statement, shapes.PrepareAnswer),
-    Endpoint("/oversight/answer", submit, shapes.SubmitAnswer),
-    Endpoint("/oversight/target", target, shapes.FindTarget),
-    Endpoint("/oversight/revocation", revocation, shapes.SubmitRevocation, {200: shapes.Revoked}),
+    Operation("/oversight/greeting", greeting, gives={200: shapes.Greeting}),
+    Operation("/oversight/holds", holds, shapes.ListHolds, {200: list[dict[str, Any]]}),
+    Operation("/oversight/statement", statement, shapes.PrepareAnswer),
+    Operation("/oversight/answer", submit, shapes.SubmitAnswer),
+    Operation("/oversight/target", target, shapes.FindTarget),
+    Operation("/oversight/revocation", revocation, shapes.SubmitRevocation, {200: shapes.Revoked}),
 ]

@@ -17,7 +17,7 @@ from sayso.integrations.asgi import App, prove
 from sayso.pipeline import MAX_NAME, chargeable
 from sayso.sanitize import Redactor
 from sayso.screen import Channel
-from sayso.server.endpoint import ACTED, Endpoint, Incoming, answer
+from sayso.server.endpoint import ACTED, Incoming, Operation, answer
 
 Cost = Annotated[dict[str, int | float], Meta(max_length=16)]
 
@@ -134,7 +134,7 @@ async def screen(incoming: Incoming) -> App:
     return answer(await off_loop(partial(incoming.guard.immunity.check, text.text, text.channel, False)))
 
 
-def endpoints(redactor: Redactor) -> list[Endpoint]:
+def endpoints(redactor: Redactor) -> list[Operation]:
     """The sidecar's endpoints."""
 
     async def redact(incoming: Incoming) -> App:
@@ -142,10 +142,10 @@ def endpoints(redactor: Redactor) -> list[Endpoint]:
         return answer(await incoming.work(lambda: {"value": redactor.payload(incoming.data.value)}))
 
     return [
-        Endpoint("/v1/authorise", authorise, Authorise, {200: Admitted}, "signed"),
-        Endpoint("/v1/outcome", outcome, Outcome, {200: Recorded}, "signed"),
-        Endpoint("/v1/reply", reply, ReplyToCheck, access="signed"),
-        Endpoint("/v1/claims", claims, Claims),
-        Endpoint("/v1/screen", screen, Text),
-        Endpoint("/v1/redact", redact, Value, {200: Value}),
+        Operation("/v1/authorise", authorise, Authorise, {200: Admitted}, "signed"),
+        Operation("/v1/outcome", outcome, Outcome, {200: Recorded}, "signed"),
+        Operation("/v1/reply", reply, ReplyToCheck, access="signed"),
+        Operation("/v1/claims", claims, Claims),
+        Operation("/v1/screen", screen, Text),
+        Operation("/v1/redact", redact, Value, {200: Value}),
     ]
