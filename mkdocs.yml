@@ -22,9 +22,12 @@ plugins:
           paths: [src]
           options:
             docstring_options: { warnings: false }
-            filters: ["!^_"]
+            docstring_section_style: list
+            extensions: [docs/fence_examples.py]
+            filters: ["!^_", "!^(request|start)$"]  # a guard has these two only for sayso's own integrations
             merge_init_into_class: true
             separate_signature: true
+            show_overloads: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
