@@ -98,7 +98,7 @@ def status(as_json: bool) -> None:
     """Show which clients are governed in this folder. Exits with 1 if none is, or one needs mending."""
     home = Home()
     project = GovernedProject.around(home, Path.cwd())
-    clients = {name: _client_status(client, home, project) for name, client in CLIENTS.items()}
+    clients = {name: client_status(client, home, project) for name, client in CLIENTS.items()}
     try:
         process = control(home, "ping")
         guard = f"running as process {process}" if process else "not running; it starts when it is needed"
@@ -121,7 +121,8 @@ def status(as_json: bool) -> None:
         raise click.exceptions.Exit(1)
 
 
-def _client_status(client: CodingClient, home: Home, project: GovernedProject | None) -> dict[str, Any]:
+def client_status(client: CodingClient, home: Home, project: GovernedProject | None) -> dict[str, Any]:
+    """Whether a client is governed in a project. The `summary` says what to do if it is not."""
     hooks = "unknown"
     try:
         hooks = installation.hooks_state(client, home)

@@ -78,7 +78,7 @@ class GovernedProject:
 
     def status(self, client: str) -> dict[str, Any]:
         """Where the client's grant stands, as `sayso grant show` reports it."""
-        with Guard(self.home.path, policy=self.policy_path, instrument=False, notify=False) as guard:
+        with Guard(self.home.path, policy=self.policy_path, instrument=False, notify=False, tsa="") as guard:
             return grant_status(guard.state, Chain(self.grant(client), guard.roots))
 
     def sign(self, client: str, owner: Identity) -> Grant:
