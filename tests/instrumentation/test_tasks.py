@@ -61,6 +61,23 @@ async def handed_over(step):
     await task
 
 
+async def job(work):
+    return await work
+
+
+async def in_turn(step):
+    first = asyncio.create_task(job(asyncio.sleep(0.01)))
+    second = asyncio.create_task(job(step()))
+    await first
+    await second
+
+
+async def in_turn_from_a_list(step):
+    tasks = [asyncio.create_task(job(work)) for work in (asyncio.sleep(0.01), step())]
+    for task in tasks:
+        await task
+
+
 WAYS_TO_WAIT = {
     "await": lambda step: asyncio.create_task(step()),
     "gather": lambda step: asyncio.gather(step()),
@@ -74,6 +91,8 @@ WAYS_TO_WAIT = {
     "asyncio group": in_asyncio_group,
     "anyio group": in_anyio_group,
     "context": handed_over,
+    "in turn": in_turn,
+    "in turn, from a list": in_turn_from_a_list,
 }
 
 
@@ -196,6 +215,29 @@ def test_a_queue_worker_that_only_another_run_awaits_has_no_run(world, refund, r
         with world.acting():
             worker = asyncio.create_task(serve(jobs))
             return await asyncio.create_task(second_user(jobs, worker), context=contextvars.Context())
+
+    assert (run_loop(main()), world.ran) == ("no_run", [])
+
+
+@pytest.mark.parametrize("kept_in", ["a variable", "the app"])
+def test_a_worker_has_no_run_while_its_creator_waits_for_something_else(world, refund, run_loop, kept_in):
+    app = {}
+
+    async def serve():
+        return await outcome(refund(900))
+
+    async def first_user():
+        if kept_in == "the app":
+            app["worker"] = asyncio.create_task(job(serve()))
+            await asyncio.create_task(job(asyncio.sleep(0.01)))
+        else:
+            app["worker"] = _worker = asyncio.create_task(job(serve()))
+            await asyncio.gather(job(asyncio.sleep(0.01)))
+
+    async def main():
+        with world.acting():
+            await first_user()
+        return await app["worker"]
 
     assert (run_loop(main()), world.ran) == ("no_run", [])
 

@@ -6,7 +6,7 @@ life, and serve everyone on that grant. Instead, a new task works for the run on
 1. It is one call: of a guarded tool, a provider's SDK, an HTTP client or an agent framework.
 2. An agent framework created it, for its own steps.
 3. It is in a task group that was opened in the run.
-4. Code in the run is waiting for it at this moment.
+4. Code in the run is waiting for it at this moment, or is awaiting it and others in turn.
 
 Any other task, and any timer's callback, is detached, like a thread. Giving `context=` hands the run over.
 """
