@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 import msgspec
 import pytest
 
-from sayso import Grant, Guard, Identity
+from sayso import Denied, Grant, Guard, Identity
 from sayso.authority.passkeys import Assertion
 from sayso.authority.people import Person, passkey_token
 from sayso.home import Home
@@ -235,7 +235,22 @@ def test_two_people_approve_from_their_phones_and_an_auditor_checks_it(
     assert agent.communicate(timeout=60)[0] == "refunded A-17\n"
     expect(cy.locator(f"#hold-{hold_id}")).to_contain_text("It ran")
     with guard.acting(bot, grant):
-        hold(refund, order="A-17", amount=80)
+        unwanted = [hold(refund, order="A-17", amount=80), hold(refund, order="C-3", amount=1)]
+
+    # A passkey also signs rejections, several in a row, and a revocation.
+    for held in unwanted:
+        cy.locator(f"#hold-{held.id}").get_by_label("Select").check()
+    cy.get_by_role("button", name="Reject selected").tap()
+    expect(cy.locator("#rejections li")).to_have_count(2)
+    spare = Grant.issue(alice, to=bot.public, ttl="1h", tools=["refund"])
+    with guard.acting(bot, spare):
+        cy.goto(f"{origin}/grants")
+        row = cy.locator(f"#link-{spare.id[:12]}")
+        row.get_by_text("Revoke…").tap()
+        with cy.expect_navigation():
+            row.get_by_role("button", name="Revoke as cy").tap()
+        with pytest.raises(Denied, match="revoked"):
+            refund(order="D-4", amount=1)
 
     # An auditor, with no home, finds both names. An export from which an approval was taken fails.
     sayso("ledger", "export", tmp_path / "export")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from starlette.applications import Starlette
 from starlette.routing import Route
 from starlette.testclient import TestClient
@@ -11,6 +12,7 @@ from starlette.testclient import TestClient
 from sayso import ConfigError, Denied, Identity, Tampered
 from sayso.authority.passkeys import console_origin
 from sayso.authority.people import Person, passkey_token
+from sayso.cli.console import command
 from sayso.console.pages import PAGES
 from sayso.console.shared import access, gate, memory
 from sayso.ledger.export import export
@@ -21,6 +23,7 @@ from sayso.oversight.people import People, sign_invitation, sign_removal
 from sayso.recording.terms import Terms
 from tests.console.device import PRESENT, Device, Phone
 from tests.console.web import hold, words
+from tests.support import PROJECT
 
 ORIGIN = "https://sayso.example.com"
 
@@ -315,6 +318,14 @@ def test_attempts_are_limited_for_each_address_and_each_person(world, monkeypatc
     assert [bea.client.post("/statement", json={}).status_code for _ in range(3)] == [400, 400, 429]
     world.skipped += 60
     assert client.post("/signin", json={}).status_code == 200
+
+
+def test_the_compose_file_gives_options_that_the_command_takes():
+    service = yaml.safe_load((PROJECT / "compose.yaml").read_text())["services"]["console"]
+    name, *options = service["command"]
+    given = command.make_context(name, options).params
+    assert given["shared"]
+    assert service["ports"] == [f"127.0.0.1:{given['port']}:{given['port']}"]
 
 
 def test_a_full_table_drops_its_oldest_item(monkeypatch):
