@@ -74,7 +74,7 @@ def links_in(text: str) -> list[WebLink]:
 
 def _dotted_words(text: str) -> Iterator[str]:
     """The stretches between spaces that have a dot inside a word. Only these few can hold a link."""
-    inner_dot = re.compile(r"\.\w[^ ]*")
+    inner_dot = re.compile(r"\.[\w-][^ ]*")
     for rest in inner_dot.finditer(text):
         start = text.rfind(" ", 0, rest.start()) + 1
         yield text[start : rest.end()]
