@@ -20,6 +20,8 @@ MAX_MENTIONS = 500_000
 _SENTENCE_REACH = 200  # characters on each side of a value
 _SHORT = 4  # characters of a value that could be inside a longer one by chance
 _LONG = 300  # characters of a value that is searched for only as it is
+# A dot within a word, or whatever could turn into one when a structure in the text is read.
+_may_spell_a_link = re.compile(r"""\.[\w'"]|\\""").search
 _EARLIER = "an earlier result"
 # The gaps, each named for the sets that lack something.
 _WORDS = "words"
@@ -126,7 +128,7 @@ class Untrusted:
                 memory[_WORDS].update(re.findall(r"\w+", passage.text.lower()))
             elif index == _PROSE:
                 memory[_PROSE].update(mentions_in(passage.strings()))
-            else:
+            elif _may_spell_a_link(passage.text):
                 links = links_in(re.sub(r"(?<!\\)\\++[nrt]", " ", "\n".join(passage.strings())))
                 memory[_LINKS].update(link.key for link in links)
                 memory["sites"].update(link.site for link in links)
