@@ -18,7 +18,8 @@ from sayso.authority.rules import CLOCK_SKEW
 from sayso.authority.times import spell_time
 from sayso.errors import ConfigError, Tampered
 
-EVIDENCE, WITHDRAWN = "board:", "signed:withdrawal:"
+EVIDENCE = "board:"
+WITHDRAWN = "signed:withdrawal:"
 MAX_SIGNATURES = 64
 _PEM = re.compile(r"-----BEGIN ([A-Z ]+)-----.*?-----END \1-----", re.DOTALL)
 
@@ -35,6 +36,8 @@ class BoardStatement(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Signer(NamedTuple):
+    """A member whose signature is genuine, with when it was made and when it ends."""
+
     member: str
     signed: float | None = None  # a detached RSA signature carries no time
     expires: float | None = None
@@ -57,6 +60,7 @@ class Evidence(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def sign(by: Identity, spec: str, now: float, expires: float | None = None) -> str:
+    """Sign an approval of the specification that has the digest `spec`."""
     return jws.sign(by, "specification", BoardStatement(1, str(by.public), now, spec, "approved", expires))
 
 
@@ -68,10 +72,12 @@ def issuer(signature: str) -> PublicKey | None:
 
 
 def sign_withdrawal(by: Identity, spec: str, now: float) -> str:
+    """Sign a statement that voids every earlier approval of this specification."""
     return jws.sign(by, "withdrawal", BoardStatement(1, str(by.public), now, spec, "withdrawn"))
 
 
 def last_withdrawal(tokens: Iterable[bytes | None]) -> float | None:
+    """The time of the latest of these signed withdrawals, or None if there is none."""
     said = (
         jws.payload((token or b"").decode(errors="replace"), "withdrawal", BoardStatement) for token in tokens
     )
@@ -79,6 +85,7 @@ def last_withdrawal(tokens: Iterable[bytes | None]) -> float | None:
 
 
 def pem_members(text: str, where: str) -> list[str]:
+    """Read PEM public keys as members of a board. `where` names the text in an error."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
@@ -106,6 +113,7 @@ def key_of(member: str) -> PublicKey | str:
 
 
 def name_of(member: str) -> str:
+    """What to call a member. An RSA key has no name, so it goes by its digest."""
     key = key_of(member)
     return key.name if isinstance(key, PublicKey) else f"rsa:{sha256(key.encode()).hexdigest()[:16]}"
 
@@ -203,6 +211,7 @@ class Audit:
         return approval
 
     def withdraw(self, token: bytes) -> None:
+        """Take note of a signed withdrawal, which voids the approvals before it."""
         said = jws.payload(token.decode(), "withdrawal", BoardStatement)
         self._withdrawn[said.spec] = max(said.iat, self._withdrawn.get(said.spec, 0))
 
