@@ -4,6 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 from sayso.authority.amounts import EXACT, ZERO, spell
+from sayso.authority.approval_rules import Approval
 from sayso.authority.chain import Chain
 from sayso.authority.narrowing import InForce
 from sayso.authority.revocation import Revocations
@@ -132,5 +133,20 @@ def _limits(chain: Chain, limits: InForce) -> dict[str, Any]:
         "models": limits.models,
         "pinned": limits.pinned,
         "approval": limits.approval,
+        "approval_rules": _approval_rules(chain),
         "traits": {name: given for link in chain for name, given in link.limits.traits.items()},
     }
+
+
+def _approval_rules(chain: Chain) -> list[str]:
+    """Each link's approval rules in words, without repeats."""
+    rules = (item for link in chain for item in link.limits.approval.items())
+    return list(dict.fromkeys(f"{tool}  {_when_held(rule)}" for tool, rule in rules))
+
+
+def _when_held(rule: Approval) -> str:
+    groups = [name for name in (rule.per, "user" if rule.per_user else "") if name]
+    for_each = f" for one {' and '.join(groups)}" if groups else ""
+    conditions = [f"{path} is above {threshold}" for path, threshold in rule.above.items()]
+    conditions += [f"the total of {path}{for_each} is above {total}" for path, total in rule.total.items()]
+    return f"when {' or '.join(conditions)}" if conditions else "always"

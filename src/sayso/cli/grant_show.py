@@ -45,7 +45,7 @@ def _lines(status: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "rate", ", ".join(limits["rates"]) or None
     yield "delegation", "unlimited" if limits["depth"] is None else f"{max(0, limits['depth'])} more"
     yield from (("expects", f"{name}  {', '.join(given)}") for name, given in limits["traits"].items())
-    yield "approval", ", ".join(limits["approval"]) or None
+    yield from (("approval", rule) for rule in limits["approval_rules"])
     yield from (("budget", _budget_line(budget)) for budget in status["budgets"])
     if revoked := status["revoked"]:
         because = f": {revoked['reason']}" if revoked["reason"] else ""
