@@ -14,8 +14,8 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic_ai import Agent, ModelMessagesTypeAdapter, RunContext, ToolFailed
 from pydantic_ai.models import Model
-from shop import Base, Conversation, Customer, Order, digest_of
-from sqlalchemy import Engine, create_engine, select, update
+from shop import Conversation, Customer, Order, digest_of, open_database
+from sqlalchemy import Engine, select, update
 from sqlalchemy.orm import Session
 
 from sayso import Denied, GrantFile, Guard  # sayso
@@ -49,8 +49,7 @@ def owner_of(order_id: str, context: RunContext[Engine]) -> str | None:  # sayso
 
 def create_app(model: Model | str | None = None, clock: Callable[[], float] = time.time) -> FastAPI:
     """Build the service. A test passes its own model and clock."""
-    engine = create_engine(os.environ.get("SHOP_DATABASE", "sqlite:///shop.db"))
-    Base.metadata.create_all(engine)
+    engine = open_database()
 
     guard = Guard(policy=Path(__file__).with_name("policy.toml"), clock=clock)  # sayso
     grant = GrantFile(os.environ.get("SHOP_GRANT", "support.grant"), clock=clock)  # sayso

@@ -202,3 +202,13 @@ def test_a_conversation_outlasts_a_restart_a_renewal_and_a_new_key(shop):
     recap = "I have refunded 40 euros for order A-1."
     assert shop.say("ann", "And the first refund?", recap) == {"reply": recap}
     assert len({entry.get("trace") for entry in shop.office.ledger.entries(kind="decision")}) == 1
+
+
+def test_the_sample_customers_can_sign_in_and_reach_only_their_own_orders(shop, capsys):
+    shop.tables.add_samples()
+    shop.tables.add_samples()
+    token = capsys.readouterr().out.split()[-1]
+    shop.steps = [refund("SAMPLE-1", 10), refund("SAMPLE-2", 10)]
+    headers = {"authorization": f"Bearer {token}"}
+    shop.http.post("/conversations/1", json={"text": "Refund 10 of each"}, headers=headers)
+    assert shop.refunded() == {"SAMPLE-2": 10}
