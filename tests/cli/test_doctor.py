@@ -17,6 +17,10 @@ from sayso import ConfigError, Grant, Guard, Identity
 from sayso.cli import main
 from sayso.cli.doctor import extras
 from sayso.home import Home
+from sayso.hooks.clients import CLIENTS
+from sayso.hooks.installation import add_hooks
+from sayso.hooks.projects import GovernedProject
+from sayso.hooks.resident import control
 from tests.auditing.scene import files
 from tests.auditing.test_witnesses import start_witness  # noqa: F401
 
@@ -219,3 +223,29 @@ def test_a_missing_extra_is_a_problem_only_where_it_is_needed(alice, monkeypatch
     monkeypatch.setenv("SAYSO_TSA", "http://127.0.0.1:9")
     [fault] = faults()
     assert " -m pip install 'asn1crypto>=" in fault["command"]
+
+
+def test_a_coding_agents_hooks(alice, tmp_path, monkeypatch, request):
+    request.addfinalizer(lambda: control(Home(), "stop"))
+    (tmp_path / "project").mkdir()
+    project = GovernedProject(Home(), tmp_path / "project")
+    project.write_policy()
+    project.sign("claude", alice)
+    add_hooks(CLIENTS["claude"], Home())
+    assert faults(check="hooks") == []  # outside any project
+    monkeypatch.chdir(project.folder)
+    assert faults(check="hooks") == []
+
+    ending = project.grant("claude").renew(alice, now=time.time() - 28 * DAY)
+    project.grant_path("claude").write_text(str(ending))
+    [fault] = faults(check="grants")
+    follow(fault)
+    assert faults(check="grants") == []
+
+    settings = CLIENTS["claude"].settings
+    settings.write_text(settings.read_text().replace(sys.executable, "/old/python"))
+    [fault] = faults(check="hooks")
+    follow(fault)
+    assert faults(check="hooks") == []
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"disableAllHooks": True}))
+    assert [fault["status"] for fault in faults(check="hooks")] == ["problem"]

@@ -11,7 +11,7 @@ import click
 from msgspec import to_builtins
 
 from sayso.authority.policy import Policy
-from sayso.cli.doctor import extras, grants, keys, record
+from sayso.cli.doctor import extras, grants, hooks, keys, record
 from sayso.cli.doctor.diagnosis import Diagnosis, guarded
 from sayso.cli.output import coloured, json_option, print_json, say
 from sayso.errors import ConfigError, TrustError
@@ -46,6 +46,7 @@ def _diagnose(policy_file: str | None, grant_files: tuple[str, ...]) -> Iterator
     yield from guarded("grants", grants.check_grants(guard, grant_files))
     yield from guarded("backups", record.check_backups(guard))
     yield from guarded("witnesses", record.check_witnesses(guard, policy))
+    yield from guarded("hooks", hooks.check_hooks(home))
 
 
 def _print(found: list[Diagnosis]) -> None:

@@ -18,19 +18,31 @@ _SHORT_LIFE = 86_400  # seconds. A grant for a day or less is meant to run out.
 
 
 def check_grants(guard: Guard, files: tuple[str, ...]) -> Iterator[Diagnosis]:
-    """Look at each named file, and then at the other grants that the ledger has seen."""
+    """Look at each named file, at coding agents' grants, and at the others that the ledger has seen."""
     seen: set[str] = set()
+    found: list[Diagnosis] = []
     for file in files:
-        yield from guarded("grants", _check_file(guard, os.path.abspath(file), seen))
-    expiring = [grant for grant in _expiring_on_record(guard) if grant.links[-1].lineage not in seen]
-    for grant in expiring:
+        found += guarded("grants", _check_file(guard, os.path.abspath(file), seen))
+    found += guarded("grants", _check_hooks_grants(guard, seen))
+    found += guarded("grants", _check_recorded_grants(guard, seen))
+    yield from found or [Diagnosis("grants", "ok", "No grant in the ledger is near its expiry.")]
+
+
+def _check_recorded_grants(guard: Guard, seen: set[str]) -> Iterator[Diagnosis]:
+    for grant in _expiring_on_record(guard):
         link = grant.links[-1]
+        if link.lineage in seen:
+            continue
         message = f"The grant {link.id[:12]} to {link.holder.name} expires at {_expiry(link)}."
         fix = f"{link.issuer.name} can renew it. This warning ends when the agent uses the renewal."
         renew = command_line("sayso", "grant", "renew", link.id[:12], "--out", f"{link.id[:12]}.grant")
         yield Diagnosis("grants", "warning", message, fix, renew)
-    if not expiring and not files:
-        yield Diagnosis("grants", "ok", "No grant in the ledger is near its expiry.")
+
+
+def _check_hooks_grants(guard: Guard, seen: set[str]) -> Iterator[Diagnosis]:
+    """Coding agents' grants are files in the home. One that has ended may be for a project that has too."""
+    for path in sorted(guard.home.path.glob("hooks/projects/*/*.grant")):
+        yield from (each for each in _check_file(guard, str(path), seen) if each.status == "warning")
 
 
 def _expiry(link: Link) -> str:
