@@ -292,6 +292,21 @@ class SqliteStore(Store):
         """Make the entries up to this one survive a power cut. Concurrent callers share one flush."""
         self._flushes.wait_for(entry, self.sync)
 
+    def pause(self) -> None:
+        """Close the connections, and keep every other thread out until `resume`."""
+        self._upkeep_mutex.acquire()
+        self._mutex.acquire()
+        try:
+            self._drop()
+        except BaseException:
+            self.resume()
+            raise
+
+    def resume(self) -> None:
+        """Let other threads in again, after `pause`."""
+        self._mutex.release()
+        self._upkeep_mutex.release()
+
     def is_stale(self) -> bool:
         """Whether the file has been deleted or replaced since it was opened."""
         handles = self._handles
@@ -402,21 +417,6 @@ def _tick(handles: _Handles, tick: Tick, now: int, binding: bool) -> None:
     if binding and until is not None and until > now:
         raise Conflict(key, stored_amount(key, until))
     execute("INSERT INTO ticks VALUES (?, ?, ?)", (key, number, now + span))
-
-    def pause(self) -> None:
-        """Close the connections, and keep every other thread out until `resume`."""
-        self._upkeep_mutex.acquire()
-        self._mutex.acquire()
-        try:
-            self._drop()
-        except BaseException:
-            self.resume()
-            raise
-
-    def resume(self) -> None:
-        """Let other threads in again, after `pause`."""
-        self._mutex.release()
-        self._upkeep_mutex.release()
 
 
 # A connection must not cross a fork, so each one is closed before it and reopened on demand.
