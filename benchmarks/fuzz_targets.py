@@ -118,7 +118,7 @@ def signed(signer, like, data):
 def decide(grant, arguments=ARGUMENTS):
     chain = Chain(Grant.parse(grant), [ALICE.public])
     rules, call = Rules(chain), Call("pay", arguments)
-    return Accounts(chain), chain.limits, rules.decide(call, NOW + 1), approval_needs(rules, call)
+    return Accounts(chain), chain.limits, rules.decide(call, NOW + 1), approval_needs(rules, "pay", arguments)
 
 
 @target(str(CHILD), request.mint_key(BOT, GRANT))
