@@ -33,7 +33,7 @@ class Team:
         self.world = world
         self.people = People(world.guard.recorder)
         self.answers = world.guard.state.approvals.answers
-        handle = gate.Gate(world.guard, ORIGIN).handle
+        handle = gate.ConsoleGate(world.guard, ORIGIN).handle
         self.app = Starlette(routes=[Route("/{path:path}", handle, methods=["GET", "POST"])])
 
     def stranger(self, algorithm="ES256", address="192.0.2.1"):

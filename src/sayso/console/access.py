@@ -45,7 +45,7 @@ class Viewer:
         self._guard.revoke(self._guard.ledger.grant(link_id), by=self._signer(), reason=reason)
 
 
-class Access(Protocol):
+class ConsoleAccess(Protocol):
     """Decides who may open the pages."""
 
     folder: str  # every page's path is this, followed by the page's name

@@ -20,7 +20,7 @@ from starlette.routing import Route
 from sayso.audit.witnessing import alarms
 from sayso.authority.keys import Identity
 from sayso.console import queue
-from sayso.console.access import Access, LocalAccess, Viewer
+from sayso.console.access import ConsoleAccess, LocalAccess, Viewer
 from sayso.console.pages import PAGES
 from sayso.console.query import read_query
 from sayso.console.render import asset, render
@@ -70,7 +70,7 @@ def refuse_if_too_large(request: Request) -> Response | None:
 class Console:
     """The pages of one ledger, for those whom `access` lets in."""
 
-    def __init__(self, guard: Guard, access: Access) -> None:
+    def __init__(self, guard: Guard, access: ConsoleAccess) -> None:
         self._guard = guard
         self._access = access
         self.verifier = Verification()

@@ -25,7 +25,7 @@ _LATEST = 5
 _LOOKED_AT = 500  # waiting calls, in search of a page of those that the viewer may read
 
 
-class Card(NamedTuple):
+class QueueCard(NamedTuple):
     """A held call as one viewer sees it."""
 
     call: HeldCall
@@ -58,12 +58,12 @@ def approvals(guard: Guard, query: Query, viewer: Viewer) -> Content:
     queue = guard.state.approvals.queue
     story = Story(guard.ledger)
 
-    def card(call: HeldCall) -> Card:
+    def card(call: HeldCall) -> QueueCard:
         try:
             told = story.tell(guard.ledger[call.entry])
         except ConfigError:
             raise Tampered("the entry of a held call is missing", entry=call.entry) from None
-        return Card(call, viewer.answers_open(call.id), told["task"], told["stated"])
+        return QueueCard(call, viewer.answers_open(call.id), told["task"], told["stated"])
 
     filters = _filters(guard, query)
     waiting = queue.waiting(after=(query.at or 0) - 1, **filters)

@@ -47,6 +47,8 @@ KINDS = {
     "report": "claims checked",
     "request": "web request",
     "mcp": "MCP message",
+    "client_approval": "ran after the client's prompt",
+    "unadmitted": "ran without a decision",
     "standing": "other agent",
     "antibody": "known attack",
     "timestamp": "timestamp",

@@ -62,7 +62,7 @@ class _Wanted(Struct):
     scope: Scope = "call"
 
 
-class Gate:
+class ConsoleGate:
     """Stands before the pages of a shared console."""
 
     def __init__(self, guard: Guard, origin: str) -> None:
@@ -228,5 +228,5 @@ def serve(guard: Guard, origin: str, listening: app.Listening, announce: Callabl
     """Serve the shared console until interrupted. `announce` is given the port."""
     if not guard.recorder.roots:
         raise ConfigError("this home trusts no root, so nobody can be invited: run `sayso key trust KEY`")
-    gate = Gate(guard, origin)
+    gate = ConsoleGate(guard, origin)
     app.run(gate.console, gate.handle, listening, announce)
