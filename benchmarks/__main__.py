@@ -32,6 +32,7 @@ HEADLINES = [
     ("ledger", "a write, `writes` durability", "time added to a write, which waits for the disk"),
     ("guard", "... that returns text", "start-up, to the end of a first call"),
     ("hooks", "a whole hook, Claude Code", "time for one hook of a coding agent"),
+    ("approval", "SQLite: an approval reaches a waiting agent", "an approval reaches a waiting agent"),
     ("models", "added to OpenAI chat", "time added to a model call"),
     ("mcp", "added to a call, 400 characters back", "time added by the MCP proxy"),
     ("gateway", "a request of 1 KB", "the gateway's CPU for a request"),
