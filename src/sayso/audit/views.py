@@ -23,6 +23,12 @@ COLUMNS = (
 )  # fmt: skip
 _BLANK = dict.fromkeys(COLUMNS)
 _MAX_CACHED = 512
+# The headlines of entries that often have nothing else to tell.
+_BOOKKEEPING = {
+    "taint": "noted which values this conversation trusts, for later turns and other workers",
+    "agent": "noted what another process needs to carry on this turn",
+    "pause": "noted what another process needs to carry on this turn",
+}
 
 
 def user_label(tag: str) -> str:
@@ -179,7 +185,7 @@ def headline(told: Told) -> str:
     if told["kind"] == "run" and not told["decision"]:
         task = f": {told['task']}" if told["task"] else ""
         return f"{told['agent']} for {told['human']}{task}"
-    return " - ".join(filter(None, [_subject(told), *_details(told)]))
+    return " - ".join(filter(None, [_subject(told), *_details(told)])) or _BOOKKEEPING.get(told["kind"], "")
 
 
 def _subject(told: Told) -> str:
