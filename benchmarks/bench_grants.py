@@ -3,9 +3,9 @@
 A service often signs a new grant for each request. Here each run has one: it is issued, turned into text,
 read back, verified and put on record, and one call is made under it. The large policy is loaded once, and
 gives each tool two constraints. Times are CPU time of the whole process. Memory is the process's peak, and
-its growth is counted from the end of the first tenth of the runs, by which time every cache is full. In the
-long row, each run also has a key, a user, a conversation and a constraint of its own, and its tool returns
-text.
+its growth is that over the second half of the runs, since the screen's cache of words takes 100,000 of them
+to fill. In the long row, each run also has a key, a user, a conversation and a constraint of its own, and
+its tool returns text.
 """
 
 import tempfile
@@ -25,10 +25,10 @@ AGENT = Identity.generate("agent")
 
 
 def growth_row(what, work, count):
-    for number in range(count // 10):
+    for number in range(count // 2):
         work(number)
     before = resident_bytes()
-    for number in range(count // 10, count):
+    for number in range(count // 2, count):
         work(number)
     growth = resident_bytes() - before
     return Row(what, f"{growth / 1e6:.0f} MB more", f"from {before / 1e6:.0f} MB", "flat", growth < FLAT)
