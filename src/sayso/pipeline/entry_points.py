@@ -15,6 +15,7 @@ from sayso.ledger.entry import Entry
 from sayso.oversight import waiting
 from sayso.oversight.release import once_key_of
 from sayso.pipeline.admission import Admission
+from sayso.pipeline.compiled_grant import CompiledGrant
 from sayso.pipeline.guard_state import GuardState
 from sayso.pipeline.outcome import AlreadyReported, OpenCall, answered_counter
 from sayso.pipeline.plan import Moment
@@ -124,20 +125,25 @@ async def admit_async(request: CallRequest) -> OpenCall:
 def resume(run: RunState, tool: Tool, admitted: Entry, doubtful: Sequence[Any] = ()) -> OpenCall:
     """Open an earlier decision again from its entry alone, whichever process made it, to report its outcome.
 
-    `run` must act on the same grant and trace. `doubtful` is `Decision.doubtful`, if the caller has kept it.
+    `run` must act in the same trace. Whatever grant it has now, the outcome goes to the one that admitted
+    the call. `doubtful` is `Decision.doubtful`, if the caller has kept it.
     Raises `AlreadyReported`, now or when the outcome is recorded, if the call has been resumed and ended.
     """
     if run.guard.recorder.ledger.store.counter(answered_counter(admitted.index)):
         raise AlreadyReported
     leaf = admitted.leaf
     charged = {unit: Decimal(amount) for unit, amount in (leaf.charges or {}).items()}
-    actor = structs.replace(run.actor, run=leaf.run, user=leaf.user)
+    actor = structs.replace(run.actor, run=leaf.run, link=leaf.link, user=leaf.user)
+    grant = run.grant
+    if leaf.link != grant.chain.id:
+        recorder = run.guard.recorder
+        grant = CompiledGrant(recorder, recorder.ledger.chain(leaf.link), run.guard.policy)
     decision = Decision(
         request=CallRequest.read(run.guard, run, tool, {}).charging(charged),
         status="waived" if leaf.decision == "waived" else "allowed",
         refusal=None,
         entry=admitted.index,
-        moment=Moment(admitted.time, actor, run.grant),
+        moment=Moment(admitted.time, actor, grant),
         once_key=once_key_of(leaf),
         doubtful=doubtful,
     )
