@@ -78,11 +78,17 @@ class GovernedProject:
 
     def status(self, client: str) -> dict[str, Any]:
         """Where the client's grant stands, as `sayso grant show` reports it."""
-        with Guard(self.home.path, policy=self.policy_path, instrument=False, notify=False, tsa="") as guard:
+        with self._quiet_guard() as guard:
             return grant_status(guard.state, Chain(self.grant(client), guard.roots))
 
+    def _quiet_guard(self) -> Guard:
+        return Guard(self.home.path, policy=self.policy_path, instrument=False, notify=False, tsa="")
+
     def sign(self, client: str, owner: Identity) -> Grant:
-        """Sign the policy for a client. If it is unchanged, the grant is renewed and keeps what it spent."""
+        """Sign the policy for a client.
+
+        If it is unchanged, the grant is renewed and keeps what it spent. Otherwise the old grant is revoked.
+        """
         policy = Policy.load(self.policy_path)
         if not self.home.key_path(_key_name(client)).exists():
             self.home.add_key(Identity.generate(_key_name(client)))
@@ -91,8 +97,20 @@ class GovernedProject:
             grant = self.grant(client).renew(owner, ttl=policy.ttl, to=agent)
         else:
             grant = Grant.issue(owner, to=agent, policy=policy)
+            self._revoke_current(client, owner)
         replace_file(self.grant_path(client), f"{grant}\n")
         return grant
+
+    def _revoke_current(self, client: str, owner: Identity) -> None:
+        """End the grant that is being replaced, and with it the calls that wait under it."""
+        try:
+            current = self.grant(client)
+            is_revoked = self.status(client)["status"] == "revoked"
+        except TrustError:  # it has no grant, or one that no guard would accept
+            return
+        if not is_revoked and current.links[0].issuer == owner.public:
+            with self._quiet_guard() as guard:
+                guard.revoke(current, by=owner, reason="a changed policy was signed in its place")
 
     def _can_renew(self, client: str, owner: Identity) -> bool:
         try:

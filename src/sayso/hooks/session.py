@@ -19,6 +19,8 @@ from sayso.guard.run import Run
 from sayso.hooks.notes import AwaitedCall, SessionNotes
 from sayso.hooks.projects import GovernedProject
 from sayso.hooks.protocol import NO_OBJECTION, HookAnswer, HookEvent, ToolResult
+from sayso.ledger.store import Conflict
+from sayso.oversight.holds import Slot
 from sayso.pipeline import OpenCall, Tool
 from sayso.replies import CodingStep, check_coding_reply
 from sayso.shell import CommandSummary, Effect, judge, summarise
@@ -188,7 +190,23 @@ class CodingSession:
             of=held.entry if held else None,
         )
         run.saw(result.content, f"{tool.name} (entry {entry})")
+        if held:
+            self._close_hold(run, tool, held.entry)
         return pipeline.screen_content(self.guard.state, tool, result.content, "tool", run.state)[0]
+
+    def _close_hold(self, run: Run, tool: Tool, entry: int) -> None:
+        """End the hold of a call that has run. An approval of it would only let the call run again."""
+        hold_id = self.guard.ledger[entry].get("hold", "")
+        slot = Slot(self.guard.ledger, hold_id)
+        hold = slot.hold
+        if hold is None or hold.id != hold_id or hold.state != "waiting":
+            return
+        fields = {"reason": "the call ran after the client's own prompt"}
+        exact = {"hold": hold_id, "tool": tool.name}
+        with suppress(Conflict):  # a human answered it just now
+            self.guard.recorder.commit(
+                "expiry", run.state.actor, slot.becomes(None), fields, exact, of=hold.entry
+            )
 
     # At the end of a turn
 
