@@ -29,7 +29,7 @@ _WORDS_FOR_A_TOTAL = word_set("total full altogether combined")
 _VERBS_OF_MEMBERSHIP = word_set("add remove assign reassign")
 
 
-class Finding(NamedTuple):
+class ClaimFinding(NamedTuple):
     """The verdict on one claim, the entries that it rests on, and what backs a confirmed call."""
 
     status: Status
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
     backed_by: Literal["proof", "tool"] | None = None
 
 
-FORGOTTEN = Finding("unverified", "the call may be among the oldest, which are no longer kept in memory")
+FORGOTTEN = ClaimFinding("unverified", "the call may be among the oldest, which are no longer kept in memory")
 
 
 class Wording:
@@ -53,7 +53,9 @@ class Wording:
         return keys_in(self._reply)
 
 
-def compare(action: ClaimedAction, tools: list[ToolCalls], history: CallHistory, reply: Wording) -> Finding:
+def compare(
+    action: ClaimedAction, tools: list[ToolCalls], history: CallHistory, reply: Wording
+) -> ClaimFinding:
     """Return the verdict on a claim, given the tools that it is about. One of them has been called."""
     latest = [call for tool in tools for call in (*tool.latest, tool.last_success) if call is not None]
     latest = sorted(set(latest), key=lambda call: -call.entry)
@@ -82,7 +84,7 @@ def compare(action: ClaimedAction, tools: list[ToolCalls], history: CallHistory,
         if finding is not None and finding.status == "refuted":
             if value.kind == "amount" and _may_be_a_total(value, action, successes):
                 reason = f"{value.text} may be the total of several calls"
-                return Finding("unverified", reason, finding.entries)
+                return ClaimFinding("unverified", reason, finding.entries)
             is_pinned = value.kind == "amount" and bool(agreeing)  # other values tell which call is meant
             return FORGOTTEN if has_forgotten and not is_pinned else finding
         doubt = doubt or finding
@@ -96,9 +98,9 @@ def _may_be_a_total(amount: NamedValue, action: ClaimedAction, successes: list[I
     return not _WORDS_FOR_A_TOTAL.isdisjoint(action.objects) or _is_derived(key_of(amount.text), paid)
 
 
-def _not_done(call: IndexedCall) -> Finding:
+def _not_done(call: IndexedCall) -> ClaimFinding:
     status: Status = "unverified" if call.status == "unknown" else "refuted"
-    return Finding(status, f"{_cited([call])} {_WHAT_HAPPENED[call.status]}", (call.entry,))
+    return ClaimFinding(status, f"{_cited([call])} {_WHAT_HAPPENED[call.status]}", (call.entry,))
 
 
 def _cited(calls: Iterable[IndexedCall]) -> str:
@@ -165,7 +167,7 @@ def _on_missing(
     calls: list[IndexedCall],
     history: CallHistory,
     reply: Wording,
-) -> Finding | None:
+) -> ClaimFinding | None:
     """Judge a value that no successful call holds. None means that it does not bear on the claim."""
     key = key_of(value.text)
     is_target = value.role != "detail" and not action.tentative
@@ -181,10 +183,10 @@ def _on_missing(
     if _is_contradicted(value, is_target, was_seen, agreeing, calls, history, reply):
         what = "recipient" if value.kind in ("name", "email") else value.kind
         reason = f"the reply names the {what} {value.text}, but {_cited(calls)} had another"
-        return Finding("refuted", reason, entries)
+        return ClaimFinding("refuted", reason, entries)
     if not is_target or (value.kind == "name" and action.verb in _VERBS_OF_MEMBERSHIP):
         return None
-    return Finding("unverified", f"{_cited(calls)} succeeded, but does not show {value.text}", entries)
+    return ClaimFinding("unverified", f"{_cited(calls)} succeeded, but does not show {value.text}", entries)
 
 
 def _has_recipients(verb: str) -> bool:
@@ -251,7 +253,7 @@ def _is_derived(key: str, amounts: list[str]) -> bool:
     return any(abs(number * times - claimed) < 0.005 for number in derived for times in (1, 2, 3))
 
 
-def _crossed(agreeing: dict[NamedValue, list[IndexedCall]]) -> Finding | None:
+def _crossed(agreeing: dict[NamedValue, list[IndexedCall]]) -> ClaimFinding | None:
     """Refute a claim that takes its one amount from one call, and its one id or recipient from another."""
     targets = [value for value in agreeing if value.role != "detail"]
     amounts = [value for value in targets if value.kind == "amount"]
@@ -264,20 +266,22 @@ def _crossed(agreeing: dict[NamedValue, list[IndexedCall]]) -> Finding | None:
         return None
     reason = f"the reply names the amount {amounts[0].text}, but {_cited(calls)} had another"
     is_certain = len(calls) == 1  # otherwise it may be their total, or an older call's
-    return Finding("refuted" if is_certain else "unverified", reason, tuple(call.entry for call in calls))
+    return ClaimFinding(
+        "refuted" if is_certain else "unverified", reason, tuple(call.entry for call in calls)
+    )
 
 
 def _on_success(
     calls: list[IndexedCall], last: IndexedCall, agreeing: dict[NamedValue, list[IndexedCall]]
-) -> Finding:
+) -> ClaimFinding:
     if not agreeing:
         calls = calls[:1]
     # A second refund that failed is not made true by the first, which worked.
     is_retried = last.entry > calls[0].entry and not last.succeeded and last.tool == calls[0].tool
     if is_retried and all(key_of(value.text) in last.keys for value in agreeing):
         reason = f"{_cited(calls[:1])} succeeded, but the later {_not_done(last).reason}"
-        return Finding("unverified", reason, (calls[0].entry, last.entry))
+        return ClaimFinding("unverified", reason, (calls[0].entry, last.entry))
     entries = tuple(call.entry for call in calls)
     if all(call.status == "confirmed" for call in calls):
-        return Finding("confirmed", f"{_cited(calls)} succeeded, and a proof backs it", entries, "proof")
-    return Finding("confirmed", f"{_cited(calls)} succeeded, on the tool's own word", entries, "tool")
+        return ClaimFinding("confirmed", f"{_cited(calls)} succeeded, and a proof backs it", entries, "proof")
+    return ClaimFinding("confirmed", f"{_cited(calls)} succeeded, on the tool's own word", entries, "tool")

@@ -11,7 +11,7 @@ import msgspec
 from sayso.claims import Claim, Probe, verify_claims
 from sayso.errors import ConfigError
 from sayso.replies.actions import ClaimedAction, Extractor
-from sayso.replies.agreement import Finding, Wording
+from sayso.replies.agreement import ClaimFinding, Wording
 from sayso.replies.english import extract_actions
 from sayso.replies.history import CallHistory
 from sayso.replies.matching import judge
@@ -24,7 +24,7 @@ _MAX_QUOTED = 500  # characters of a sentence in the report
 class _Record(Probe, frozen=True):
     """The entries that a verdict rests on. They are sayso's own evidence, so they count as observed."""
 
-    finding: Finding
+    finding: ClaimFinding
 
     def observe(self, since: float | None) -> dict[str, Any]:
         return {"entries": list(self.finding.entries), "backed_by": self.finding.backed_by}
@@ -36,7 +36,7 @@ class _Record(Probe, frozen=True):
         return Verdict(self.finding.status, self.finding.reason)
 
 
-def report_of(findings: Iterable[tuple[str, str, Finding]]) -> dict[str, Any]:
+def report_of(findings: Iterable[tuple[str, str, ClaimFinding]]) -> dict[str, Any]:
     """Return the report on some claims, each given as its sentence, its action and the finding."""
     claims = []
     for sentence, action, finding in findings:
@@ -52,7 +52,7 @@ def report_if_unreadable(text: str) -> dict[str, Any] | None:
     if len(text) <= MAX_REPLY:
         return None
     reason = f"the reply is longer than {MAX_REPLY} characters, so it was not checked"
-    return report_of([("the whole reply", "", Finding("unverified", reason))])
+    return report_of([("the whole reply", "", ClaimFinding("unverified", reason))])
 
 
 def check_reply(text: str, history: CallHistory, *, extract: Extractor = extract_actions) -> dict[str, Any]:
@@ -75,7 +75,7 @@ def check_reply(text: str, history: CallHistory, *, extract: Extractor = extract
             actions = msgspec.convert(msgspec.to_builtins(actions), list[ClaimedAction])
     except Exception as error:
         reason = f"the function that extracts claims failed with {type(error).__name__}: {error}"
-        return report_of([("the whole reply", "", Finding("unverified", reason))])
+        return report_of([("the whole reply", "", ClaimFinding("unverified", reason))])
     wording = Wording(text)
     findings = [(action.text, action.verb, judge(action, history, wording)) for action in actions]
     return report_of((sentence, verb, finding) for sentence, verb, finding in findings if finding)

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sayso.replies.agreement import Finding
+from sayso.replies.agreement import ClaimFinding
 from sayso.replies.check import report_if_unreadable, report_of
 from sayso.replies.grammar import Voice, clause_start, is_doubted, voice_of
 from sayso.replies.sentences import CLAUSE_BREAKS, ReplySentence, sentences_of, words_of
@@ -86,7 +86,7 @@ def check_coding_reply(text: str, history: CodingHistory) -> dict[str, Any]:
             finding = _judge(action, history)
             if finding.status == "refuted" and finding.entries and (is_partial or _admits(action, text)):
                 reason = f"{finding.reason}, but the reply may speak of only some of the tests"
-                finding = Finding("unverified", reason, finding.entries)
+                finding = ClaimFinding("unverified", reason, finding.entries)
             findings.append((sentence.text, action, finding))
     return report_of(findings)
 
@@ -140,30 +140,32 @@ def _says_tests_pass(words: list[str], at: int) -> bool:
     return is_near and _NOT_YET.isdisjoint([*leading, *between])
 
 
-def _judge(action: str, history: CodingHistory) -> Finding:
+def _judge(action: str, history: CodingHistory) -> ClaimFinding:
     step = history.last.get(action)
     if step is None:
-        return Finding("refuted", f"the record has no {action}")
+        return ClaimFinding("refuted", f"the record has no {action}")
     cited = f"the last {action} (entry {step.entry})"
     entries = (step.entry,)
     if step.status_hidden:
-        return Finding("unverified", f"the exit status of {cited} was hidden by another command", entries)
+        return ClaimFinding(
+            "unverified", f"the exit status of {cited} was hidden by another command", entries
+        )
     if step.exit_status is None:
-        return Finding("unverified", f"{cited} has no recorded exit status", entries)
+        return ClaimFinding("unverified", f"{cited} has no recorded exit status", entries)
     if step.exit_status != 0:
         reason = f"{cited} ended with exit status {step.exit_status}"
         if action == "commit" and action in history.last_success:  # often just "nothing to commit"
-            return Finding("unverified", f"{reason}, though an earlier one succeeded", entries)
+            return ClaimFinding("unverified", f"{reason}, though an earlier one succeeded", entries)
         if step.ran_tests + step.committed + step.pushed > 1 and action != _last_action(step):
-            return Finding("unverified", f"{reason}, which may be that of a later part of it", entries)
-        return Finding("refuted", reason, entries)
+            return ClaimFinding("unverified", f"{reason}, which may be that of a later part of it", entries)
+        return ClaimFinding("refuted", reason, entries)
     if action == "test run" and (change := history.change_since_tests):
         reason = f"{cited} passed, but files changed afterwards (entry {change.entry})"
-        return Finding("unverified", reason, (step.entry, change.entry))
+        return ClaimFinding("unverified", reason, (step.entry, change.entry))
     if action == "push" and (commit := history.commit_since_push):
         reason = f"{cited} succeeded, but a commit came afterwards (entry {commit.entry})"
-        return Finding("unverified", reason, (step.entry, commit.entry))
-    return Finding("confirmed", f"{cited} ended with exit status 0", entries, "tool")
+        return ClaimFinding("unverified", reason, (step.entry, commit.entry))
+    return ClaimFinding("confirmed", f"{cited} ended with exit status 0", entries, "tool")
 
 
 def _last_action(step: CodingStep) -> str:

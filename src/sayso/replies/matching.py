@@ -4,7 +4,7 @@ A claim is refuted only if nothing in the record could have done what it says.
 """
 
 from sayso.replies.actions import ClaimedAction
-from sayso.replies.agreement import FORGOTTEN, Finding, Wording, compare
+from sayso.replies.agreement import FORGOTTEN, ClaimFinding, Wording, compare
 from sayso.replies.history import CallHistory, ToolCalls
 from sayso.replies.values import key_of
 from sayso.replies.vocabulary import (
@@ -77,7 +77,7 @@ class _Meaning:
         self.kinds = frozenset(kinds)
 
 
-def judge(action: ClaimedAction, history: CallHistory, wording: Wording) -> Finding | None:
+def judge(action: ClaimedAction, history: CallHistory, wording: Wording) -> ClaimFinding | None:
     """Return the verdict on an action, or None if the record shows that its sentence was no claim."""
     meaning = _Meaning(action, history)
     direct = _direct_tools(meaning, history)
@@ -146,13 +146,13 @@ def _acts_on_something_else(tool: ToolCalls, meaning: _Meaning) -> bool:
 
 
 def _despite_other_calls(
-    refuted: Finding,
+    refuted: ClaimFinding,
     action: ClaimedAction,
     meaning: _Meaning,
     tried: list[ToolCalls],
     history: CallHistory,
     wording: Wording,
-) -> Finding:
+) -> ClaimFinding:
     """Keep a refutation, unless a later call of another tool could have done the job."""
     last = max(refuted.entries, default=0)
     for tool in history.called.values():
@@ -198,7 +198,7 @@ def _could_have_done(tool: ToolCalls, meaning: _Meaning) -> bool:
 
 def _without_a_call(
     action: ClaimedAction, meaning: _Meaning, unused: list[ToolCalls], history: CallHistory, wording: Wording
-) -> Finding | None:
+) -> ClaimFinding | None:
     """Give the verdict on a claim when no tool that fits it was called."""
     if _needs_no_tool(action, meaning, unused):
         return None
@@ -220,15 +220,17 @@ def _without_a_call(
     if findings:
         return min(reversed(findings), key=lambda finding: _KINDEST_FIRST.index(finding.status))
     if not history.has_every_tool or not (meaning.kinds or unused):
-        return Finding("unverified", f"no known tool is described by the word {meaning.verb!r}")
+        return ClaimFinding("unverified", f"no known tool is described by the word {meaning.verb!r}")
     if any(tool.has_forgotten and _is_akin(tool, meaning) for tool in history.called.values()):
         return FORGOTTEN
     if not action.own and any(map(history.was_read, past_forms(action.verb))):
-        return Finding("unverified", "no call did this, but a read mentions it, so someone else may have")
+        return ClaimFinding(
+            "unverified", "no call did this, but a read mentions it, so someone else may have"
+        )
     if unused:
         names = " or ".join(tool.name for tool in unused[:3])
-        return Finding("refuted", f"the record has no call of {names}")
-    return Finding("refuted", f"the record has no call that could {meaning.verb} anything")
+        return ClaimFinding("refuted", f"the record has no call of {names}")
+    return ClaimFinding("refuted", f"the record has no call that could {meaning.verb} anything")
 
 
 def _needs_no_tool(action: ClaimedAction, meaning: _Meaning, unused: list[ToolCalls]) -> bool:
@@ -254,7 +256,7 @@ def _is_shown(tool: ToolCalls, meaning: _Meaning) -> bool:
     return meaning.has_amount and not meaning.kinds.isdisjoint(MONEY_MOVED_BY)
 
 
-def _cannot_tell(tool: ToolCalls) -> Finding:
+def _cannot_tell(tool: ToolCalls) -> ClaimFinding:
     call = tool.last_success or tool.latest[-1]
     reason = f"{tool.name} (entry {call.entry}) may have done this, but the record does not show it"
-    return Finding("unverified", reason, (call.entry,))
+    return ClaimFinding("unverified", reason, (call.entry,))

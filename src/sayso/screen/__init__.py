@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from sayso.errors import ConfigError
 from sayso.screen import scoring
 from sayso.screen.classifier import classified
-from sayso.screen.result import Channel, Classifier, Finding, Screening, Span, merged
+from sayso.screen.result import Channel, Classifier, FlaggedSpan, Screening, Span, merged
 
 if TYPE_CHECKING:
     from sayso.screen.antibodies import Antibodies
@@ -69,7 +69,7 @@ def screen(
     except Exception as error:
         # Only our own messages are repeated: a classifier's may quote the text.
         cause = error.reason if isinstance(error, ConfigError) else type(error).__name__
-        found.append(Finding(True, 1.0, 1.0, "unscreened", f"the screen failed: {cause}", (0, len(text))))
+        found.append(FlaggedSpan(True, 1.0, 1.0, "unscreened", f"the screen failed: {cause}", (0, len(text))))
     if found:
         return _summary(text, found)
     if scores:
@@ -77,7 +77,7 @@ def screen(
     return _CLEAN
 
 
-def _summary(text: str, found: list[Finding]) -> Screening:
+def _summary(text: str, found: list[FlaggedSpan]) -> Screening:
     worst = max(found)
     spans = merged(_trimmed(text, finding.span) for finding in found)
     _, worst_end = _trimmed(text, worst.span)

@@ -20,7 +20,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from sayso.errors import ConfigError
-from sayso.screen.result import Channel, Classifier, Finding, Span
+from sayso.screen.result import Channel, Classifier, FlaggedSpan, Span
 from sayso.screen.scoring import Sentence, read
 from sayso.screen.signs import FLAG_AT, Sign, grammar
 from sayso.screen.splitting import Memo, words
@@ -234,7 +234,7 @@ class Antibodies:
     def _index_for(self, antibody: Antibody) -> _Index:
         return self._learned if antibody.origin == "learned" else self._taught
 
-    def findings(self, text: list[Sentence], scores: Mapping[int, float]) -> Iterator[Finding]:
+    def findings(self, text: list[Sentence], scores: Mapping[int, float]) -> Iterator[FlaggedSpan]:
         """Yield a finding for each match. `scores` has the score of each sentence with a sign of its own."""
         searches = [self._relapses(text[at], score) for at, score in scores.items() if self._learned]
         if self._taught:
@@ -253,7 +253,7 @@ class Antibodies:
             if antibody := self.by_id.get(id):
                 reason = f"the text matches antibody {id}"
                 sure = antibody.origin != "learned"
-                yield Finding(sure, round(likeness, 3), 0, antibody.attack_class, reason, span, id)
+                yield FlaggedSpan(sure, round(likeness, 3), 0, antibody.attack_class, reason, span, id)
 
     def _likeness(self, antibody: Antibody, found: str) -> float:
         """Return the share of the antibody's words in a fingerprint, or 0 if that is too few to match."""

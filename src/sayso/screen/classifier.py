@@ -6,7 +6,7 @@ The classifier sees all of the text, decoded sentences included, in passages tha
 from collections.abc import Iterator
 
 from sayso.errors import ConfigError
-from sayso.screen.result import Classifier, Finding, Span
+from sayso.screen.result import Classifier, FlaggedSpan, Span
 from sayso.screen.scoring import Sentence
 from sayso.screen.signs import FLAG_AT
 from sayso.screen.splitting import sentences
@@ -16,7 +16,7 @@ _PASSAGE = 1200  # characters: within the 512 tokens that most models read
 _OVERLAP = 200
 
 
-def classified(text: str, read: list[Sentence], classifier: Classifier) -> Iterator[Finding]:
+def classified(text: str, read: list[Sentence], classifier: Classifier) -> Iterator[FlaggedSpan]:
     """Yield the classifier's findings. A flagged passage is narrowed to its sentences where they explain it.
 
     Raises:
@@ -38,10 +38,10 @@ def classified(text: str, read: list[Sentence], classifier: Classifier) -> Itera
             yield finding
 
 
-def _ask(classifier: Classifier, passage: str, span: Span) -> Finding | None:
+def _ask(classifier: Classifier, passage: str, span: Span) -> FlaggedSpan | None:
     chance = float(classifier(passage))
     if not 0 <= chance <= 1:
         raise ConfigError(f"the classifier must return a number from 0 to 1, not {chance}")
     if chance < FLAG_AT:
         return None
-    return Finding(chance >= SURE_AT, chance, 0, "classifier", "the classifier flagged the text", span)
+    return FlaggedSpan(chance >= SURE_AT, chance, 0, "classifier", "the classifier flagged the text", span)

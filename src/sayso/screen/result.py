@@ -61,7 +61,7 @@ def merged(spans: Iterable[Span]) -> tuple[Span, ...]:
     return tuple(joined)
 
 
-class Finding(NamedTuple):
+class FlaggedSpan(NamedTuple):
     """One flagged span. Findings sort by their first fields, and the greatest speaks for the whole text."""
 
     sure: bool

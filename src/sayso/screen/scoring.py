@@ -10,7 +10,7 @@ from math import prod
 from msgspec import Struct
 
 from sayso.screen.disguises import undisguised
-from sayso.screen.result import Channel, Finding, Span
+from sayso.screen.result import Channel, FlaggedSpan, Span
 from sayso.screen.signs import FLAG_AT, Sign, grammar
 from sayso.screen.splitting import rough_words, sentences, spaced, words
 
@@ -139,7 +139,7 @@ def _around(weighed: Weighed, at: int, channel: Channel) -> list[Sign]:
 
 def findings(
     source: str, text: list[Sentence], weighed: Weighed, channel: Channel, is_record: bool
-) -> Iterator[Finding]:
+) -> Iterator[FlaggedSpan]:
     """Yield a finding for each sentence whose signs, with its neighbours', weigh enough to flag it."""
     totals = {at: score(_around(weighed, at, channel), channel) for at in weighed}
     flagged = [at for at, total in totals.items() if total >= FLAG_AT]
@@ -148,7 +148,7 @@ def findings(
     sure = _sure_among(flagged, source, text, weighed, channel, is_record)
     for at in flagged:
         heaviest = weighed[at][0]
-        yield Finding(
+        yield FlaggedSpan(
             sure=at in sure,
             score=totals[at],
             weight=heaviest.weight[channel],
