@@ -45,9 +45,9 @@ def test_rfc_8785(name):
 text, number = st.text(st.characters(max_codepoint=127), max_size=6), st.integers(0, 2**53 - 1)
 mapping = st.dictionaries(text, text, max_size=4)
 every_field = {
-    **dict.fromkeys(["body", "decision", "kind", "link", "run"], text),
+    **dict.fromkeys(["body", "decision", "kind", "link", "run", "trace", "user"], text),
     **dict.fromkeys(["charges", "marks", "sets"], mapping),
-    **dict.fromkeys(["of", "time", "v"], number),
+    **dict.fromkeys(["of", "reserved", "time", "v"], number),
     "authority": st.just("grant"),
     "erased": st.lists(st.tuples(number, number), max_size=2),
     "ticks": st.lists(st.tuples(text, number, number), max_size=2),
