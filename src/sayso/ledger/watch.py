@@ -22,5 +22,6 @@ class Watch:
         if version == self.version:
             return []
         facts = self._tables.facts(self._prefix, self._after)
-        self.version, self._after = version, facts[-1].entry if facts else self._after
+        self.version = version
+        self._after = facts[-1].entry if facts else self._after
         return facts

@@ -120,7 +120,8 @@ class Admission:
         if request.tool.once and (refusal := self._reserve(terms)):
             return self._denied(refusal)
         plan = Plan("waived" if self._limit else "allowed", self._limit, terms)
-        run, moment = request.run, self._moment
+        run = request.run
+        moment = self._moment
         if run and moment.grant:
             # (6) Work out which approvals it needs, and use one up or hold the call.
             rules = moment.grant.rules
@@ -234,7 +235,8 @@ class Admission:
     # Step 3
 
     def _ask_program(self) -> None:
-        request, guard = self._request, self._guard
+        request = self._request
+        guard = self._guard
         if self._barred or (self._limit and guard.enforcing):
             return
         refusal = None
@@ -313,8 +315,11 @@ class Admission:
 
     def _record(self, plan: Plan) -> Decision:
         """Commit a plan. Raises `Conflict` if its terms do not hold, and `Denied` or `Held` if it says so."""
-        request, moment, terms = self._request, self._moment, plan.terms
-        run, tool = request.run, request.tool
+        request = self._request
+        moment = self._moment
+        terms = plan.terms
+        run = request.run
+        tool = request.tool
         fields, exact = self._body(plan)
         entry = self._recorder.commit(
             "decision",
@@ -358,7 +363,8 @@ class Admission:
 
     def _body(self, plan: Plan) -> tuple[dict[str, Any], dict[str, Any]]:
         """The members of the decision's body: those that are still to be redacted, and the rest."""
-        request, redaction = self._request, self._recorder.redaction
+        request = self._request
+        redaction = self._recorder.redaction
         if request.recorded:
             arguments = redaction.arguments(request.recorded, encode(request.recorded))
         else:
@@ -389,7 +395,8 @@ class Admission:
 
     def _learn_from(self, conflict: Conflict) -> None:
         """Catch up with whatever made the transaction fail, so that the next plan allows for it."""
-        request, counter = self._request, conflict.key
+        request = self._request
+        counter = conflict.key
         self._conflict = counter
         if counter == self._recorder.stops.counter:
             self._recorder.stops.refresh()

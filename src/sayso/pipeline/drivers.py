@@ -28,7 +28,8 @@ Prepare = Callable[[tuple[Any, ...], dict[str, Any]], tuple[CallRequest | OpenCa
 @contextmanager
 def _inside(decision: Decision) -> Iterator[None]:
     """The span and the surface's scope, for one step of the tool. Most calls have neither."""
-    span, scope = decision.span, decision.request.scope
+    span = decision.span
+    scope = decision.request.scope
     with span.inside() if span else _NOWHERE, scope() if scope else _NOWHERE:
         yield
 

@@ -191,7 +191,8 @@ class OpenCall:
 
     def _proof(self) -> Verdict:
         must_wait()
-        request, decision = self.request, self.decision
+        request = self.request
+        decision = self.decision
         proofs = [request.extra_proof] if request.extra_proof else []
         if request.tool.proof:
             proofs.append(
@@ -220,7 +221,8 @@ class OpenCall:
         self, status: str, cost: Cost | None, fields: Note | None, *, is_done: bool = False, ran: bool = True
     ) -> int:
         """Commit the outcome. With `is_done` the effect took place; with `ran=False` it cannot have."""
-        request, run = self.request, self.request.run
+        request = self.request
+        run = self.request.run
         terms = self._terms(status, cost, is_done=is_done, ran=ran)
         if self._intake and self._intake.findings:
             fields = {**(fields or {}), "screened": self._intake.findings}
@@ -263,7 +265,8 @@ class OpenCall:
         run.conversation.note(self.entry, request.tool, request.encoded, status_of(status), self._encoded)
 
     def _terms(self, status: str, cost: Cost | None, *, is_done: bool, ran: bool) -> Terms:
-        request, once_key = self.request, self.decision.once_key
+        request = self.request
+        once_key = self.decision.once_key
         terms = Terms()
         if request.run and (request.run.taint.source or request.run.taint.is_lasting):
             marks = request.run.taint.marks()
