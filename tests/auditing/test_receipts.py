@@ -107,7 +107,7 @@ def test_a_call_that_its_chain_did_not_allow_has_no_valid_receipt(shop):
 def test_a_boards_signatures_go_with_a_receipt_and_an_export(shop, tmp_path):
     member, spec = str(shop.alice.public), "ab" * 32
     signatures = (board.sign(shop.alice, spec, shop.guard.clock()),)
-    facts = board.Approval(board.Evidence(board.Board(1, (member,)), spec, signatures)).fact
+    facts = board.BoardApproval(board.Evidence(board.Board(1, (member,)), spec, signatures)).fact
     for _ in range(2):
         shop.guard.recorder.record(
             "decision",

@@ -256,7 +256,7 @@ def test_verification_refuses_an_entry_that_the_board_did_not_authorise(guard, s
     evidence = signatures and board.Evidence(
         boards.board_of(guard.home), boards.digest_of(SPEC), (signatures(),)
     )
-    facts = evidence and board.Approval(evidence).fact
+    facts = evidence and board.BoardApproval(evidence).fact
     entry = guard.recorder.record(
         "decision",
         {"tool": "triage"},

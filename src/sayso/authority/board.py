@@ -157,7 +157,7 @@ def _signer(signature: str, evidence: Evidence) -> Signer | str:
     return Signer(members[key], said.iat, said.exp)
 
 
-class Approval:
+class BoardApproval:
     """Signatures, checked once. Whether they stand depends on the time, and on withdrawals."""
 
     def __init__(self, evidence: Evidence) -> None:
@@ -193,7 +193,7 @@ class Approval:
         return "quorum", f"it has {len(standing)} of the {need} signatures that the board needs"
 
 
-class Audit:
+class BoardAudit:
     """Checks, in the ledger's order, the entries that rest on a board. `members` are the keys relied on."""
 
     def __init__(self, fact: Callable[[str], bytes | None]) -> None:
@@ -202,9 +202,9 @@ class Audit:
         self._fact = fact
         self._approval = lru_cache(maxsize=512)(self._load)
 
-    def _load(self, key: str) -> Approval:
+    def _load(self, key: str) -> BoardApproval:
         try:
-            approval = Approval(msgspec.json.decode(self._fact(key) or b"", type=Evidence))
+            approval = BoardApproval(msgspec.json.decode(self._fact(key) or b"", type=Evidence))
         except ValueError as error:
             raise Tampered(f"its board's evidence cannot be read: {error}") from None
         self.members.update(signer.member for signer in approval.signers)

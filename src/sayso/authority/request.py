@@ -72,7 +72,9 @@ def origin_of(url: str) -> str:
     """The scheme, host and port of a URL, spelled as a browser spells an origin."""
     try:
         parts = urlsplit(url)
-        host, port, default = parts.hostname, parts.port, _DEFAULT_PORTS[parts.scheme]
+        host = parts.hostname
+        port = parts.port
+        default = _DEFAULT_PORTS[parts.scheme]
     except (ValueError, KeyError):
         host = None
     if not host:

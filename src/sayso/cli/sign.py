@@ -82,7 +82,7 @@ def _sign(spec: str, target: str, signer: str | None, ttl: str | None) -> tuple[
 
 
 def _check(spec: str, source: str) -> tuple[dict[str, Any], str]:
-    approval = board.Approval(board.Evidence(boards.board_of(Home()), spec, _signatures(source)))
+    approval = board.BoardApproval(board.Evidence(boards.board_of(Home()), spec, _signatures(source)))
     with Guard() as guard:
         anchor = Anchor(guard, spec, approval)
         if os.environ.get("SAYSO_LEDGER") or (guard.home.path / "ledger.db").exists():

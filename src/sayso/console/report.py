@@ -161,7 +161,7 @@ def _board_signatures(
     ledger: Ledger, facts: Iterable[str], redactor: Redactor
 ) -> Iterator[tuple[str, str, board.Signer]]:
     for key in facts:
-        approval = board.Approval(msgspec.json.decode(ledger.fact(key) or b"", type=board.Evidence))
+        approval = board.BoardApproval(msgspec.json.decode(ledger.fact(key) or b"", type=board.Evidence))
         for signer in approval.signers:
             yield approval.spec, board.name_of(masked_member(signer.member, redactor)), signer
 

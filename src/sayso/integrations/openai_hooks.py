@@ -165,10 +165,12 @@ class _Hook:
     """Stands between the SDK and one function tool."""
 
     def __init__(self, tool: FunctionTool) -> None:
-        self.tool, self.function = tool, getattr(tool, "__wrapped__", None)
+        self.tool = tool
+        self.function = getattr(tool, "__wrapped__", None)
         self._invoker: Any = tool.on_invoke_tool
         self._invoke = getattr(self._invoker, "_invoke_tool_impl", self._invoker)
-        self._model, self._schema = None, tool.params_json_schema
+        self._model = None
+        self._schema = tool.params_json_schema
         if isroutine(self.function):
             signature = function_schema(self.function, use_docstring_info=False, strict_json_schema=False)
             self._model = signature.params_pydantic_model
@@ -254,7 +256,8 @@ async def _tools_for_turn(agent: Agent[Any], context: Any) -> list[Any]:
 def hook_agents(first: Agent[Any], governor: Governor) -> list[Agent[Any]]:
     """Hook an agent and every agent that it can reach, and return them."""
     patching.install(openai_models.PATCHES)
-    team, names = [first], []
+    team = [first]
+    names = []
     for agent in team:
         if "capabilities" in vars(agent):
             raise ungovernable(f"the sandbox agent {agent.name}", "its tools are made while it runs")
@@ -300,7 +303,8 @@ def _answered(tools: list[Any], response: Any) -> int:
 
 
 def _model_call(model: Model, name: str, args: Any, kwargs: Any) -> tuple[ModelCall, list[Any]]:
-    work, given = _current(), dict(zip(("_", "input", "_", "tools"), args, strict=False), **kwargs)
+    work = _current()
+    given = dict(zip(("_", "input", "_", "tools"), args, strict=False), **kwargs)
     if work.fault:
         raise work.fault
     if _for_the_team.get():

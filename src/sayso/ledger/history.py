@@ -76,7 +76,8 @@ class _Granted:
     __slots__ = ("accounts", "checked", "rules")
 
     def __init__(self, chain: Chain) -> None:
-        self.rules, self.accounts = Rules(chain), Accounts(chain)
+        self.rules = Rules(chain)
+        self.accounts = Accounts(chain)
         self.checked = 0  # how many revocations there were when it was last found unrevoked
 
 
@@ -93,7 +94,7 @@ class History:
         self._fact = fact
         self._required = None if required is None else set(required)
         self.roots: set[PublicKey] = set()
-        self.board = board.Audit(fact)
+        self.board = board.BoardAudit(fact)
         self.spend = Tally()  # the counters of links' budgets
         self.counters: defaultdict[str, Decimal] = defaultdict(Decimal)  # all the others
         self.folded: int | None = None
@@ -104,7 +105,8 @@ class History:
         self._corrections = correction.Corrections()
         self._people = people_audit.PeopleAudit(self._require)
         self._links: set[int] = set()
-        self._revocations, self._revoked = Revocations(), 0
+        self._revocations = Revocations()
+        self._revoked = 0
         self._granted = lru_cache(maxsize=512)(self._load)
 
     def _load(self, link: str) -> _Granted:

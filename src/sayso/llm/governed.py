@@ -52,7 +52,9 @@ def _digest(specification: Any) -> str:
 
 @lru_cache(maxsize=256)
 def _anchor(guard: Guard, members: board.Board | None, spec: str, signatures: tuple[str, ...]) -> Anchor:
-    return Anchor(guard, spec, board.Approval(board.Evidence(members, spec, signatures)) if members else None)
+    return Anchor(
+        guard, spec, board.BoardApproval(board.Evidence(members, spec, signatures)) if members else None
+    )
 
 
 def rest_on_board(

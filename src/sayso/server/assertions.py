@@ -86,7 +86,8 @@ class ArtifactRules(Struct, frozen=True, forbid_unknown_fields=True):
 
     def objection(self, artifact: Artifact) -> str | None:
         """Why the artifact does not meet these rules, or None if it does."""
-        level, urn = artifact.enrichment_level or "RAW", artifact.source_urn
+        level = artifact.enrichment_level or "RAW"
+        urn = artifact.source_urn
         if level not in self.levels:
             return f"its level is {level}, and the policy takes {' or '.join(self.levels) or 'none'}"
         if not any(
@@ -132,17 +133,20 @@ class AccessRules(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 async def _record(incoming: Incoming, kind: str, why_not: str | None, asserted: dict[str, Any]) -> None:
-    fields, decision = {"asserted": asserted, "reason": why_not}, "denied" if why_not else "approved"
+    fields = {"asserted": asserted, "reason": why_not}
+    decision = "denied" if why_not else "approved"
     await incoming.work(partial(incoming.guard.recorder.record, kind, fields, decision=decision))
 
 
 def endpoints(policy: Policy | None) -> list[Operation]:
     """The two endpoints, under this policy's rules."""
-    artifacts, access = section(policy, "artifacts", ArtifactRules), section(policy, "access", AccessRules)
+    artifacts = section(policy, "artifacts", ArtifactRules)
+    access = section(policy, "access", AccessRules)
 
     async def audit_artifact(incoming: Incoming) -> App:
         """Whether an artifact's asserted level and source meet the policy's `[artifacts]` rules."""
-        artifact, user = incoming.data.artifact, incoming.data.context
+        artifact = incoming.data.artifact
+        user = incoming.data.context
         why_not = artifacts.objection(artifact)
         asserted = {"id": artifact.id, "source_urn": artifact.source_urn, "level": artifact.enrichment_level}
         await _record(incoming, "artifact", why_not, {**asserted, "user": user.user_id, "email": user.email})
@@ -152,7 +156,8 @@ def endpoints(policy: Policy | None) -> list[Operation]:
 
     async def verify_access(incoming: Incoming) -> App:
         """Whether a rule of the policy's `[access]` lets the asserted user use an agent."""
-        user, agent = incoming.data.user_context, incoming.data.agent_id
+        user = incoming.data.user_context
+        agent = incoming.data.agent_id
         allowed = any(rule.allows(user, agent) for rule in access.rules)
         why_not = None if allowed else f"no access rule lets {user.user_id} use {agent}"
         asserted = {"agent": agent, "user": user.user_id, "email": user.email, "groups": user.groups or []}

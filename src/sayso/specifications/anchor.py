@@ -39,7 +39,7 @@ def disapproval(request: CallRequest, code: str, because: str) -> Refusal:
 class Anchor:
     """A specification as one guard knows it. `approval` is None for an unsigned draft."""
 
-    def __init__(self, guard: Guard, spec: str, approval: board.Approval | None) -> None:
+    def __init__(self, guard: Guard, spec: str, approval: board.BoardApproval | None) -> None:
         self.guard = guard
         self.spec = spec
         self.approval = approval
