@@ -89,7 +89,7 @@ class BudgetAlerts:
             return
         payer = grant.payer(actor, now)
         with self._lock:
-            for budget in grant.budgets:
+            for budget in grant.budgets_to_watch:
                 self._pending[budget.account.counter(payer)] = _Charged(budget, actor, now, user, trace_id)
             if self._thread is None or not self._thread.is_alive():  # a fork has no threads
                 self._thread = threading.Thread(target=self._work, name="sayso-budget-alerts", daemon=False)

@@ -73,6 +73,12 @@ class CompiledGrant:
                 yield Budget(account, layer, allowance.unit, allowance.total)
 
     @cached_property
+    def budgets_to_watch(self) -> list[Budget]:
+        """The budgets that raise alerts: all but the policy's caps that repeat the root link's."""
+        repeated = list(self.chain[0].limits.allowances())
+        return [each for each in self.budgets if each.layer.link or each.account.allowance not in repeated]
+
+    @cached_property
     def limits(self) -> InForce:
         """What all the links and the policy come to."""
         return in_force([layer.limits for layer in self.rules.layers], self.rules.depth_left)
