@@ -147,7 +147,7 @@ class Client:
                 f"no sidecar answered at {self._http.base_url}: {error!r}", code="unreachable"
             ) from None
         if hold:
-            raise Held(reason, id=hold, entry=entry)
+            raise _held(said["error"])
         raise (ConfigError if response.status_code == 422 else Denied)(reason, code=code, entry=entry)
 
     def close(self) -> None:
@@ -159,3 +159,16 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _held(error: Mapping[str, Any]) -> Held:
+    """The error that a local guard would have raised. An older sidecar sends only the message and the id."""
+    held = Held(
+        error["message"],
+        id=error["hold"],
+        entry=error["entry"],
+        rules=error.get("rules", ()),
+        fixes=error.get("fixes", ()),
+    )
+    held.cause = error.get("cause", held.cause)
+    return held
