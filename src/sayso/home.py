@@ -167,7 +167,7 @@ class Home:
             if root in keys:
                 return keys[keys.index(root)]
         if self.roots():  # a server's home, where no person's private key belongs
-            advice = "sign on your own machine, with --server URL, or name a key with --as"
+            advice = "name a key with --as. To approve or revoke, use --server URL on your own machine"
         else:
             advice = "run `sayso init` on your own machine, or `sayso init --root PUBLIC_KEY` on a server"
         raise ConfigError(f"{self.path} has no owner key: {advice}", code="no_owner")
