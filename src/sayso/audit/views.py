@@ -180,6 +180,10 @@ def headline(told: Told) -> str:
         return f"{told['person']} set up a passkey as {told['role']}"
     if told["kind"] == "removal":
         return f"{told['by']} removed {told['person']}"
+    if told["kind"] == "budget_alert":
+        return f"{told['spent']} is spent of {told['budget']}"
+    if told["kind"] == "request" and told.get("method"):
+        return " - ".join(filter(None, [f"{told['method']} {told.get('path', '')}", told["reason"]]))
     if told["kind"] == "root":
         return f"{told['human']} is trusted to sign grants"
     if told["kind"] == "run" and not told["decision"]:

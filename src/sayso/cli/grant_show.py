@@ -68,6 +68,7 @@ def show(grant: str, user: str | None, trace_id: str | None, as_json: bool) -> N
         root = given.links[0].issuer
         trusted = [*guard.roots, *guard.ledger.roots()]
         status = grant_status(guard.state, Chain(given, [*trusted, root]), user=user, trace_id=trace_id)
+        status["seen_in_use"] = guard.ledger.has_seen_in_use(given.id)
     if root not in trusted:
         status |= {"status": "untrusted_root", "reason": f"{root} is not a trusted root of this home"}
     if as_json:
@@ -78,4 +79,6 @@ def show(grant: str, user: str | None, trace_id: str | None, as_json: bool) -> N
         for label, value in _lines(status):
             if value is not None:
                 say(f"  {label:<11} {value}")
+        if not status["seen_in_use"]:
+            say("This ledger has not seen it in use. Spend and revocations on another ledger are not shown.")
     click.get_current_context().exit(status["status"] != "active")

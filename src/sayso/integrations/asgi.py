@@ -76,7 +76,7 @@ async def prove(
 
 def describe_error(error: TrustError) -> dict[str, Any]:
     """An error in the shape that OpenAI's and Anthropic's clients both read."""
-    details = {
+    details: dict[str, Any] = {
         "type": "permission_error",
         "code": error.code,
         "message": error.reason,
@@ -84,6 +84,8 @@ def describe_error(error: TrustError) -> dict[str, Any]:
         "entry": error.entry,
         "hold": error.id if isinstance(error, Held) else None,
     }
+    if isinstance(error, Held):
+        details |= {"cause": error.cause, "rules": error.rules, "fixes": error.fixes}
     return {"type": "error", "error": details}
 
 

@@ -39,6 +39,11 @@ class Problem(Struct):
     entry: int | None
     hold: str | None
 
+    # Only for a held call, as on `Held`
+    cause: str = ""
+    rules: list[str] = []
+    fixes: list[str] = []
+
 
 class Refused(Struct):
     """The body of every error."""
