@@ -77,6 +77,7 @@ def test_gunicorn_forks_its_workers_before_or_after_the_first_run(receiver, orde
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "gunicorn", "--preload", "--workers=2", f"--worker-class={worker}"]
         command += ["--no-control-socket", f"--bind=fd://{listener.fileno()}", f"--chdir={PROGRAM.parent}"]
+        command.append("--graceful-timeout=2")  # a worker that is still starting misses the signal to stop
         command.append(f"host_program:gunicorn_app({order!r}, {receiver.url!r})")
         server = subprocess.Popen(command, pass_fds=[listener.fileno()], stderr=subprocess.PIPE, text=True)
         try:

@@ -4,27 +4,27 @@ The standard thread pool does not suit this. Work that hangs would keep its slot
 """
 
 import os
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_idle_workers: list[SimpleQueue[Any]] = []  # each thread that is free, by the queue that it reads
+_idle_workers: list[queue.SimpleQueue[Any]] = []  # each thread that is free, by the queue that it reads
 
 
 class DeadlinePassed(Exception):
     """The work did not finish in time, and may still be running."""
 
 
-def _work_through(jobs: SimpleQueue[Any]) -> None:
+def _work_through(jobs: queue.SimpleQueue[Any]) -> None:
     while True:
         _do_job(jobs, *jobs.get())
 
 
-def _do_job(jobs: SimpleQueue[Any], future: Future[T], context: Context, work: Callable[[], T]) -> None:
+def _do_job(jobs: queue.SimpleQueue[Any], future: Future[T], context: Context, work: Callable[[], T]) -> None:
     """A function of its own, so that an idle thread keeps nothing of its last job alive."""
     try:
         result = context.run(work)
@@ -41,7 +41,7 @@ def start_in_thread(work: Callable[[], T], context: Context) -> Future[T]:
     try:
         jobs = _idle_workers.pop()
     except IndexError:
-        jobs = SimpleQueue()
+        jobs = queue.SimpleQueue()  # looked up now, since gevent may have replaced it after the import
         threading.Thread(target=_work_through, args=(jobs,), name="sayso-worker", daemon=True).start()
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()

@@ -1,13 +1,13 @@
 """The ledger in PostgreSQL, shared by any number of hosts. It lives in the schema `sayso`."""
 
 import os
+import queue
 import re
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import copy
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from sayso.concurrency.blocking import WouldBlock, may_wait
@@ -54,7 +54,7 @@ class _Pool:
     def __init__(self) -> None:
         self.idle: list[Connection] = []
         self.appends = AppendQueue()
-        self.slots: SimpleQueue[None] = SimpleQueue()
+        self.slots: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(CONNECTIONS):
             self.slots.put(None)
 
@@ -128,7 +128,7 @@ class PostgresStore(Store):
         pool = self._pool()
         try:
             pool.slots.get(timeout=PATIENCE)
-        except Empty:
+        except queue.Empty:
             raise Unavailable(f"the ledger {self.location} is busy") from None
         try:
             yield pool

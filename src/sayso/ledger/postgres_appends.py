@@ -9,11 +9,11 @@ is decided on the strength of it waits for it too. It is not safe for what hosts
 revocation, an approval or a link. Those entries wait under the lock, and so are durable before they are seen.
 """
 
+import queue
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum
-from queue import Empty, SimpleQueue
 
 import msgspec
 
@@ -76,7 +76,7 @@ class Append:
         self.size = len(body)
         self.is_taken = False  # by a thread that will send it
         self._answer: int | Exception | None = None
-        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self._wake_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @property
     def is_answered(self) -> bool:
@@ -96,7 +96,7 @@ class Append:
         """Wait until it has its answer, or its thread may send it. False if that took too long."""
         try:
             self._wake_ups.get(timeout=seconds)
-        except Empty:
+        except queue.Empty:
             return False
         return True
 

@@ -128,7 +128,7 @@ class Connection(psycopg.Connection[Any]):
         return results
 
     @cached_property
-    def _adapter(self) -> Transformer:
+    def _adapter(self) -> psycopg.abc.Transformer:
         """Kept, since a new one looks up how to convert each type again. It holds no reference back."""
         return Transformer()
 

@@ -5,6 +5,7 @@ that is refused or fails stops only what depends on it.
 """
 
 import os
+import queue
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -12,7 +13,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
-from queue import SimpleQueue
 from typing import Any, Self, Unpack
 
 from sayso.concurrency.loops import on_loop
@@ -188,7 +188,7 @@ class Workflow:
         """Start each node once those before it have results, and wait for all that were started."""
         ready = deque(order.get_ready())
         in_flight = dict[Future[None], str]()
-        ended: SimpleQueue[Future[None]] = SimpleQueue()
+        ended: queue.SimpleQueue[Future[None]] = queue.SimpleQueue()
         try:
             while ready or in_flight:
                 if len(ready) == 1 and not in_flight and not on_loop():  # a chain needs no threads
