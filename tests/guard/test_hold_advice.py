@@ -84,3 +84,12 @@ def test_a_hold_names_the_text_in_which_the_value_stands_whole(world, order, amo
     assert "came from mail" in str(caught.value)
     assert "lamp" not in str(caught.value)
     assert world.guard.pending()[0].sentences == ["You owe me $25 for the lamp."]
+
+
+def test_advice_says_so_when_an_approval_rule_would_still_hold_the_call(world):
+    with pytest.raises(Held) as held:
+        attempt(
+            world, {"tools": {"orders": {"effect": "read"}, "act": {"approval": True}}}, {"order": "A-17"}
+        )
+    assert held.value.fixes == ()
+    assert "still need approval, under tools.act.approval" in str(held.value)

@@ -100,6 +100,7 @@ def with_approval(plan: Plan, request: CallRequest, moment: Moment, needs: list[
     from sayso.oversight.approvals import Approved, CallToApprove, Reworded
 
     assert moment.grant
+    needs = _with_honest_advice(needs)
     terms = plan.terms
     chain = moment.grant.chain
     if not request.guard.enforcing:
@@ -134,6 +135,17 @@ def with_approval(plan: Plan, request: CallRequest, moment: Moment, needs: list[
     reason = f"{chain.holder.name} needs approval to call {request.tool.name}: {answer.reason}"
     refusal = Refusal("held", reason, rule=needs[0].rule)
     return Plan("held", refusal, held_terms, None, {"hold": answer.hold.id}, answer.hold, needs)
+
+
+def _with_honest_advice(needs: list[Need]) -> list[Need]:
+    """Offer no fix as enough while another rule, which no fix clears, would still hold the call."""
+    remaining = ", ".join(dict.fromkeys(need.rule for need in needs if need.rule and not need.fixes))
+    if not remaining:
+        return needs
+    caveat = f"It would then still need approval, under {remaining}"
+    return [
+        need._replace(advice=f"{need.advice}. {caveat}", fixes=()) if need.fixes else need for need in needs
+    ]
 
 
 def _evidence(request: CallRequest, approved: "Approved") -> dict[str, Any]:
