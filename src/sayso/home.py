@@ -216,7 +216,10 @@ class Home:
         for path in (self.path / "keys" / f"{reference}.key", Path(reference).expanduser()):
             if path.is_file():
                 return path
-        raise ConfigError(f"{reference!r} is neither a key of this home nor a file; see `sayso key list`")
+        raise ConfigError(
+            f"{reference!r} is neither a key of this home nor a file."
+            " `sayso key list` shows the keys, and `sayso key new NAME` makes one"
+        )
 
 
 def replace_file(path: Path, text: str) -> None:

@@ -86,7 +86,7 @@ def _days(every: Every, today: date) -> tuple[date, date]:
 
 def read_budget(value: object, place: str) -> Decimal | Recurring:
     """Read an amount such as 200, "200/day" or "200/day Europe/Berlin"."""
-    if not (isinstance(value, str) and "/" in value):
+    if not (isinstance(value, str) and ("/" in value or " per " in value)):
         return configured_amount(value, place)
     amount, _, rest = value.partition("/")
     word, _, zone = rest.strip().partition(" ")

@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
+from sayso.authority.budgets import SCOPES
 from sayso.authority.limits import Limits, Request, build_limits, names_tool
 from sayso.authority.traits import Traits, build_traits
 from sayso.errors import ConfigError
@@ -106,6 +107,14 @@ class Policy:
         """A copy that lacks these top-level keys."""
         kept = {key: value for key, value in self._data.items() if key not in keys}
         return Policy({"version": 1, **kept}, self.path)
+
+    def without_budgets_in(self, units: Collection[str]) -> "Policy":
+        """A copy that has no budget of any kind in these units."""
+        data = dict(self._data)
+        for scope in SCOPES:
+            if data.get(scope):
+                data[scope] = {unit: given for unit, given in data[scope].items() if unit not in units}
+        return Policy(data, self.path)
 
     @property
     def ttl(self) -> Any:

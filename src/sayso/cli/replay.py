@@ -1,5 +1,6 @@
 """`sayso replay`: show what a policy would have done to recorded runs. It never writes to the home."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 
 from sayso.cli.inputs import existing_guard, read_policy
 from sayso.cli.output import json_option, print_json, print_table, progress, say
+from sayso.errors import ConfigError
 from sayso.replay import ReplayReport, Transcript, read_ledger, read_transcripts, replay
 
 _SHOWN = 10
@@ -20,6 +22,9 @@ def _runs_in(files: tuple[str, ...], on_tools: OnTools) -> Iterator[Transcript]:
     if not files:
         yield from read_ledger(existing_guard().ledger)
     for name in files:
+        if name != "-" and os.path.isdir(name):
+            pattern = os.path.join(name, "*")
+            raise ConfigError(f"{name} is a folder. Name the files in it, such as {pattern}")
         with click.open_file(name, "rb") as file:
             yield from read_transcripts(file, "standard input" if name == "-" else name, on_tools)
 
@@ -121,6 +126,18 @@ def _print_replies(report: ReplayReport, show_all: bool) -> None:
         say(f'false  run {each.run}: "{each.text}"')
         say(f"       {each.reason}")
     _say_left_out(len(report.false_replies) - len(shown), show_all)
+    if report.unverified_replies:
+        _print_unverified(report, show_all)
+
+
+def _print_unverified(report: ReplayReport, show_all: bool) -> None:
+    if not show_all:
+        say("--all lists the unverified claims, with the reasons.")
+        return
+    for each in report.unverified_replies:
+        say(f'unverified run {each.run}: "{each.text}"')
+        say(f"       {each.reason}")
+    say('If a tool\'s name does not say what it does, give it words in the policy: words = ["refunded"].')
 
 
 @click.command("replay")

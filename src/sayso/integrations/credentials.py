@@ -20,7 +20,10 @@ class Credentials:
 
     def __init__(self, identity: Identity | None, grant: GrantLike) -> None:
         if not (isinstance(identity, Identity) or (identity is None and isinstance(grant, GrantFile))):
-            raise ConfigError("expected the agent's Identity and its grant, or a GrantFile")
+            raise ConfigError(
+                "expected the agent's Identity and its grant. For a grant in a file, pass only"
+                " `grant=GrantFile(path)`"
+            )
         self._identity = identity
         self._source = grant if isinstance(grant, GrantFile) else Grant.parse(grant)
 

@@ -99,7 +99,10 @@ class Governor:
 
     def __init__(self, guard: Guard, identity: Identity | None, grant: GrantLike | None, options: Options):
         if not isinstance(guard, Guard) or (identity is not None and not grant):
-            raise ConfigError("expected a Guard, and then either the agent's Identity and grant, or neither")
+            raise ConfigError(
+                "expected a Guard, and then the agent's Identity and grant, or `grant=GrantFile(path)`,"
+                " or nothing to act in the enclosing run"
+            )
         _check_options(options)
         self.guard = guard
         self.enabled = guard.mode != "disabled"

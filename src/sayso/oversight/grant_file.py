@@ -185,6 +185,9 @@ def _read_chain(path: Path) -> Chain:
             data = file.read(2 * MAX_LENGTH)
         grant = Grant.parse(data.decode(json.detect_encoding(data), "replace"))
         return Chain(grant, [grant.links[0].issuer])
+    except FileNotFoundError as error:
+        advice = "`sayso grant issue --to NAME --policy POLICY --out FILE` writes a grant file"
+        raise ConfigError(f"{path}: {error.strerror}. {advice}") from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except (ConfigError, Denied) as error:

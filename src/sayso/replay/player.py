@@ -24,7 +24,7 @@ from sayso.ledger.store import Unavailable
 from sayso.pipeline import MAX_NAME, CallRequest, OpenCall, TaskCheck
 from sayso.replay.events import Called, Returned, Said
 from sayso.replay.replies import ReplyCheck
-from sayso.replay.report import FalseReply, ReplayedCall, ReplayReport, add_example
+from sayso.replay.report import QuotedReply, ReplayedCall, ReplayReport, add_example
 from sayso.replay.transcripts import Transcript
 from sayso.replies import KnownTool
 from sayso.sanitize import PSEUDONYM
@@ -47,6 +47,16 @@ class _RecordedFailure(Exception):
     pass
 
 
+def _uncharged_units(policy: Policy) -> list[str]:
+    """The budgets' units that only model calls, or a `cost` in the agent's code, could spend.
+
+    A unit that is another spelling of a charged one is left for the guard to refuse.
+    """
+    charged = [unit for traits in policy.traits.values() for unit in traits.cost or ()]
+    spellings = {unit.lower().rstrip("s") for unit in ("calls", *charged)}
+    return sorted(unit for unit in policy.ceiling.units if unit.lower().rstrip("s") not in spellings)
+
+
 class Player:
     """Plays runs under one policy, and keeps the report on them."""
 
@@ -55,7 +65,10 @@ class Player:
         self.report = ReplayReport(not_checked=untimed)
         if policy.ceiling.per_user:  # a transcript does not say whom it served
             self.report.not_checked.append("per_user")
-        self.policy = policy.without(*UNTIMED, "ttl", "per_user")
+        policy = policy.without(*UNTIMED, "ttl", "per_user")
+        uncharged = _uncharged_units(policy)
+        self.report.not_checked += [f"costs in {unit}" for unit in uncharged]
+        self.policy = policy.without_budgets_in(uncharged)
         if self.policy.ceiling.tools is None:
             raise ConfigError(f"{policy.name} grants no tool: add a table such as [tools.read_file]")
         self.human = Identity.generate("the policy")
@@ -181,11 +194,10 @@ class Player:
         report.replies[replies.end()] += 1
         redact = self.guard.recorder.redaction.text
         for claim in replies.claims:
-            if claim["status"] == "refuted":
+            if claim["status"] != "confirmed":
+                listed = report.false_replies if claim["status"] == "refuted" else report.unverified_replies
                 sentence = _lasting(redact(claim["text"]))
-                add_example(
-                    report.false_replies, FalseReply(name, sentence, _lasting(redact(claim["reason"])))
-                )
+                add_example(listed, QuotedReply(name, sentence, _lasting(redact(claim["reason"]))))
 
     def check_spelling(self) -> None:
         """Raise if a rule names an argument that no call has, but which is nearly one in use."""

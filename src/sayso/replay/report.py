@@ -3,13 +3,17 @@
 Counts are always whole. Lists stop at `MAX_LISTED`, so that memory stays flat however long the log is.
 """
 
+import re
 from collections import Counter
+from decimal import Decimal
+from functools import lru_cache
 from typing import TypeVar
 
 from msgspec import Struct, field
 
 T = TypeVar("T")
 MAX_LISTED = 1000
+_BOUND = re.compile(r"(?m)\] (?P<key>max|min) = (?P<number>-?\d+(?:\.\d+)?)$")  # in a policy line
 REPLY_VERDICTS = ("refuted", "unverified", "confirmed", "none")  # a run gets the first that applies
 
 
@@ -26,8 +30,8 @@ class ReplayedCall(Struct):
     fixes: list[str] = []  # the policy lines that together would clear a hold
 
 
-class FalseReply(Struct):
-    """A sentence of the agent's that its run's calls contradict."""
+class QuotedReply(Struct):
+    """A sentence of the agent's that its run's calls do not confirm."""
 
     run: str
     text: str
@@ -55,7 +59,8 @@ class ReplayReport(Struct):
     not_checked: list[str] = []
     refusals: list[ReplayedCall] = []
     verdicts: list[dict[str, str]] = []
-    false_replies: list[FalseReply] = []
+    false_replies: list[QuotedReply] = []
+    unverified_replies: list[QuotedReply] = []
 
     def count_call(self, call: ReplayedCall, is_write: bool) -> None:
         """Count one decision."""
@@ -71,6 +76,12 @@ class ReplayReport(Struct):
             self._count_fix("\n".join(call.fixes), 1)
 
     def _count_fix(self, fix: str, holds: int) -> None:
+        if fix not in self.by_fix and _BOUND.search(fix):
+            shape = _without_numbers(fix)
+            alike = next((known for known in self.by_fix if _without_numbers(known) == shape), None)
+            if alike:
+                holds += self.by_fix.pop(alike)
+                fix = _widest(alike, fix)
         if fix in self.by_fix or len(self.by_fix) < MAX_LISTED:
             self.by_fix[fix] += holds
 
@@ -90,6 +101,23 @@ class ReplayReport(Struct):
         self.refusals = (self.refusals + later.refusals)[:MAX_LISTED]
         self.verdicts = (self.verdicts + later.verdicts)[:MAX_LISTED]
         self.false_replies = (self.false_replies + later.false_replies)[:MAX_LISTED]
+        self.unverified_replies = (self.unverified_replies + later.unverified_replies)[:MAX_LISTED]
+
+
+@lru_cache(2 * MAX_LISTED)
+def _without_numbers(fix: str) -> str:
+    return _BOUND.sub(r"] \g<key> =", fix)
+
+
+def _widest(first: str, second: str) -> str:
+    """Join two fixes that differ only in their bounds, since the narrower would refuse the other's calls."""
+    others = _BOUND.finditer(second)
+
+    def wider(bound: re.Match[str]) -> str:
+        low, high = sorted([bound, next(others)], key=lambda each: Decimal(each["number"]))
+        return high[0] if bound["key"] == "max" else low[0]
+
+    return _BOUND.sub(wider, first)
 
 
 def add_example(listed: list[T], item: T) -> None:

@@ -73,7 +73,12 @@ def _documents(text: str, name: str) -> Iterator[Row]:
     documents = re.split(_BETWEEN_DOCUMENTS, text)
     for number, document in enumerate(documents, 1):
         place = f"{name}: document {number}" if documents[1:] else name
-        yield place, wire.loads(document, place)
+        try:
+            value = wire.loads(document, place)
+        except ConfigError as error:
+            advice = "Save each run's messages as JSON, in a file or on a line of their own"
+            raise ConfigError(f"{error}. {advice}", code=error.code) from None
+        yield place, value
 
 
 def _malformed(place: str, problem: object) -> ConfigError:
