@@ -157,7 +157,8 @@ class CompiledGrant:
         """Why a run that serves no user may not make calls under a budget for each user."""
         allowance = per_user.account.allowance
         because = (
-            f"allowed {allowance}, and this run has no user. Name one with `guard.acting(..., user=...)`"
+            f"allowed {allowance}, and this run has no user. Name one with `guard.acting(..., user=...)`,"
+            " or with `user=` on a framework's adapter"
         )
         return self.rules.refusal("no_user", tool, per_user.layer, because, rule=allowance.rule)
 

@@ -101,5 +101,6 @@ def _check_budgets(layers: Sequence[Layer], units_by_tool: Mapping[str, set[str]
         if unit not in spent_by_models and unit not in tool_by_unit and knows_every_tool:
             raise ConfigError(
                 f"the budget in {unit} could never bind: no granted tool charges it."
-                f' Give a tool `cost={{"{unit}": ...}}`, name the `models` that it is for, or drop it'
+                f' Give a tool `cost={{"{unit}": ...}}`, name the `models` that it is for, or drop it.'
+                " If the cost is in a policy, give the guard that policy: `Guard(policy=...)`"
             )
