@@ -211,3 +211,10 @@ def test_any_jumble_of_words_gets_a_report():
     for _ in range(1500):
         report = check_reply(" ".join(dice.choices(words, k=dice.randint(1, 12))), history)
         assert all(claim["text"] != "the whole reply" for claim in report["claims"])
+
+
+@pytest.mark.parametrize("reply", ["I sent three messages.", "I sent all 3 messages."])
+def test_fewer_calls_than_a_reply_counts_do_not_confirm_it(reply):
+    sent = [call("send_message", entry, to=name) for entry, name in enumerate(["ann", "bo", "cy"], 1)]
+    assert status(reply, *sent[:1]) == "unverified"
+    assert status(reply, *sent) == "confirmed"

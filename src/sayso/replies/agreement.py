@@ -4,6 +4,7 @@ A value differs only if the calls hold another value of the same sort. A value t
 a sum, or may come from a result that was not kept, so it is at worst unverified.
 """
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import combinations
@@ -27,6 +28,13 @@ _WHAT_HAPPENED = {
 _KINDS_WITH_RECIPIENTS = word_set("send share invite pay refund")
 _WORDS_FOR_A_TOTAL = word_set("total full altogether combined")
 _VERBS_OF_MEMBERSHIP = word_set("add remove assign reassign")
+_COUNT_OF_WORD = {"both": 2} | {
+    word: count
+    for count, word in enumerate(("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"), 2)
+}
+_COUNTED = (
+    rf"(?<!\S)(?P<count>\d{{1,3}}|{'|'.join(_COUNT_OF_WORD)}) (?P<things>[a-z-]+s)\b"  # "three messages"
+)
 
 
 class ClaimFinding(NamedTuple):
@@ -88,7 +96,23 @@ def compare(
             is_pinned = value.kind == "amount" and bool(agreeing)  # other values tell which call is meant
             return FORGOTTEN if has_forgotten and not is_pinned else finding
         doubt = doubt or finding
+    doubt = doubt or _on_too_few(action, tools, successes)
     return _crossed(agreeing) or doubt or _on_success(calls, latest[0], agreeing)
+
+
+def _on_too_few(
+    action: ClaimedAction, tools: list[ToolCalls], successes: list[IndexedCall]
+) -> ClaimFinding | None:
+    """One call may do several things, so fewer calls than a claim counts leave it open."""
+    counted = re.search(_COUNTED, action.text, re.IGNORECASE)
+    if not counted or counted["things"].lower() not in action.objects[:4]:
+        return None
+    count = _COUNT_OF_WORD.get(counted["count"].lower()) or int(counted["count"])
+    may_have_more = any(len(tool.latest) == tool.latest.maxlen for tool in tools)
+    if len(successes) >= count or may_have_more or any(str(count) in call.keys for call in successes):
+        return None
+    reason = f"the reply counts {count}, and the record shows only {_cited(successes)}"
+    return ClaimFinding("unverified", reason, tuple(call.entry for call in successes))
 
 
 def _may_be_a_total(amount: NamedValue, action: ClaimedAction, successes: list[IndexedCall]) -> bool:
