@@ -227,7 +227,7 @@ anything = st.recursive(
 
 @given(anything, anything, st.sampled_from(sorted({case[0] for case in CASES["confirmed"]})))
 def test_any_claim_gives_a_report_that_an_outsider_can_hash(observed, expected, predicate):
-    report = verify_claims([Claim(expected, observed, expected, predicate)])
+    report = verify_claims([Claim(str(expected), observed, expected, predicate)])
     saved = json.loads(json.dumps(report, allow_nan=False))
     assert verify_report(saved)["ok"]
     digest = saved.pop("evidence_sha256")

@@ -65,7 +65,7 @@ def verify_claims(
             `evidence_sha256`, a hash of all that. An empty batch is `unverified`.
 
     Raises:
-        ConfigError: `claims` is not a list or another iterable of claims.
+        ConfigError: `claims` is not a list or another iterable of claims, or a claim's text is not a string.
 
     Example:
         report = verify_claims([{"text": "it passed", "observed": 0, "predicate": "rc_zero"}])
@@ -76,8 +76,10 @@ def verify_claims(
     rows = []
     counts = {"confirmed": 0, "refuted": 0, "unverified": 0}
     first: dict[str, Verdict] = {}
-    for item in claims:
+    for number, item in enumerate(claims, 1):
         claim, verdict, observed = examine(item, since)
+        if not isinstance(claim.text, str):
+            raise ConfigError(f'claim {number}: "text" must be a string, not {brief(claim.text)}')
         name = claim.predicate
         row = {
             "text": portable(claim.text),
