@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from functools import cache
 from io import FileIO
@@ -41,9 +41,25 @@ _LONG_WAL = 2000  # pages
 
 def _failure(path: str, error: Exception) -> TrustError:
     unreadable = isinstance(error, apsw.CorruptError | apsw.NotADBError | UnicodeDecodeError)
-    if unreadable or str(error).startswith(("no such table", "no such column")):
+    # SQLite has no result code for a missing table or column, only its general one. So look at the tables.
+    if unreadable or (isinstance(error, apsw.SQLError) and _lacks_a_column(path)):
         return Tampered(f"the ledger {path} is damaged: {error}")
     return Unavailable(f"the ledger {path} cannot be used: {error}")
+
+
+def _lacks_a_column(path: str) -> bool:
+    """Whether the file has lost one of the ledger's tables or columns. False if it cannot be read."""
+    names = "SELECT name FROM pragma_table_info(?)"
+    with (
+        suppress(apsw.Error),
+        closing(apsw.Connection(path, flags=apsw.SQLITE_OPEN_READONLY)) as stored,
+        closing(apsw.Connection(":memory:")) as model,
+    ):
+        for table, columns in TABLES.items():
+            model.execute(f"CREATE TABLE {table} ({columns.format_map(_TYPES)})")
+            if set(model.execute(names, (table,))) - set(stored.execute(names, (table,))):
+                return True
+    return False
 
 
 def _connect(path: str) -> apsw.Connection:
