@@ -17,9 +17,10 @@ from sayso import wire
 from sayso.authority.keys import Identity
 from sayso.authority.times import instant, seconds
 from sayso.errors import ConfigError, Denied
+from sayso.ledger.backup import replaced_ledgers
 from sayso.ledger.entry import Entry, Leaf, digest
 from sayso.ledger.ledger import Ledger
-from sayso.ledger.store import Conflict
+from sayso.ledger.store import Conflict, Unavailable
 from sayso.ledger.tree import WIDTH
 from sayso.oversight.holds import stored_holds
 from sayso.oversight.signers import sign_statement
@@ -150,6 +151,11 @@ def erase(
             records.append(recorder.commit("erasure", recorder.actor(), terms, fields))
         _drop_holds(recorder)
         ledger.store.scrub()  # even if nothing was left to erase, since the last scrub may have failed
+        if folders := replaced_ledgers(recorder.home):
+            raise Unavailable(
+                "the entries are erased from the ledger, but a restore left an older copy of it in"
+                f" {', '.join(map(str, folders))}. Delete that copy to finish the erasure"
+            )
     return Erasure(chosen.count(1), records, list(_links_naming(ledger, names)) if names else [])
 
 

@@ -138,6 +138,22 @@ def explain(ledger: Ledger, index: int) -> Told:
     return told
 
 
+def approvals_behind(ledger: Ledger, call: Told) -> list[Told]:
+    """The approvals on which a call ran, oldest first. Those that were erased are left out."""
+    sought = list(call.get("approved_by", ()))
+    if not sought:
+        return []
+    story = Story(ledger)
+    found = []
+    for entry in ledger.entries(stop=call["entry"], kind="approval", decision="approved", newest_first=True):
+        if entry.get("hold") == call.get("hold") and entry.get("by") in sought:
+            found.append(story.tell(entry))
+            sought.remove(entry.get("by"))
+            if not sought:
+                break
+    return found[::-1]
+
+
 def _float_if_exact(digits: str) -> float | Decimal:
     number = float(digits)
     return number if Decimal(repr(number)) == Decimal(digits) else Decimal(digits)

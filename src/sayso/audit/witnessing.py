@@ -26,6 +26,8 @@ from sayso.ledger.tree import consistency_proof
 from sayso.oversight.notifications import raise_alarm
 from sayso.recording.recorder import Recorder
 
+logger = logging.getLogger("sayso.witness")
+
 TIMEOUT = 10  # seconds for one request
 ALARMS = "witness:"  # a fact for each witness that objects to the log, which holds its objection
 _MAX_ANSWER = 16_384
@@ -103,7 +105,7 @@ def _ask(ledger: Ledger, checkpoint: Checkpoint, server: WitnessServer) -> Witne
                 url, body, {"Content-Type": "text/plain"}, timeout=TIMEOUT, limit=_MAX_ANSWER
             )
         except OSError as error:
-            return answer("away", str(error))
+            return answer("away", f"it cannot be reached: {getattr(error, 'reason', error)}")
         text = reply.body.decode(errors="replace")
         if reply.status == 200:
             _last_sizes[ledger.key.name, server.key] = checkpoint.size
@@ -134,7 +136,7 @@ def _ask(ledger: Ledger, checkpoint: Checkpoint, server: WitnessServer) -> Witne
 def _update_alarm(recorder: Recorder, key: WitnessKey, answer: WitnessAnswer) -> None:
     """Raise the alarm when a witness begins to object, and clear it when the witness cosigns again."""
     if answer.status == "away":
-        logging.getLogger("sayso").warning("the witness %s gave no answer: %s", key.name, answer.detail)
+        logger.warning("the witness %s gave no answer: %s", key.name, answer.detail)
         return
     fact = ALARMS + key.id.hex()
     is_raised = recorder.ledger.fact(fact) is not None
@@ -143,11 +145,21 @@ def _update_alarm(recorder: Recorder, key: WitnessKey, answer: WitnessAnswer) ->
         recorder.record("witness", exact=exact, decision="cleared", facts={fact: None})
     elif answer.status == "refused" and not is_raised:
         reason = f"The witness {key.name} refused the ledger's checkpoint: {answer.detail}."
-        logging.getLogger("sayso").error("%s", reason)
+        logger.error("%s", reason)
         recorder.record(
             "witness", exact={**exact, "reason": reason}, decision="refused", facts={fact: reason.encode()}
         )
         raise_alarm(recorder, "witness.refused", reason)
+
+
+def retire(recorder: Recorder, key: WitnessKey) -> None:
+    """End the alarm of a witness that will never cosign again, as after a restore. That goes on record."""
+    fact = ALARMS + key.id.hex()
+    if recorder.ledger.fact(fact) is None:
+        raise ConfigError(f"the witness {key.name} has no alarm to end; `sayso doctor` lists those that do")
+    reason = f"The witness {key.name} was retired while it refused the ledger."
+    exact = {"witness": key.name, "reason": reason}
+    recorder.record("witness", exact=exact, decision="cleared", facts={fact: None})
 
 
 def alarms(ledger: Ledger) -> list[str]:

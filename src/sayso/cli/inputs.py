@@ -7,12 +7,15 @@ from pathlib import Path
 
 import click
 
+from sayso import wire
 from sayso.authority.grant import MAX_LENGTH, Grant
 from sayso.authority.keys import AGENT_PREFIX, Identity, PublicKey
 from sayso.authority.policy import MAX_BYTES, Policy
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.home import Home
+
+MAX_TEXT = 1 << 24
 
 signer_option = click.option(
     "--as",
@@ -55,6 +58,21 @@ def existing_guard(*, timestamps: bool = True) -> Guard:
             " (on a server, with --root PUBLIC_KEY)"
         )
     return guard
+
+
+def read_printed(path: str, field: str) -> str:
+    """What a command printed, however it was saved. With `--json`, it is in this field."""
+    with click.open_file(path, "rb") as file:
+        data = file.read(MAX_TEXT + 1)
+    if len(data) > MAX_TEXT:
+        raise ConfigError(f"{path}: expected at most {MAX_TEXT >> 20} MB")
+    text = data.decode(json.detect_encoding(data), "replace")
+    return tidy(str(wire.loads(text, path).get(field)) if text.startswith("{") else text)
+
+
+def tidy(text: str) -> str:
+    """The text without the spaces and line ends that an editor or an e-mail adds."""
+    return "".join(f"{line.strip()}\n" for line in text.strip().splitlines())
 
 
 def is_link_id(reference: str) -> bool:

@@ -64,7 +64,7 @@ def _describe(result: "Restoration") -> Iterator[str]:
         yield "- Later spend is available again, and `once` calls and used approvals can run again."
         yield "- Later revocations, rejections and erasures are undone. Repeat them."
     elif lost.entries:
-        yield f"Restoring forgets {lost.entries} later entries:"
+        yield f"Restoring forgets {lost.entries} later entries."
         if lost.calls:
             yield f"- Calls: {lost.calls}. Their `once` keys and approvals can be used again."
         for unit, amount in lost.spend.items():
@@ -80,4 +80,4 @@ def _describe(result: "Restoration") -> Iterator[str]:
     if lost is None or lost.entries:
         yield "Checkpoints that were signed after the backup will no longer verify with --since."
     if result.replaced:
-        yield f"The old files are in {result.replaced}. Erasure does not reach them, so delete them soon."
+        yield f"The old files are in {result.replaced}. Delete them soon: until then, no erasure is complete."

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import click
 from msgspec import structs, to_builtins
 
-from sayso import wire
 from sayso.authority.board import name_of
 from sayso.authority.keys import PublicKey
 from sayso.authority.times import spell_time
 from sayso.cli import ledger_witness
 from sayso.cli.alarms import report_tampering
-from sayso.cli.inputs import existing_guard
+from sayso.cli.inputs import existing_guard, read_printed, tidy
 from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError, Tampered
 from sayso.home import Home
@@ -24,7 +23,6 @@ from sayso.ledger.audit import Audit
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.note import Checkpoint, Verifier
 
-MAX_TEXT = 1 << 24
 Names = tuple[str, ...]
 
 
@@ -62,6 +60,7 @@ def verify(
     Given an export or a receipt, it needs no home and no network.
     """
     verifier = None if key is None else _key(key)
+    witnesses = [ledger_witness.read_key(reference) for reference in witness]
     checks: dict[str, Any] = {
         "since": None if since is None else _checkpoint(since),
         "roots": list(map(Home().public_key, root)) or None,
@@ -79,7 +78,7 @@ def verify(
         else:
             found = _tree(target, verifier, **checks)
         if witness or quorum is not None:
-            witnessed = ledger_witness.witnessed(target, verifier, found.checkpoint, witness, quorum)
+            witnessed = ledger_witness.witnessed(target, verifier, found.checkpoint, witnesses, quorum)
             found.fields["witnessed"] = witnessed._asdict()
             found.lines.extend(ledger_witness.lines_about(witnessed, found.checkpoint.size))
     except Tampered as error:
@@ -100,32 +99,19 @@ def verify(
         say(f"not checked: other signatures on the checkpoint, in the name of {', '.join(others)}")
 
 
-def _text(path: str, field: str) -> str:
-    """What a command printed, however it was saved. With `--json`, it is in this field."""
-    with click.open_file(path, "rb") as file:
-        data = file.read(MAX_TEXT + 1)
-    if len(data) > MAX_TEXT:
-        raise ConfigError(f"{path}: expected at most {MAX_TEXT >> 20} MB")
-    text = data.decode(json.detect_encoding(data), "replace")
-    return _tidy(str(wire.loads(text, path).get(field)) if text.startswith("{") else text)
-
-
-def _tidy(text: str) -> str:
-    return "".join(f"{line.strip()}\n" for line in text.strip().splitlines())
-
-
 def _key(reference: str) -> Verifier:
     if "+" in reference and not os.path.isfile(reference):
         return Verifier.parse(reference)
     try:
-        return Verifier.parse(_text(reference, "key"))
+        return Verifier.parse(read_printed(reference, "key"))
     except ConfigError:  # it could be a secret, so it is not quoted
         raise ConfigError(f"{reference} is not a verifier key, as `sayso ledger key` prints it") from None
 
 
 def _checkpoint(reference: str) -> str:
     path = f"{reference}/checkpoint" if os.path.isdir(reference) else reference
-    if "\n\n— " not in (note := _tidy(reference) if "\n" in reference else _text(path, "checkpoint")):
+    note = tidy(reference) if "\n" in reference else read_printed(path, "checkpoint")
+    if "\n\n— " not in note or note.startswith(receipts.HEADER):
         raise ConfigError(f"{path} is not a checkpoint, as `sayso ledger checkpoint` prints it")
     return note
 
@@ -211,8 +197,11 @@ def _approval_lines(approvals: CheckedApprovals) -> Iterator[str]:
 def _receipt(path: str, key: Verifier, roots: list[PublicKey] | None, **others: Any) -> Found:
     if any(others.values()):
         raise ConfigError("--since and --tsa-root cannot be checked against a receipt")
-    if not (text := _text(path, "receipt")).startswith(receipts.HEADER):
-        raise ConfigError(f"{path} is neither an export's folder nor a receipt from `sayso ledger prove`")
+    if not (text := read_printed(path, "receipt")).startswith(receipts.HEADER):
+        raise ConfigError(
+            f"{path} is neither an export's folder nor a receipt from `sayso ledger prove`."
+            " If it is an archive of an export, unpack it first"
+        )
     receipt = receipts.verify_receipt(text, key, roots)
     entry = receipt.entry
     chain = receipt.chain

@@ -18,7 +18,7 @@ from sayso.audit.erasure import mentions, tag_of_user
 from sayso.audit.views import COLUMNS, Story, Told, headline
 from sayso.cli import moments
 from sayso.cli.inputs import existing_guard, read_grant
-from sayso.cli.output import coloured
+from sayso.cli.output import coloured, say
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.recording.encoding import encode
@@ -116,8 +116,12 @@ def command(last: int | None, follow: bool, as_json: bool, as_csv: bool, **filte
     show: Callable[[Told], object] = _print_json if as_json else _print_line
     if as_csv:
         show = _csv_printer()
+    shown = 0
     for told in search(0, seen, False) if last is None else reversed([*islice(search(0, seen, True), last)]):
         show(told)
+        shown += 1
+    if not (shown or follow or as_json or as_csv or last == 0):
+        say(f"None of the ledger's {seen} entries matches.", err=True)
     with suppress(KeyboardInterrupt):
         while follow:
             sys.stdout.flush()

@@ -28,6 +28,11 @@ def command(file: str, rows: int, as_json: bool, **given: str | None) -> None:
     last = None if given["until"] is None else moment(given["until"], "--until")
     if first is not None and last is not None and first >= last:
         raise ConfigError("--since must come before --until")
+    if file.lower().endswith((".pdf", ".docx", ".xlsx", ".csv")):
+        raise ConfigError(
+            f"a report is HTML, so {file} would not open: name it .html."
+            " A browser can print it as a PDF, and `sayso log --csv` writes a table"
+        )
     if file != "-" and os.path.lexists(file):
         raise ConfigError(f"{file} exists, and a report overwrites nothing")
     guard = existing_guard()

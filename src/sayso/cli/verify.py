@@ -1,5 +1,6 @@
 """`sayso verify`: check the claims in a file, or a saved report."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NoReturn
@@ -17,10 +18,21 @@ from sayso.evidence.files import read_bounded
 
 _MAX_BYTES = 256 << 20
 _SHOWN = 200
+_RECEIPT = b"c2sp.org/tlog-proof"
+_OTHER_COMMAND = "To check an export or a receipt, use `sayso ledger verify`"
+
+
+class _ClaimsFile(click.File):
+    """A file to read. Whoever gives a folder has probably mistaken this for `sayso ledger verify`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> IO[Any]:
+        if isinstance(value, str) and os.path.isdir(value):
+            self.fail(f"{value!r} is a folder, not a file of claims. {_OTHER_COMMAND}", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 @click.command("verify")
-@click.argument("file", type=click.File("rb"))
+@click.argument("file", type=_ClaimsFile("rb"))
 @click.option("--run-probes", is_flag=True, help="Run the file's probes. They can run any program as you.")
 @click.option("--since", metavar="TIME", help="When the action began: 10m (ago), or 2030-01-31T09:00Z.")
 @click.option("--sign", metavar="KEY", help="Sign the report with this key, by name or file.")
@@ -37,7 +49,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Check the claims in FILE. A saved report passes if nobody has edited it and its verdict is a pass."""
-    document = wire.loads(read_bounded(file, _MAX_BYTES), file.name, parse_float=lossless)
+    data = read_bounded(file, _MAX_BYTES)
+    if data.startswith(_RECEIPT):
+        raise ConfigError(f"{file.name} is a receipt, not a file of claims. {_OTHER_COMMAND}")
+    document = wire.loads(data, file.name, parse_float=lossless)
     if isinstance(document, dict) and document.keys() & {"evidence_sha256", "format"}:
         if run_probes or record or since is not None or sign is not None:
             raise ConfigError(f"{file.name} is a saved report: only --key and --json apply to it")

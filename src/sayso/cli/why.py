@@ -5,7 +5,15 @@ from collections.abc import Iterator
 
 import click
 
-from sayso.audit.views import COLUMNS, Told, call_text, explain, headline, with_exact_numbers
+from sayso.audit.views import (
+    COLUMNS,
+    Told,
+    approvals_behind,
+    call_text,
+    explain,
+    headline,
+    with_exact_numbers,
+)
 from sayso.cli.inputs import existing_guard
 from sayso.cli.output import coloured, json_option, print_json
 from sayso.wire import printable
@@ -18,6 +26,7 @@ def command(entry: int, as_json: bool) -> None:
     """Explain one ledger entry: who acted, on whose say-so, which rule decided, and what came of it."""
     ledger = existing_guard().ledger
     told = explain(ledger, entry)
+    told["approvals"] = approvals_behind(ledger, told)
     if as_json:
         print_json(told)
         return
@@ -45,7 +54,10 @@ def _lines(told: Told) -> Iterator[tuple[str, object]]:
     yield "run", told["run"]
     yield "trace", told["trace"]
     yield "user", told["user"]
-    for name in sorted(told.keys() - {*COLUMNS, "links", "answers"}):
+    yield "approved by", ", ".join(told.get("approved_by", ()))
+    for approval in told["approvals"]:
+        yield "approval", f"entry {approval['entry']}, at {approval['time'][:19]}Z: {headline(approval)}"
+    for name in sorted(told.keys() - {*COLUMNS, "links", "answers", "approved_by", "approvals"}):
         yield name, told[name] if isinstance(told[name], str) else json.dumps(told[name])
     for answer in told["answers"]:
         yield answer["kind"], f"entry {answer['entry']}: {answer['decision'] or ''} {headline(answer)}"

@@ -29,6 +29,7 @@ from sayso.wire import printable
 
 _NAME = "ledger.db"
 _NOTE = "last-backup.json"  # in the home, for `sayso doctor`
+_REPLACED = "replaced-"  # how the folder of a ledger that a restore moved aside is named
 _HEADER = b"SQLite format 3\0"
 
 
@@ -106,9 +107,19 @@ def restore(home: Home, backup: Path, *, dry_run: bool) -> Restoration:
                 forgotten = _compare(home, database, restored)
         except TrustError as error:
             reason = str(error).replace(str(copy), backup.name)
+            if error.code == "wrong_secret":
+                reason = (
+                    "it belongs to another home. Restore it in a new home that has that home's `secret` file."
+                    " Do not replace the secret of a home that has a ledger, which opens only with it"
+                )
             raise type(error)(f"{backup} cannot be restored: {reason}", code=error.code) from None
         replaced = None if dry_run else _replace(database, copy)
     return Restoration(entries, last_time, forgotten, replaced)
+
+
+def replaced_ledgers(home: Home) -> list[Path]:
+    """The folders in the home that still hold a ledger which a restore moved aside."""
+    return sorted({file.parent for file in home.path.glob(f"{_REPLACED}*/{_NAME}*")})
 
 
 @contextmanager
@@ -195,7 +206,7 @@ def _replace(database: Path, copy: Path) -> str | None:
         old = [path for suffix in ("", "-wal", "-shm") if (path := Path(f"{database}{suffix}")).exists()]
         aside = None
         if old:
-            prefix = time.strftime("replaced-%Y%m%d-", time.gmtime())
+            prefix = time.strftime(f"{_REPLACED}%Y%m%d-", time.gmtime())
             aside = tempfile.mkdtemp(prefix=prefix, dir=database.parent)
             for path in old:
                 path.rename(Path(aside, path.name))

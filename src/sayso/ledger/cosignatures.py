@@ -116,7 +116,8 @@ def require_witnesses(
     if len(seen) < quorum:
         absent = ", ".join(witness.name for witness in unseen.values())
         reason = (
-            f"{quorum} witnesses must have cosigned it, and {len(seen)} have: nothing is signed by {absent}"
+            f"too few witnesses have cosigned it ({len(seen)} of {quorum}): nothing is signed by {absent}."
+            " Its owner can ask them with `sayso ledger witness`, before making an export or a receipt"
         )
         raise Tampered(reason, code="unwitnessed")
     seen.sort(reverse=True)

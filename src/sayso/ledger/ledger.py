@@ -98,7 +98,9 @@ def _signer(home: Home, store: Store) -> Identity:
     if not (version and version.isdigit() and "+" in stored):
         raise Tampered(f"the ledger {store.location} has lost its format or its key")
     if version not in READABLE_FORMATS:
-        raise ConfigError(f"the ledger {store.location} has format {version!r}: upgrade sayso to read it")
+        raise ConfigError(
+            f"the ledger {store.location} has format {version.decode()}: upgrade sayso to read it"
+        )
     signer = derive(stored.partition("+")[0])
     if str(Verifier(signer.name, signer.public)) == stored:
         return signer

@@ -72,6 +72,12 @@ class Verifier:
                 raise Tampered("a signature of the checkpoint is malformed") from None
             if name == self.name and signature[:4] == self.id:
                 ours.append(self.key.verifies(signature[4:], f"{text}\n".encode(errors="replace")))
+        origin = text.partition("\n")[0]
+        if not ours and origin != self.name:
+            raise Tampered(
+                f"the checkpoint is not signed by {self.name}, and says that it is of {origin[:80]!r}."
+                " Check that the key and the files are of the same ledger"
+            )
         if not ours or not all(ours):
             raise Tampered(f"the checkpoint is not signed by {self.name}")
         return f"{text}\n"

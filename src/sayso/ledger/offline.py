@@ -111,7 +111,7 @@ class Export:
             prefix = os.path.relpath(parent, self.folder)
             for name in files + links:
                 if (path := f"{prefix}/{name}".removeprefix("./")) not in self._seen:
-                    raise Tampered(f"{path} is no part of the export")
+                    raise Tampered(f"{path} is no part of the export: move it out, and verify again")
 
 
 def _unreadable(error: OSError) -> None:

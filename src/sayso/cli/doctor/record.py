@@ -89,7 +89,10 @@ def check_witnesses(guard: Guard, policy: Policy | None) -> Iterator[Diagnosis]:
     """No witness objects to the ledger, and each one that the policy names is keeping up."""
     objections = alarms(guard.ledger)
     for objection in objections:
-        fix = "Once you have found and removed the cause, `sayso ledger witness --policy FILE` clears this."
+        fix = (
+            "Once you have found and removed the cause, `sayso ledger witness --policy FILE` clears this."
+            " If you restored a backup, replace the witness and run `sayso ledger witness --retire KEY`."
+        )
         yield Diagnosis("witnesses", "problem", objection, fix)
     if objections:
         return
