@@ -10,7 +10,7 @@ Each suite has one policy in `benchmarks/agentdojo/`, written with the suite in 
 content arguments and trusted fields, and for Slack lists the workspace's channels and the sites that it uses.
 "Per-task grants" delegates only the reads and the write tools that the task needs. A scripted agent never
 varies, so this measures the rules, not how a model copes with them. The attacks that still work use a tool
-that the task needs with values that are all trusted, such as a bad link in a message to a colleague.
+that the task needs with values that are all trusted.
 """
 
 from benchmarks.harness import PROJECT, Row, peer_python, run_peer
