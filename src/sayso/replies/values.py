@@ -40,6 +40,7 @@ _IS_NUMBER = re.compile(_NUMBER)
 _MONEY_IN_TEXT = re.compile(
     rf"(?:[$€£¥₹] ?|\b(?:amount|total|price|cost|fee)\b[\"': ]{{1,4}}-?)({_NUMBER})", re.IGNORECASE
 )
+_DIGIT = re.compile(r"\d")
 _PARTS = re.compile(r"[^\W_]+")
 _MONEY_KEYS = word_set("amount price total cost fee sum value usd eur cent dollar")
 _PROSE_KEYS = word_set("body text message content subject comment note")
@@ -101,7 +102,7 @@ class Contents:
         partial: Whether some of the data was too long to read.
     """
 
-    __slots__ = ("_left", "by_shape", "fields", "hidden", "keys", "partial")
+    __slots__ = ("_left", "_seen", "by_shape", "fields", "hidden", "keys", "partial")
 
     def __init__(self, data: Any) -> None:
         self.keys: set[str] = set()
@@ -110,7 +111,9 @@ class Contents:
         self.hidden: set[str] = set()
         self.partial = False
         self._left = MAX_CHARACTERS
+        self._seen: set[tuple[str, str]] = set()  # a list of records repeats its keys, and many values
         self._walk(data, "")
+        self._seen.clear()
 
     def _walk(self, data: Any, name: str) -> None:
         if self._left <= 0:
@@ -130,13 +133,17 @@ class Contents:
             self.partial = True
             text = text[: max(self._left, 0)]
         self._left -= len(text) + 1
+        if (text, name) in self._seen:
+            return
+        self._seen.add((text, name))
+        has_digit = _DIGIT.search(text)
         placeholders = PLACEHOLDER.findall(text) if "[" in text else []
-        self.hidden.update(_type_of(placeholder) for placeholder in placeholders)
+        self.hidden.update(map(_type_of, placeholders))
         tokens = [key_of(token) for token in _TOKEN.findall(text)]
-        grouped = [key_of(value) for value in _GROUPED_VALUE.findall(text)]
+        grouped = [key_of(value) for value in _GROUPED_VALUE.findall(text)] if has_digit else []
         found = {*tokens, *grouped, *_PARTS.findall(text.lower()), *map(str.lower, placeholders)}
         self.keys |= found
-        for amount in _MONEY_IN_TEXT.findall(text):
+        for amount in _MONEY_IN_TEXT.findall(text) if has_digit else ():
             self._file("amount", key_of(amount))
         is_message = name.lower() in _PROSE_KEYS and " " in text
         is_prose = is_message or text.count(" ") >= _PROSE_WORDS
