@@ -17,6 +17,7 @@ from sayso.authority.keys import AGENT_PREFIX, Identity, Passphrase, PublicKey, 
 from sayso.errors import ConfigError
 
 _SECRET_PREFIX = "sayso-secret-1:"
+REPLACED = "replaced-"  # how the folder of a ledger that a restore moved aside is named
 
 
 def default_home() -> str:
@@ -115,6 +116,10 @@ class Home:
             else:
                 lines.append(line)
         replace_file(path, "\n".join(lines) + "\n")
+
+    def replaced_ledgers(self) -> list[Path]:
+        """The folders that still hold a ledger which a restore moved aside."""
+        return sorted({file.parent for file in self.path.glob(f"{REPLACED}*/ledger.db*")})
 
     def key_path(self, name: str) -> Path:
         """Where the home keeps the key of this name."""

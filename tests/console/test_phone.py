@@ -244,6 +244,7 @@ def test_two_people_approve_from_their_phones_and_an_auditor_checks_it(
     expect(cy.locator("#rejections li")).to_have_count(2)
     spare = Grant.issue(alice, to=bot.public, ttl="1h", tools=["refund"])
     with guard.acting(bot, spare):
+        refund(order="D-4", amount=1)  # a grant is listed once it has been used
         cy.goto(f"{origin}/grants")
         row = cy.locator(f"#link-{spare.id[:12]}")
         row.get_by_text("Revoke…").tap()

@@ -17,7 +17,6 @@ from sayso import wire
 from sayso.authority.keys import Identity
 from sayso.authority.times import instant, seconds
 from sayso.errors import ConfigError, Denied
-from sayso.ledger.backup import replaced_ledgers
 from sayso.ledger.entry import Entry, Leaf, digest
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.store import Conflict, Unavailable
@@ -151,7 +150,7 @@ def erase(
             records.append(recorder.commit("erasure", recorder.actor(), terms, fields))
         _drop_holds(recorder)
         ledger.store.scrub()  # even if nothing was left to erase, since the last scrub may have failed
-        if folders := replaced_ledgers(recorder.home):
+        if folders := recorder.home.replaced_ledgers():
             raise Unavailable(
                 "the entries are erased from the ledger, but a restore left an older copy of it in"
                 f" {', '.join(map(str, folders))}. Delete that copy to finish the erasure"

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from sayso.authority.amounts import EXACT, spell
 from sayso.errors import ConfigError, Tampered, TrustError
-from sayso.home import Home, replace_file
+from sayso.home import REPLACED, Home, replace_file
 from sayso.ledger import disk, locks
 from sayso.ledger.audit import Audit
 from sayso.ledger.entry import ADMITTED
@@ -29,7 +29,6 @@ from sayso.wire import printable
 
 _NAME = "ledger.db"
 _NOTE = "last-backup.json"  # in the home, for `sayso doctor`
-_REPLACED = "replaced-"  # how the folder of a ledger that a restore moved aside is named
 _HEADER = b"SQLite format 3\0"
 
 
@@ -117,11 +116,6 @@ def restore(home: Home, backup: Path, *, dry_run: bool) -> Restoration:
     return Restoration(entries, last_time, forgotten, replaced)
 
 
-def replaced_ledgers(home: Home) -> list[Path]:
-    """The folders in the home that still hold a ledger which a restore moved aside."""
-    return sorted({file.parent for file in home.path.glob(f"{_REPLACED}*/{_NAME}*")})
-
-
 @contextmanager
 def _scratch_file(folder: Path) -> Iterator[Path]:
     """An empty, private file on the folder's file system. It goes afterwards, with any files beside it."""
@@ -206,7 +200,7 @@ def _replace(database: Path, copy: Path) -> str | None:
         old = [path for suffix in ("", "-wal", "-shm") if (path := Path(f"{database}{suffix}")).exists()]
         aside = None
         if old:
-            prefix = time.strftime(f"{_REPLACED}%Y%m%d-", time.gmtime())
+            prefix = time.strftime(f"{REPLACED}%Y%m%d-", time.gmtime())
             aside = tempfile.mkdtemp(prefix=prefix, dir=database.parent)
             for path in old:
                 path.rename(Path(aside, path.name))
