@@ -39,7 +39,7 @@ def line(**fields):
 
 
 class Proxy:
-    def __init__(self, policy, clock=time.time, name="", trace="mcp", folders=()):
+    def __init__(self, policy, clock=time.time, name="", trace=None, folders=()):
         self.guard = guard = Guard(policy=policy, clock=clock)
         own = OwnGrant(guard, guard.policy, name, guard.home.private_key)
         self.gate = McpGate(guard, own.identity, own.current, server=own.slot, trace=trace, folders=folders)

@@ -65,7 +65,10 @@ def _header(text: str) -> tuple[str, str]:
 @click.option("--header", multiple=True, metavar="'NAME: VALUE'", help="For --url. $VARIABLES are expanded.")
 @click.option("--listen", type=click.IntRange(0, 65535), metavar="PORT", help="Serve --url on loopback HTTP.")
 @click.option(
-    "--trace", default="mcp", help="Proxies with one trace share taint. By default, all of a home's."
+    "--trace",
+    metavar="ID",
+    help="The conversation, whose proxies share taint and approvals. Without it, all of a home's proxies"
+    " share taint, and each client's approvals are its own.",
 )
 @click.argument("server", nargs=-1)
 def proxy(
@@ -76,7 +79,7 @@ def proxy(
     url: str | None,
     header: tuple[str, ...],
     listen: int | None,
-    trace: str,
+    trace: str | None,
     server: tuple[str, ...],
 ) -> None:
     """Stand between an MCP client and the server that the command SERVER starts.

@@ -27,6 +27,7 @@ from sayso.mcp.unfinished import Unfinished
 from sayso.pipeline import MAX_NAME, CallRequest, OpenCall, Parameters, Tool
 
 READS = ("resources/read", "prompts/get")
+_SHARED_TRACE = "mcp"
 _MOST_TOOLS = 10_000
 _ADDRESSED = ("initialize", "server/discover", "prompts/get", "prompts/list")  # meant to instruct the model
 
@@ -46,7 +47,8 @@ class McpGate:
     """Admits one server's calls and screens its answers.
 
     Only one thread may use it at a time. `grant` is called for a new grant whenever the one in hand has
-    expired.
+    expired. `trace` names the conversation of all its clients. Without one, they share taint with the home's
+    other proxies, but each connection has its own holds and approvals.
     """
 
     def __init__(
@@ -56,7 +58,7 @@ class McpGate:
         grant: Callable[[], Grant],
         *,
         server: str,
-        trace: str,
+        trace: str | None = None,
         folders: Iterable[str] = (),
     ) -> None:
         self.guard = guard
@@ -65,7 +67,9 @@ class McpGate:
         self._identity = identity
         self._grant = grant
         self._server = server
-        self._trace = trace
+        self._trace = trace or _SHARED_TRACE
+        self._names_conversation = bool(trace)
+        self.connection = self.new_connection()  # of the clients that have no session to tell them apart
         self.unfinished = Unfinished()
         self._pins = Pins(guard)
         self._tools: dict[str, tuple[Tool, Objections, str]] = {}
@@ -73,6 +77,10 @@ class McpGate:
         if self.settings.redact:
             guard.state.expect_redacted_results()
         self._start(grant())
+
+    def new_connection(self) -> str:
+        """An id that keeps one client's holds and approvals from the others'."""
+        return "" if self._names_conversation else os.urandom(8).hex()
 
     def _start(self, grant: Grant) -> None:
         self.run = self.guard.start(self._identity, grant, trace_id=self._trace)
@@ -144,7 +152,7 @@ class McpGate:
         """Whether a method is a guarded call. Reads are, if the limits name them as they would a tool."""
         return method == "tools/call" or (method in READS and method in self._named)
 
-    def as_call(self, method: str, params: Json) -> CallRequest:
+    def as_call(self, method: str, params: Json, connection: str) -> CallRequest:
         """Read a request as a call for the pipeline to decide."""
         self._keep_current()
         name = params.get("name")
@@ -158,7 +166,7 @@ class McpGate:
         elif type(arguments) is not dict:
             arguments = {} if arguments is None else "they are not a JSON object"
         tool, objections, mistake = self._tool(name)
-        request = self.guard.request(self.run, tool, arguments)
+        request = self.guard.request(self.run, tool, arguments, connection=connection)
         objection = ("config", mistake) if mistake else self._objection(request.call, objections)
         if objection:
             request = request.changed(objection=request.refusal(*objection))

@@ -140,8 +140,9 @@ class LoopbackListener:
         ended = request.method == "DELETE" and upstream.ok
         if ended or upstream.status == 404:
             self._sessions.pop(request.headers.get(SESSION, ""), None)
-        elif session := upstream.headers.get(SESSION):
-            self._sessions.setdefault(session, relay)
+        elif (session := upstream.headers.get(SESSION)) and session not in self._sessions:
+            relay.connection = self._gate.new_connection()
+            self._sessions[session] = relay
             if len(self._sessions) > _MOST_SESSIONS:
                 self._sessions.pop(next(iter(self._sessions))).close("its session was forgotten")
 

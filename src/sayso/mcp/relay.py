@@ -47,6 +47,7 @@ class Relay:
 
     def __init__(self, gate: McpGate, asking: Asking | None = None) -> None:
         self.gate = gate
+        self.connection = gate.connection
         self._asking = asking
         self.pending: dict[int | str, tuple[RpcMessage, OpenCall | None]] = {}
         self._deciding: set[int | str] = set()  # the ids of requests that wait for the ledger
@@ -164,7 +165,7 @@ class Relay:
                 gate.check_standing(method)
                 if open_call := gate.unfinished.find((request.call, params.get("requestState"))):
                     return open_call
-            return gate.as_call(method, params)
+            return gate.as_call(method, params, self.connection)
         if method in READS or method == "tasks/update":
             gate.check_standing(method, params.get("uri"))
         elif method == "initialize":

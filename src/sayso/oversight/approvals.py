@@ -46,6 +46,7 @@ class CallToApprove(NamedTuple):
     names_conversation: bool
     needs: list[Need]
     affordable: dict[str, Decimal]  # the most that each budget's counter may be, for the call to run
+    connection: str = ""  # which client made it, where several share its trace
 
 
 class Approved(NamedTuple):
@@ -100,9 +101,10 @@ class Approvals:
         stops.refresh()  # they may have been lifted
         return stops.rejections(spellings)
 
-    def audience(self, actor: Actor, names_conversation: bool) -> Audience:
+    def audience(self, actor: Actor, names_conversation: bool, connection: str) -> Audience:
         """The user and the conversation that a run's calls belong to."""
-        return Audience(actor.user, self.queue.trace_digest(actor.trace) if names_conversation else "")
+        conversation = self.queue.trace_digest(actor.trace, connection) if names_conversation else ""
+        return Audience(actor.user, conversation)
 
     def _spellings(self, call: Call, defaults: Mapping[str, Any]) -> list[str]:
         """Digests of the call with and without its defaults, since another route may not fill them in.
@@ -133,7 +135,7 @@ class Approvals:
                 refusal = refusal_of(asked.chain.holder.name, call.tool, "argument", because)
                 return refusal._replace(argument=name)
 
-        trace = self.queue.trace_digest(asked.actor.trace)
+        trace = self.queue.trace_digest(asked.actor.trace, asked.connection)
         digest, slot, hold = self._find(asked, trace, now)
         quorums = holds.quorums_of(asked.needs)
         if hold and hold.state == "approved" and (by := self._approvers(asked, hold, "call", now)):

@@ -55,7 +55,7 @@ class Hold(Struct):
 
     # Since version 2
     user: str = ""  # the end user's tag
-    trace: str = ""  # the digest of its run's trace id
+    trace: str = ""  # the digest of its run's trace id, and then its client's connection if it has one
     is_named: bool = False  # whether the application chose that id, which makes it a conversation
     tool_digest: str = ""
     similar: str = ""  # the digest of the caller, the user, the tool and its steering arguments

@@ -158,7 +158,7 @@ class Queue:
             if (
                 (tool and each.tool != tool)
                 or (user and each.user != user)
-                or (trace and each.trace != trace)
+                or (trace and not each.trace.startswith(trace))
             ):
                 continue
             if each.link not in is_listed:
@@ -176,9 +176,9 @@ class Queue:
                 shown.append(self.show(hold, now))
         return shown
 
-    def trace_digest(self, recorded_trace: str) -> str:
-        """How a hold names a trace."""
-        return self._recorder.redaction.digest_of("trace", recorded_trace)
+    def trace_digest(self, recorded_trace: str, connection: str = "") -> str:
+        """How a hold names a trace, or the part of it that one client's connection made."""
+        return self._recorder.redaction.digest_of("trace", recorded_trace) + connection
 
     # One hold
 

@@ -32,7 +32,9 @@ def rejection(request: CallRequest, moment: Moment) -> Refusal | None:
     rejections = _rejections(request, moment)
     if not rejections:
         return None
-    audience = request.guard.approvals.audience(moment.actor, _names_conversation(request))
+    audience = request.guard.approvals.audience(
+        moment.actor, _names_conversation(request), request.connection
+    )
     can_ask_again = moment.grant is not None and request.guard.enforcing
     for found in rejections:
         if found.refuses(audience) or not can_ask_again:
@@ -116,6 +118,7 @@ def with_approval(plan: Plan, request: CallRequest, moment: Moment, needs: list[
         _names_conversation(request),
         needs,
         affordable,
+        request.connection,
     )
     answer = request.guard.approvals.ask(asked, moment.now)
     if isinstance(answer, Refusal):

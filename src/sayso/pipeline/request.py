@@ -51,6 +51,7 @@ class CallOptions(TypedDict, total=False):
     workdir: str | None
     within_write: bool
     needs: Sequence[Need]
+    connection: str
     note: Mapping[str, Any] | None
     exact: Mapping[str, Any] | None
     recorded: dict[str, Any] | None
@@ -84,6 +85,7 @@ class CallRequest(Struct, frozen=True):
     objection: Refusal | None = None  # a limit of the surface's own, which a permissive guard waives
     precondition: Precondition | None = None
     needs: Sequence[Need] = ()  # approvals that the surface asks for
+    connection: str = ""  # where clients share a trace, the one to which a hold and its approval belong
     relayed: bool = False  # another guard has admitted this very call, and applied the tool's traits
     workdir: str | None = None  # where a shell or file tool starts: None is the project, and "" is unknown
     within_write: bool = False  # a step of an admitted write, so posture and taint do not hold it again
