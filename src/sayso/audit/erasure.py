@@ -17,12 +17,13 @@ from sayso import wire
 from sayso.authority.keys import Identity
 from sayso.authority.times import instant, seconds
 from sayso.errors import ConfigError, Denied
-from sayso.ledger.entry import Entry, Leaf, digest
+from sayso.ledger.entry import ADMITTED, Entry, Leaf, digest
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.store import Conflict, Unavailable
 from sayso.ledger.tree import WIDTH
 from sayso.oversight.holds import stored_holds
 from sayso.oversight.signers import sign_statement
+from sayso.recording.outcomes import erased_counter
 from sayso.recording.recorder import Recorder
 from sayso.recording.terms import Terms
 from sayso.sanitize import PSEUDONYM, Pseudonyms
@@ -136,18 +137,19 @@ def erase(
             and (not leaf.erased or bool(listed or names))  # who erased what, and why, does not age
         )
 
-    chosen = _choose(ledger, wanted, first)
+    chosen, running = _choose(ledger, wanted, first)
+    erased = chosen.count(1)
     records = []
     if not dry_run:
         for placeholder, value in (("[subject]", subject), ("[user]", user)):
             if value and value.strip():  # the reason stays on record, so it must not name whom it is about
                 reason = _literal(value).sub(placeholder, reason)
         fields = {"by": by.name, "reason": reason}
-        for stretches in _batches(chosen):
-            facts = sign_statement(by, "erasure", now, log=ledger.key.name, erased=stretches).facts
-            facts |= _nesting_facts(ledger, stretches)
-            terms = Terms(facts=facts, erased=stretches)
-            records.append(recorder.commit("erasure", recorder.actor(), terms, fields))
+        records = _record_erasures(recorder, by, fields, compress(count(), chosen), running)
+        # A call may have ended after the search, and before the mark that keeps its outcome bare.
+        late = [entry.index for entry in ledger.entries(len(chosen)) if entry.leaf.of in running]
+        records += _record_erasures(recorder, by, fields, iter(late), set())
+        erased += len(late)
         _drop_holds(recorder)
         ledger.store.scrub()  # even if nothing was left to erase, since the last scrub may have failed
         if folders := recorder.home.replaced_ledgers():
@@ -155,11 +157,17 @@ def erase(
                 "the entries are erased from the ledger, but a restore left an older copy of it in"
                 f" {', '.join(map(str, folders))}. Delete that copy to finish the erasure"
             )
-    return Erasure(chosen.count(1), records, list(_links_naming(ledger, names)) if names else [])
+    return Erasure(erased, records, list(_links_naming(ledger, names)) if names else [])
 
 
-def _choose(ledger: Ledger, wanted: Callable[[int, Leaf, bytes | None], bool], first: int) -> bytearray:
-    """A 1 for each entry to erase. A body that is gone already is left out, so as not to excuse its loss."""
+def _choose(
+    ledger: Ledger, wanted: Callable[[int, Leaf, bytes | None], bool], first: int
+) -> tuple[bytearray, set[int]]:
+    """A 1 for each entry to erase, and those of them that admitted a call which has no outcome yet.
+
+    A body that is gone already is left out, so as not to excuse its loss.
+    """
+    running = set()
     size = len(ledger)
     covered = bytearray(size)
     chosen = bytearray(size)
@@ -170,14 +178,29 @@ def _choose(ledger: Ledger, wanted: Callable[[int, Leaf, bytes | None], bool], f
             if answers_one or wanted(index, leaf, body):
                 covered[index] = 1
                 chosen[index] = body is not None
-    return chosen
+                if leaf.decision in ADMITTED:
+                    running.add(index)
+                elif leaf.kind == "outcome" and leaf.of in running:
+                    running.remove(leaf.of)
+    return chosen, running
 
 
-def _batches(chosen: bytearray) -> Iterator[list[tuple[int, int]]]:
-    indexes = compress(count(), chosen)
-    while batch := set(islice(indexes, _BATCH)):
+def _record_erasures(
+    recorder: Recorder, by: Identity, fields: dict[str, str], indexes: Iterator[int], running: set[int]
+) -> list[int]:
+    """Erase these entries, and return the entries that say so."""
+    ledger = recorder.ledger
+    batch_size = _BATCH // 2 if running else _BATCH  # a mark takes as much room in the leaf as a stretch
+    records = []
+    while batch := set(islice(indexes, batch_size)):
         firsts, lasts = (sorted(i for i in batch if i + step not in batch) for step in (-1, 1))
-        yield list(zip(firsts, lasts, strict=True))
+        stretches = list(zip(firsts, lasts, strict=True))
+        facts = sign_statement(by, "erasure", recorder.clock(), log=ledger.key.name, erased=stretches).facts
+        facts |= _nesting_facts(ledger, stretches)
+        marks = {erased_counter(call): "1" for call in batch & running}
+        terms = Terms(marks=marks, facts=facts, erased=stretches)
+        records.append(recorder.commit("erasure", recorder.actor(), terms, fields))
+    return records
 
 
 def _nesting_facts(ledger: Ledger, stretches: list[tuple[int, int]]) -> dict[str, bytes]:

@@ -24,6 +24,7 @@ from sayso.pipeline.request import Decision
 from sayso.pipeline.run_state import RunState
 from sayso.pipeline.tool import chargeable
 from sayso.recording.encoding import encode
+from sayso.recording.outcomes import commit_outcome
 from sayso.recording.terms import Terms
 from sayso.verdict import Verdict, combine
 
@@ -229,9 +230,7 @@ class OpenCall:
         exact = {"result": self._digest} if self._digest else None
         actor = structs.replace(self.decision.moment.actor, chain=None)  # the decision has the names
         try:
-            entry = request.guard.recorder.commit(
-                "outcome", actor, terms, fields, exact, decision=status, of=self.entry
-            )
+            entry = commit_outcome(request.guard.recorder, self.entry, status, actor, terms, fields, exact)
         except Conflict as conflict:
             raise self._why_conflict(conflict, terms) from None
         self.ended = True
