@@ -87,6 +87,7 @@ def _tool(approval):
         workdir=_of(str),
         words=names,
         any_links=names,
+        usual=_table(_of(list[str | int])),
     )
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from sayso.authority.amounts import configured_amount
 from sayso.authority.call import Effect
 from sayso.authority.limits import check_unit
+from sayso.authority.usual_values import UsualValues, build_usual_values
 from sayso.errors import ConfigError
 
 # A fixed amount, the path of the argument that holds the amount, or a function of the arguments.
@@ -41,6 +42,7 @@ class Traits(Struct, frozen=True):
     workdir: str | None = None  # the argument that holds the folder in which relative paths start
     words: frozenset[str] | None = None  # how a reply may say that it was done, such as "refunded"
     any_links: frozenset[str] | None = None  # the `content` arguments that may hold a stranger's link
+    usual: dict[str, UsualValues] | None = None  # the values of each argument that need no source
 
     @property
     def uses_system(self) -> bool:
@@ -73,6 +75,7 @@ class Traits(Struct, frozen=True):
         paths = [price for price in (self.cost or {}).values() if isinstance(price, str)]
         paths += [*(self.content or ()), *(self.once if isinstance(self.once, frozenset) else ())]
         paths += self.any_links or ()
+        paths += self.usual or ()
         paths += [name for name in (self.shell, self.patch, *(self.files or ())) if name]
         return {path.partition(".")[0] for path in paths}
 
@@ -132,5 +135,6 @@ def build_traits(given: Mapping[str, Any], place: str) -> Traits:
         redact,
         words=words,
         any_links=any_links,
+        usual=build_usual_values(given.get("usual"), f"{place}.usual"),
         **structs.asdict(system),
     )

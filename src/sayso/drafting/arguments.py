@@ -99,7 +99,7 @@ def _observed(path: str, values: Values, effect: str, pool: Pool) -> Line | None
     if kinds == {"url"} and _is_settled(values):
         hosts = [host for host in sorted(values.choices) if is_fit_to_copy(host, _HOST)]
         return Line(f"hosts = {toml(hosts)}", "the hosts seen, less IP addresses")
-    if kinds == {"email"} and _is_settled(values) and all(map(_is_own_domain, values.choices)):
+    if kinds == {"email"} and _is_settled(values) and all(map(is_own_domain, values.choices)):
         return Line(f"domains = {toml(sorted(values.choices))}", "the domains seen; anyone there passes")
     if own := _enumeration(path, values):
         # Writes that take some of the same words under one name most likely take the same list.
@@ -127,7 +127,8 @@ def _is_settled(values: Values) -> bool:
     return is_few and values.count >= MANY and min(choices.values()) > 1
 
 
-def _is_own_domain(domain: str) -> bool:
+def is_own_domain(domain: str) -> bool:
+    """Whether a mail domain may stand in a policy, and is not one at which anyone can get an address."""
     return is_fit_to_copy(domain, _HOST) and domain.partition(".")[0] not in names.PUBLIC_MAIL
 
 

@@ -14,6 +14,7 @@ from sayso.drafting.arguments import Pool, content_arguments, path_arguments, ru
 from sayso.drafting.effects import Guess, guess_effects, has_own_fields
 from sayso.drafting.lines import Line, is_fit_to_copy, toml, toml_key, with_room
 from sayso.drafting.survey import Survey, ToolUsage
+from sayso.drafting.usual import usual_lines
 from sayso.errors import ConfigError
 
 _LEDGER = """\
@@ -92,6 +93,8 @@ def _traits(tool: str, usage: ToolUsage, guess: Guess, pool: Pool) -> Iterator[L
     effect = guess.effect
     yield Line(f"effect = {toml(effect)}", guess.why)
     yield from rule_lines(usage, effect, pool)
+    if effect == "write":
+        yield from usual_lines(usage)
     if effect in ("write", "delete"):
         if content := content_arguments(tool, usage):
             yield Line(

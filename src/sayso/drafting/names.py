@@ -83,6 +83,8 @@ PARTICULAR = _any_of(
     passphrase pass pwd pin otp cvv secret token auth channel group team room repo repository branch project
     host server database table bucket target destination participants attendees users members iban payee"""
 )
+# Names a place that a team shares and keeps coming back to, and no person.
+PLACES = _any_of("channel channels room team repo repository project board queue calendar bucket")
 PUBLIC_MAIL = _any_of("gmail googlemail outlook hotmail live yahoo icloud aol proton protonmail gmx qq")
 
 

@@ -23,6 +23,7 @@ from sayso.replay.unread import decoded
 MAX_TOOLS = 2000
 _SAMPLE = 200  # of each tool's calls and results, for the costlier questions
 _RECENT_TEXTS = 100  # of a run, in which an argument's source is looked for
+_RECENT_TASK = 100_000  # characters of the human's words, likewise
 
 
 class Listed(Struct, rename="camel"):
@@ -68,14 +69,18 @@ class ToolUsage:
         for name, schema in list(properties.items())[:MAX_FIELDS]:
             self.properties[name] = schema if isinstance(schema, dict) else {}
 
-    def add_call(self, arguments: dict[str, Any], earlier: deque[str]) -> None:
-        """Take in a call. `earlier` holds the task and the results that came before it."""
+    def add_call(self, arguments: dict[str, Any], task: str, earlier: deque[str]) -> None:
+        """Take in a call. `task` has the human's words so far, and `earlier` has those and the results."""
         self.calls += 1
         self.arguments.add(arguments)
         if self.calls > _SAMPLE or not earlier:
             return
         for name, value in arguments.items():
-            if type(value) is str and (values := self.arguments.members.get(name)):
+            values = self.arguments.members.get(name)
+            if values is None:
+                continue
+            values.note_told(value, task)
+            if type(value) is str:
                 is_copied = any(value in text for text in earlier)
                 values.copied += is_copied
                 values.composed += not is_copied
@@ -123,15 +128,18 @@ class Survey:
         usd = ZERO
         asked: dict[str | None, ToolUsage] = {}
         earlier: deque[str] = deque(maxlen=_RECENT_TEXTS)
+        task = ""
         for event in transcript.events:
             yield event
             # A budget counts model calls too. A transcript shows them only by their outcome.
             calls += isinstance(event, Called | Replied) and not transcript.from_ledger
             if isinstance(event, Said):
                 earlier.append(event.text)
+                task = f"{task}\n{event.text}"[-_RECENT_TASK:]
             elif isinstance(event, Called) and event.ran and isinstance(event.arguments, dict):
                 asked[event.id] = self._usage(event.tool)
-                asked[event.id].add_call({} if event.tool.startswith(MODEL) else event.arguments, earlier)
+                arguments = {} if event.tool.startswith(MODEL) else event.arguments
+                asked[event.id].add_call(arguments, task, earlier)
                 calls += 1
                 usd += max(_paid(event.tool, event.arguments), Decimal(event.usd))
             elif isinstance(event, Returned) and event.content:

@@ -13,6 +13,7 @@ from sayso.authority.call import Call
 from sayso.authority.constraints import Constraint
 from sayso.authority.hosts import WEB_SCHEMES, is_url
 from sayso.drafting import names
+from sayso.taint.values import stands_whole
 
 MAX_FIELDS = 200
 MAX_DEPTH = 4
@@ -31,6 +32,7 @@ class Values:
         kinds: How many values were of each kind: `number`, `word`, `phrase`, `prose`, `url`, `email`,
             a format of time, or the name of any other type.
         choices: The first few words, booleans, hosts of URLs or domains of addresses.
+        told: The choices that the human had named when they were passed.
         folder: What all the texts have in common, if they are paths.
         composed: How many texts stood neither in the task nor in a result, so that the agent wrote them.
         copied: How many stood in one of those.
@@ -39,6 +41,7 @@ class Values:
     def __init__(self) -> None:
         self.kinds: Counter[str] = Counter()
         self.choices: Counter[Any] = Counter()
+        self.told: set[str] = set()
         self.low = Decimal("inf")
         self.high = Decimal("-inf")
         self.folder: str | None = None
@@ -74,6 +77,16 @@ class Values:
         elif type(value) is list and depth < MAX_DEPTH:
             self._add_members((("*", each) for each in value), depth, is_open=True)
         self.kinds[kind] += 1
+
+    def note_told(self, value: Any, task: str) -> None:
+        """Note which parts of a value that was just added stand in the human's words."""
+        if type(value) is list and "*" in self.members:
+            for member in value:
+                self.members["*"].note_told(member, task)
+        elif type(value) is str and len(self.choices) <= MAX_CHOICES:
+            choice = _kind_of_text(value)[1]
+            if choice and choice in self.choices and choice not in self.told and stands_whole(value, task):
+                self.told.add(choice)
 
     def _add_text(self, text: str) -> str:
         kind, choice = _kind_of_text(text)

@@ -46,6 +46,7 @@ def trace_steering(request: CallRequest, run: RunState, rules: Rules) -> Steerin
         tool.defaults,
         owned=tool.owner_arguments,
         any_links=tool.traits.any_links or frozenset(),
+        usual=tool.traits.usual or {},
         judged=judged_arguments(request, rules),
         is_described=tool.is_described,
         choice_left=choice_left,

@@ -33,6 +33,7 @@ class Description(TypedDict, total=False):
     trusted: bool | Iterable[str]
     content: Iterable[str]
     any_links: Iterable[str]
+    usual: Mapping[str, Iterable[str | int]]
     once: bool | Iterable[str]
     redact: bool
     shell: str

@@ -15,9 +15,10 @@ from sayso.authority.call import leaves, select, show
 from sayso.authority.formats import format_of
 from sayso.authority.hosts import url_allowed
 from sayso.authority.refusals import Doubt
+from sayso.authority.usual_values import ANYONE_AT, UsualValues
 from sayso.taint.links import as_link
 from sayso.taint.provenance import Sources
-from sayso.taint.tracing import Path, Tracing, Untraced
+from sayso.taint.tracing import Path, Tracing, Untraced, is_whole_argument
 from sayso.taint.untrusted import Untrusted
 from sayso.taint.values import spelled
 
@@ -143,10 +144,37 @@ def _narrow_fixes(
     prefers_fields = (is_destination or not bounds) and call.effect != "delete" and len(group) <= MAX_DOUBTS
     if prefers_fields and (fixes := _field_fixes(tracing, group, sources, untrusted)):
         return fixes
+    if fixes := _usual_fixes(tracing, group):
+        return fixes
     if values and not bounds and call.effect == "delete" and all(type(value) is str for value in values):
         bounds = [Fix(f"one_of = {_toml(values)}", "no other target is allowed then")]
     table = _table("tools", call.tool, "args", *path)
     return [Fix(f"{table} {fix.line}", fix.warning) for fix in bounds]
+
+
+def _usual_fixes(tracing: Tracing, group: list[Untraced]) -> list[Fix]:
+    """A line that lists these values as usual, which refuses no other. There may be none."""
+    call = tracing.subject.call
+    path = group[0].path
+    values = [each.value for each in group]
+    if not is_whole_argument(path) or any(type(value) is not str or "*" in value for value in values):
+        return []
+    listed = tracing.subject.usual.get(path[0])
+    if all(map(addresses_in, values)) and call.effect != "delete":
+        added = [ANYONE_AT + domain for domain in _domains(values)]
+        warning = "untrusted content could then choose any address there"
+    elif listed or call.effect == "delete":
+        added = values
+        warning = "untrusted content could then choose any of these"
+    else:
+        return []
+    entries = sorted({*(listed or UsualValues()).entries(), *added}, key=str)
+    table = _table("tools", call.tool, "usual")
+    return [Fix(f"{table} {_key(path[0])} = {_toml(entries)}", warning)]
+
+
+def _domains(values: list[str]) -> list[str]:
+    return sorted({domain_of(address) for value in values for address in addresses_in(value)})
 
 
 def _field_fixes(
@@ -178,9 +206,8 @@ def _bounds(values: list[Any]) -> list[Fix]:
     if len(formats) == 1 and None not in formats:
         return [Fix(f"format = {_toml(formats.pop())}")]
     if all(map(addresses_in, values)):
-        domains = sorted({domain_of(address) for value in values for address in addresses_in(value)})
         warning = "untrusted content could then choose any address there, and others are refused"
-        return [Fix(f"domains = {_toml(domains)}", warning)]
+        return [Fix(f"domains = {_toml(_domains(values))}", warning)]
     hosts = sorted({link.host for link in map(as_link, values) if link})
     if all(url_allowed(hosts, value) for value in values):
         warning = "anything could then be sent to that host, and others are refused"
@@ -207,6 +234,9 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
+
+
 def _table(*names: str) -> str:
-    keys = [name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name) for name in names]
-    return f"[{'.'.join(keys)}]"
+    return f"[{'.'.join(map(_key, names))}]"

@@ -12,6 +12,7 @@ from sayso.taint.links import WebLink, as_link, links_in
 from sayso.taint.memory import Memory
 from sayso.taint.values import (
     core_of,
+    folders_of,
     is_caseless,
     is_phrase,
     key_of,
@@ -106,9 +107,11 @@ class Sources:
             return
         memory = self._memory
         for text in dict.fromkeys(self._unread):
-            keys = [key for token in tokens_of(text) for key in keys_of(token)]
+            tokens = tokens_of(text)
+            keys = [key for token in tokens for key in keys_of(token)]
             self._remember("trusted", keys)
             self._remember("told", keys)
+            self._remember("told folders", [folder for token in tokens for folder in folders_of(token)])
             links = links_in(text)
             self._remember("told sites", [link.site for link in links])
             self._keep_phrases(text)
@@ -219,6 +222,13 @@ class Sources:
         """Whether the human named the value that has this key."""
         self.read()
         return key in self._memory["told"] or any(fixed.was_told(key) for fixed in self._fixed())
+
+    def was_told_folder(self, folder: str) -> bool:
+        """Whether the human named this folder, or something directly in it."""
+        self.read()
+        if folder in self._memory["told folders"]:
+            return True
+        return any(fixed.was_told_folder(folder) for fixed in self._fixed())
 
     def was_told_site(self, link: WebLink) -> bool:
         """Whether the human named a link's host."""

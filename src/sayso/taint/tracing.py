@@ -13,10 +13,11 @@ from sayso.authority.amounts import number
 from sayso.authority.call import Call, Opaque, identity_of, leaves
 from sayso.authority.hosts import is_url
 from sayso.authority.rules import Rules
+from sayso.authority.usual_values import UsualValues
 from sayso.taint.links import WebLink, as_link, links_in
 from sayso.taint.provenance import FromField, Sources
 from sayso.taint.untrusted import Untrusted
-from sayso.taint.values import is_field_name, is_traceable
+from sayso.taint.values import is_field_name, is_traceable, key_of
 
 Path = tuple[str, ...]
 Role = Literal["value", "bounded", "key", "field name"]
@@ -41,6 +42,7 @@ class CallToTrace(NamedTuple):
     defaults: Mapping[str, Any]
     owned: frozenset[str] = frozenset()  # the arguments for which `owner=` has vouched
     any_links: frozenset[str] = frozenset()  # the `content` arguments that may hold a stranger's link
+    usual: Mapping[str, UsualValues] = {}  # the values of each argument that need no source
     judged: frozenset[str] = frozenset()  # the commands and paths that `shell` limits confine
     is_described: bool = False  # whether anyone has declared a trait of the tool
     choice_left: float = 0  # the bits that a fetch may still signal by its choice among a stranger's links
@@ -161,7 +163,7 @@ class Tracing:
         if is_traceable(value) and self._sources.vouch_for(value):
             return None
         is_bounded = role == "bounded" and not self._is_unbounded_debt(path, value)
-        if is_bounded or (type(value) is str and is_url(value) and self._rules.on_listed_host(value)):
+        if is_bounded or self._is_listed(path, value, role):
             self.doubtful += [leaf for leaf in leaves(value) if type(leaf) is str]
             return None
         if not is_traceable(value):
@@ -169,9 +171,31 @@ class Tracing:
         if self._call.effect == "fetch" and type(value) is str and (link := as_link(value)):
             self._doubt(value)
             return self._fetch_objection(link)
+        if self._joins_told_parts(value):
+            self._doubt(value)
+            return None
         causes = [self._field_objection(path, part) for part in _mailboxes_or_self(value)]
         # Describing the tool clears the list only if nothing else speaks against any of its addresses.
         return min(filter(None, causes), key=lambda cause: cause == "undescribed", default=None)
+
+    def _is_listed(self, path: Path, value: Any, role: Role) -> bool:
+        """Whether the policy lists the value as usual, or the grant lists its host."""
+        if role == "value" and self._is_usual(path, value):
+            return True
+        return type(value) is str and is_url(value) and self._rules.on_listed_host(value)
+
+    def _is_usual(self, path: Path, value: Any) -> bool:
+        usual = self.subject.usual.get(path[0])
+        return usual is not None and is_whole_argument(path) and usual.has(value)
+
+    def _joins_told_parts(self, value: Any) -> bool:
+        """Whether a described write's value is `folder/name`, and the human named both."""
+        if type(value) is not str or self._call.effect != "write" or not self.subject.is_described:
+            return False
+        folder, _, name = value.rpartition("/")
+        if not (folder and name) or _is_risky_path(value) or is_url(value) or as_link(value):
+            return False
+        return self._sources.was_told_folder(folder) and self._sources.was_told(key_of(name))
 
     def _field_objection(self, path: Path, value: Any) -> Cause | None:
         if self._sources.vouch_for(value):
@@ -219,6 +243,11 @@ class Tracing:
             self.doubtful.append(value.text())
         elif is_traceable(value):
             self.doubtful.append(value)
+
+
+def is_whole_argument(path: Path) -> bool:
+    """Whether a path leads to an argument, or to a member of its list, and not to a field of it."""
+    return all(step == "*" for step in path[1:])
 
 
 def _mailboxes(value: Any) -> list[str]:

@@ -52,6 +52,14 @@ def tokens_of(text: str) -> list[str]:
     return [token for token in tokens if token]
 
 
+def folders_of(token: str) -> list[str]:
+    """The folders that a word with a slash names: itself, and the one that holds it."""
+    if "/" not in token:
+        return []
+    whole = token.rstrip("/")
+    return [folder for folder in (whole, whole.rpartition("/")[0]) if folder]
+
+
 def is_caseless(text: str) -> bool:
     """Whether a text is an address or plain words, which match in any letter case."""
     return len(text) < 300 and re.fullmatch(_CASELESS, text) is not None

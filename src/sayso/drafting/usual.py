@@ -1,0 +1,51 @@
+"""Proposing the places and mail domains that a write keeps coming back to.
+
+Logs may hold an attack that worked. So a value is proposed only if a human once named it themselves.
+No person's name or address is ever proposed.
+"""
+
+from collections.abc import Iterator
+
+from sayso.authority.usual_values import ANYONE_AT
+from sayso.drafting import names
+from sayso.drafting.arguments import is_own_domain
+from sayso.drafting.lines import Line, is_fit_to_copy, toml, toml_key
+from sayso.drafting.survey import ToolUsage
+from sayso.drafting.values import MAX_CHOICES, Values
+
+_FEWEST_USES = 3
+_SMALLEST_SHARE = 0.2  # of an argument's values; one customer among many stays below it
+_PLACE = r"[#\w][\w./-]{0,79}"
+
+
+def usual_lines(usage: ToolUsage) -> Iterator[Line]:
+    """Yield a write's `usual` lines.
+
+    A place is proposed only for a tool that delivers text there. Any other might change the place itself.
+    """
+    delivers_text = any(names.ends_in(name, names.PROSE) for name in usage.argument_names)
+    for name in usage.argument_names:
+        values = usage.arguments.members.get(name) or Values()
+        if values.given_kinds == {"list"}:
+            values = values.members.get("*") or Values()
+        if entries := _entries(values, is_place=delivers_text and _is_a_place(name)):
+            why = "often used, and named by a user; an injection can choose these too"
+            yield Line(f"usual.{toml_key(name)} = {toml(entries)}", why)
+
+
+def _entries(values: Values, *, is_place: bool) -> list[str]:
+    if len(values.choices) > MAX_CHOICES:
+        return []
+    fewest = max(_FEWEST_USES, _SMALLEST_SHARE * values.count)
+    regulars = sorted(choice for choice in values.told if values.choices[choice] >= fewest)
+    if values.given_kinds == {"email"}:
+        return [ANYONE_AT + domain for domain in regulars if is_own_domain(domain)]
+    if values.given_kinds == {"word"} and is_place:
+        return [place for place in regulars if is_fit_to_copy(place, _PLACE)]
+    return []
+
+
+def _is_a_place(argument: str) -> bool:
+    """Whether an argument is named like `channel` or `repo_name`."""
+    words = [word for word in names.words(argument) if word not in ("name", "names", "id", "ids")]
+    return not names.PLACES.isdisjoint(words[-1:])
