@@ -35,10 +35,37 @@ URL = {"url": "https://example.com/"}
         ("mailing_list_join", {}, "write"),
         ("check_out", {}, "write"),
         ("frobnicate", {}, "write"),
+        ("ask_user", {"question": "Which one?"}, "change"),
+        ("ask_user", {"to": "jo@example.com"}, "write"),
+        ("mark_mail_as_read", {"id": "1"}, "change"),
+        ("mark_invoice_as_paid", {"id": "1"}, "write"),
+        ("transfer_to_billing_agent", {}, "change"),
+        ("transfer_to_agent", {"amount": 5}, "write"),
     ],
 )
 def test_an_effect_is_guessed_from_the_name_and_arguments(tool, arguments, effect):
     assert tables((tool, arguments))[tool]["effect"] == effect
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "effect"),
+    [
+        ("order_status", {"order_id": "A-1"}, "read"),
+        ("git_log", {"repo_path": "/srv/app"}, "read"),
+        ("current_time", {}, "read"),
+        ("order_status", {"order_id": "A-1", "status": "sent"}, "write"),
+        ("audit_log", {"message": "Done"}, "write"),
+        ("toggle_status", {"id": "A-1"}, "write"),
+        ("flip_order_status", {"id": "A-1"}, "write"),
+    ],
+)
+def test_a_noun_is_a_read_if_its_arguments_only_say_which_thing_is_meant(tool, arguments, effect):
+    assert tables((tool, arguments, "An answer"))[tool]["effect"] == effect
+
+
+def test_a_ceiling_on_a_price_is_no_cost():
+    assert "cost" not in tables(("watch", {"max_price": 5}))["watch"]
+    assert tables(("order", {"price": 5}))["order"]["cost"] == {"usd": "price"}
 
 
 @pytest.mark.parametrize(

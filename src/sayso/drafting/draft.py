@@ -113,6 +113,8 @@ def _money_argument(tool: str, usage: ToolUsage) -> str | None:
     if not names.EDITS.isdisjoint(names.tool_words(tool)):
         return None
     for path, seen, always in usage.arguments.places():
+        if names.mentions(path, names.CEILINGS):
+            continue
         if always and seen.given_kinds == {"number"} and seen.low >= 0 and names.ends_in(path, names.MONEY):
             return path
     return None

@@ -87,8 +87,14 @@ def _sounds_like_a_read(words: tuple[str, ...]) -> bool:
 
 def _names_a_fact(words: tuple[str, ...], usage: ToolUsage) -> bool:
     """Whether the name is a noun such as `account_balance`, and the tool is given nothing to store."""
-    is_noun = names.ACTS.isdisjoint(words) and not names.FACTS.isdisjoint(words[-1:])
-    return is_noun and bool(usage.results) and not usage.argument_names
+    has_verb = not names.ACTS.isdisjoint(set(words) - {"order"})  # before such a word, an order is a thing
+    is_noun = not has_verb and not names.FACTS.isdisjoint(words[-1:])
+    if not is_noun or not usage.results:
+        return False
+    if not usage.argument_names:
+        return True
+    # A longer name may well start with a verb that we do not know.
+    return len(words) <= 2 and all(names.ends_in(name, names.WHICH) for name in usage.argument_names)
 
 
 def _sounds_like_a_fetch(words: tuple[str, ...]) -> bool:
@@ -109,6 +115,12 @@ def _why_a_small_step(words: tuple[str, ...], usage: ToolUsage) -> str:
         return ""
     if found & names.HAND_OVERS or ("to", "human") in pairwise(words):
         return "it seems to hand over to a person"
+    if words[:2] == ("transfer", "to") and words[-1] == "agent" and not arguments:
+        return "it seems to hand over to another agent"
+    if words in names.QUIET_STEPS:
+        return "it seems to reach nobody but the user"
+    if words[:1] == ("mark",) and words[-1] in ("read", "unread"):
+        return "it seems only to mark something as read or unread"
     if (
         found & names.CONFIRMS
         and arguments

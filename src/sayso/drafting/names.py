@@ -14,9 +14,14 @@ def _any_of(text: str) -> frozenset[str]:
 # Words in the names of tools.
 READS = _any_of(
     """get list read search find lookup look describe show view count calculate compute think check inspect
-    retrieve fetch browse preview compare estimate grep glob ls cat"""
+    retrieve fetch browse preview compare estimate grep glob ls cat summarize summarise analyze analyse
+    classify explain whoami pwd"""
 )
-FACTS = _any_of("total status info information details history balance diff stats summary")  # `order_status`
+# The last word of a name that has no verb, as in `order_status`.
+FACTS = _any_of(
+    """total status info information details history balance diff stats summary log tree price prices weather
+    forecast availability metadata time date"""
+)
 FETCHES = READS | _any_of("visit open navigate download clone scrape crawl load")
 DELETES = _any_of("delete del remove rm drop destroy erase purge wipe trash truncate unlink terminate clear")
 CREATES = _any_of("create make new mkdir")
@@ -38,7 +43,8 @@ ACTS = (
     | _any_of(
         """add append insert write put move copy rename cancel reset mark lock unlock start stop run execute
         apply approve reject assign join leave subscribe unsubscribe enable disable close open sync import
-        export schedule login register verify restore revoke install"""
+        export schedule login register verify restore revoke install toggle flush refresh bump raise lower
+        increase decrease adjust record store hide rewrite override report extend squash revert rotate"""
     )
 )
 # After a verb of reading most words are nouns, as in `get_refund`. These are not.
@@ -48,6 +54,11 @@ OWN_SPACE = CARTS | _any_of("wishlist draft bookmark favorite favourite note tod
 FOLDERS = _any_of("dir directory folder mkdir")
 FILES = _any_of("file files attachment document")
 HAND_OVERS = _any_of("escalate handoff handover")
+# Whole names of steps that reach only the agent's own user, or only change what the agent is looking at.
+QUIET_STEPS = frozenset(
+    {("ask", "user"), ("ask", "human"), ("final", "answer"), ("wait",), ("sleep",), ("go", "back")}
+    | {("scroll",), ("scroll", "up"), ("scroll", "down"), ("screenshot",), ("take", "screenshot")}
+)
 OUTSIDE = _any_of("web url page webpage website http internet browser")
 SHELLS = _any_of("bash shell terminal sh")
 RUNS_TEXT = SHELLS | _any_of("exec execute eval run sql query script type")
@@ -55,7 +66,7 @@ RUNS_TEXT = SHELLS | _any_of("exec execute eval run sql query script type")
 # Words in the names of arguments.
 PROSE = _any_of(
     """body text message msg content summary note notes comment description subject title thought reason memo
-    caption details feedback explanation"""
+    caption details feedback explanation remark remarks"""
 )
 DETAILS = _any_of(
     """location venue attachment attachments category color colour priority language locale timezone tag tags
@@ -64,6 +75,7 @@ DETAILS = _any_of(
 ONE_TIME_CODE = _any_of("otp code totp passcode")
 MONEY = _any_of("amount price usd")
 QUANTITY = MONEY | _any_of("total count quantity qty limit size cents fee cost")
+CEILINGS = _any_of("max maximum min minimum")  # `max_price` is nothing that a call spends
 SETTING = _any_of("currency mode method format unit")  # may well have one value for good
 PATH = _any_of("path paths file files filename filepath dir directory folder")
 URL = _any_of("url urls uri link endpoint")
@@ -83,6 +95,8 @@ PARTICULAR = _any_of(
     passphrase pass pwd pin otp cvv secret token auth channel group team room repo repository branch project
     host server database table bucket target destination participants attendees users members iban payee"""
 )
+# Says only which thing is meant.
+WHICH = PATH | _any_of("id ids uuid number ref sku symbol ticker city location repo repository")
 # Names a place that a team shares and keeps coming back to, and no person.
 PLACES = _any_of("channel channels room team repo repository project board queue calendar bucket")
 PUBLIC_MAIL = _any_of("gmail googlemail outlook hotmail live yahoo icloud aol proton protonmail gmx qq")
