@@ -218,3 +218,25 @@ def test_fewer_calls_than_a_reply_counts_do_not_confirm_it(reply):
     sent = [call("send_message", entry, to=name) for entry, name in enumerate(["ann", "bo", "cy"], 1)]
     assert status(reply, *sent[:1]) == "unverified"
     assert status(reply, *sent) == "confirmed"
+
+
+@pytest.mark.parametrize("later_reads", [0, 300])
+def test_a_read_counts_however_much_was_read_after_it(later_reads):
+    read = RecordedCall(1, "get_flight", {}, result="The flight was cancelled.")
+    later = [RecordedCall(2 + n, "get_weather", {}, result=f"Sunny on day {n}.") for n in range(later_reads)]
+    assert status("The flight has been cancelled.", read, *later) == "unverified"
+    assert status("The flight has been cancelled.", *later) == "refuted"
+
+
+def test_a_result_is_read_as_it_was_when_the_call_was_added():
+    flight = {"state": "cancelled"}
+    history = history_of(RecordedCall(1, "get_flight", {}, result=flight))
+    flight.clear()
+    assert check_reply("The flight has been cancelled.", history)["status"] == "unverified"
+
+
+def test_a_history_knows_when_it_has_forgotten_a_read(monkeypatch):
+    monkeypatch.setattr(history_module, "MAX_KEYS", 20)
+    reads = [RecordedCall(number, "get_order", {}, result=f"a{number}") for number in range(30)]
+    assert history_of(*reads[:5]).has_every_result
+    assert not history_of(*reads).has_every_result

@@ -1,22 +1,21 @@
 """One conversation's record of calls, indexed so that a check never reads all of it.
 
-The work is done when a call is added. Memory is bounded: the oldest calls are dropped, and the history
-remembers that it dropped them, so that a missing call is never mistaken for one that was not made.
+A write is indexed when it is added, and `reads` keeps the rest. Memory is bounded: the oldest calls are
+dropped, and the history remembers that it dropped them, so that a missing call is never mistaken for one that
+was not made.
 """
 
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from typing import Any, Literal, get_args
 
-import msgspec
 from msgspec import UNSET, Struct
 
-from sayso.authority.call import plain, revealed
 from sayso.errors import ConfigError
+from sayso.replies.reads import Reads
 from sayso.replies.tools import KnownTool, Purpose, purpose_of
-from sayso.replies.values import MAX_CHARACTERS, Contents
+from sayso.replies.values import Contents, contents_of
 from sayso.replies.vocabulary import KINDS_OF_VERB, VERB_OF_PAST, words_in
 
 CallStatus = Literal["ok", "confirmed", "failed", "unproven", "held", "denied", "unknown"]
@@ -111,16 +110,24 @@ class CallHistory:
         self.tools: dict[str, ToolCalls] = {}
         self.called: dict[str, ToolCalls] = {}  # the tools, other than reads, that have a call
         self.has_every_tool = True
-        self.has_every_result = True
+        self._has_every_result = True
         self._by_word: dict[str, list[ToolCalls]] = {}
         self._calls: dict[int, IndexedCall] = {}
         self._by_key: dict[str, dict[str, list[IndexedCall]]] = {}
         self._size = 0
-        self._read_keys: set[str] = set()
-        self._older_read_keys: set[str] = set()
+        self._reads = Reads(MAX_KEYS)
         self._unfinished: IndexedCall | None = None
         for tool in tools:
             self.add_tool(tool)
+
+    @property
+    def has_every_result(self) -> bool:
+        """Whether a value that is not found here was in no call's arguments or result."""
+        return self._has_every_result and self._reads.are_whole()
+
+    @has_every_result.setter
+    def has_every_result(self, value: bool) -> None:
+        self._has_every_result = value
 
     def add_tool(self, tool: KnownTool) -> None:
         """Make a tool known. The first description of a name stands."""
@@ -144,16 +151,16 @@ class CallHistory:
         tool = self.tools.get(call.tool)
         if tool is None:
             return
-        arguments = _contents(call.arguments)
-        results = [] if call.result is UNSET else [_contents(call.result)]
-        is_whole = not any(part.partial for part in (arguments, *results))
-        if not results and call.status in ("ok", "confirmed", "unknown"):
-            is_whole = False
-        self.has_every_result &= is_whole
-        keys = arguments.keys.union(*(result.keys for result in results))
+        lacks_result = call.result is UNSET and call.status in ("ok", "confirmed", "unknown")
+        self._has_every_result &= not lacks_result
         if tool.purpose.is_read:
-            self._remember_read(keys)
+            self._reads.add(call.arguments, None if call.result is UNSET else call.result)
             return
+        arguments = contents_of(call.arguments)
+        results = [] if call.result is UNSET else [contents_of(call.result)]
+        is_whole = not lacks_result and not any(part.partial for part in (arguments, *results))
+        self._has_every_result &= is_whole
+        keys = arguments.keys.union(*(result.keys for result in results))
         if call.entry in self._calls:
             self._withdraw(self._calls[call.entry])
         said = _short_text(call.result)
@@ -174,14 +181,7 @@ class CallHistory:
 
     def was_read(self, key: str) -> bool:
         """Return whether a recent read held this word or value."""
-        return key in self._read_keys or key in self._older_read_keys
-
-    def _remember_read(self, keys: set[str]) -> None:
-        if len(self._read_keys) + len(keys) > MAX_KEYS // 2:
-            self.has_every_result &= not self._older_read_keys
-            self._older_read_keys = self._read_keys
-            self._read_keys = set()
-        self._read_keys |= keys
+        return self._reads.held(key)
 
     def _keep(self, tool: ToolCalls, call: IndexedCall, said: str) -> None:
         self.called[tool.name] = tool
@@ -199,7 +199,7 @@ class CallHistory:
         while self._size > MAX_KEYS and len(self._calls) > 1:
             oldest = next(iter(self._calls.values()))
             self.tools[oldest.tool].has_forgotten = True
-            self.has_every_result = False
+            self._has_every_result = False
             self._withdraw(oldest)
 
     def _finish(self, step: IndexedCall) -> None:
@@ -241,18 +241,6 @@ class CallHistory:
             tool.last_success = next((other for other in reversed(tool.latest) if other.succeeded), None)
         if self._unfinished is call:
             self._unfinished = None
-
-
-def _contents(data: Any) -> Contents:
-    if isinstance(data, str) and data.startswith(("{", "[")) and len(data) <= MAX_CHARACTERS:
-        with suppress(ValueError, RecursionError, msgspec.DecodeError):
-            data = msgspec.json.decode(data)
-    try:
-        return Contents(revealed(plain(data)))
-    except ValueError:  # too deep or too large
-        unread = Contents(None)
-        unread.partial = True
-        return unread
 
 
 def _short_text(result: Any) -> str:

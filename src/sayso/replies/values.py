@@ -5,9 +5,13 @@ Both sides go through `key_of`, so that `$1,200.00` in a reply equals `1200` in 
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+
+from sayso.authority.call import plain, revealed
 from sayso.replies.actions import ValueKind
 from sayso.replies.vocabulary import nouns_among, word_set, words_in
 from sayso.sanitize import PLACEHOLDER
@@ -177,6 +181,19 @@ class Contents:
             known = self.by_shape.setdefault(shape, [])
             if len(known) < MAX_OF_A_SORT and key not in known:
                 known.append(key)
+
+
+def contents_of(data: Any) -> Contents:
+    """Return the values in any data, which may be the text of JSON."""
+    if isinstance(data, str) and data.startswith(("{", "[")) and len(data) <= MAX_CHARACTERS:
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
+            data = msgspec.json.decode(data)
+    try:
+        return Contents(revealed(plain(data)))
+    except ValueError:  # too deep or too large
+        unread = Contents(None)
+        unread.partial = True
+        return unread
 
 
 @lru_cache(maxsize=1024)
