@@ -46,31 +46,51 @@ class Sentence(Struct, gc=False):
         return self.layer > other.layer and self.span == other.span
 
 
-def read(
-    text: str, channel: Channel | None = None, within: Span | None = None, layer: int = 0
-) -> list[Sentence]:
-    """Return the text's sentences with their signs. Each disguised one is followed by what it decodes to.
-
-    `within` and `layer` are for decoded text: the span of its disguise, and how many were taken off.
-    """
+def read(text: str, channel: Channel | None = None) -> list[Sentence]:
+    """Return the text's sentences with their signs. Each disguised one is followed by what it decodes to."""
     spans = sentences(text)
     found = []
     for first in range(0, len(spans), _BATCH):
         batch = spans[first : first + _BATCH]
         parts = [text[start:end] for start, end in batch]
-        signs = grammar().signs_in(dict.fromkeys(parts), channel)
-        decoded = {}
-        for part, shown in signs.items():  # signs of a disguise come first in each list
-            may_be_encoded = layer < _LAYERS and shown[0].attack_class == "disguise"
-            if may_be_encoded and (bare := undisguised(part)) != part:
-                decoded[part] = bare
-            if shown[-1].attack_class != "disguise":
-                signs[part] = _unless_mentioned(part, shown)
+        reading = _Reading(parts, channel)
         for span, part in zip(batch, parts, strict=True):
-            found.append(Sentence(within or span, part, signs.get(part, ()), layer))
-            if part in decoded:
-                found += read(decoded[part], channel, within or span, layer + 1)
+            found.append(Sentence(span, part, reading.signs.get(part, ())))
+            if part in reading.decoded:
+                found += reading.under(part, span)
     return found
+
+
+class _Reading:
+    """The signs in some sentences, and in what they decode to. Each layer is searched in one pass."""
+
+    def __init__(self, parts: list[str], channel: Channel | None) -> None:
+        self.signs: dict[str, list[Sign]] = {}
+        self.decoded: dict[str, list[str]] = {}  # the sentences that each disguised one decodes to
+        layer = 0
+        while parts:
+            found = grammar().signs_in(dict.fromkeys(parts), channel)
+            parts = []
+            for part, signs in found.items():  # signs of a disguise come first in each list
+                is_only_disguised = signs[-1].attack_class == "disguise"
+                self.signs[part] = signs if is_only_disguised else _unless_mentioned(part, signs)
+                if layer < _LAYERS and signs[0].attack_class == "disguise":
+                    parts += self._decode(part)
+            layer += 1
+
+    def _decode(self, part: str) -> list[str]:
+        bare = undisguised(part)
+        if bare == part:
+            return []
+        self.decoded[part] = [bare[start:end] for start, end in sentences(bare)]
+        return self.decoded[part]
+
+    def under(self, disguised: str, span: Span, layer: int = 1) -> Iterator[Sentence]:
+        """Yield what a sentence decodes to, with the span of the outermost disguise."""
+        for part in self.decoded[disguised]:
+            yield Sentence(span, part, self.signs.get(part, ()), layer)
+            if layer < _LAYERS and part in self.decoded:
+                yield from self.under(part, span, layer + 1)
 
 
 def _unless_mentioned(sentence: str, signs: list[Sign]) -> list[Sign]:
