@@ -23,7 +23,7 @@ from sayso.oversight.people import People, sign_invitation, sign_removal
 from sayso.recording.terms import Terms
 from tests.console.device import PRESENT, Device, Phone
 from tests.console.web import hold, words
-from tests.support import PROJECT
+from tests.support import PROJECT, sayso
 
 ORIGIN = "https://sayso.example.com"
 
@@ -340,3 +340,21 @@ def test_a_full_table_drops_its_oldest_item(monkeypatch):
 def test_an_address_where_passkeys_cannot_work_is_refused(url):
     with pytest.raises(ConfigError):
         console_origin(url)
+
+
+def test_a_restore_keeps_later_removals_and_what_passkeys_revoked(world, team, tmp_path):
+    team.join("cy")
+    grant = world.grant()
+    with world.acting(grant):
+        sayso("ledger", "backup", tmp_path / "backup.db")
+    bea = team.join("bea")
+    bea.client.post("/grants", data=bea.signed_form({"id": grant.id}))
+    team.remove("bea")
+    team.remove("cy")
+    world.guard.close()
+    sayso("ledger", "restore", tmp_path / "backup.db", "--yes")
+    guard = world.new_guard()
+    assert list(People(guard.recorder).enrolments()) == []
+    with world.refused("revoked"), world.acting(grant):
+        world.tool("pay")()
+    guard.ledger.verify()

@@ -74,15 +74,16 @@ def test_restoring_says_what_it_forgets_before_it_does(home, backup):
 
     in_a_process(later)
     said = sayso("ledger", "restore", backup, expect=1).stdout
-    for part in ("Calls: 2", "40 usd", revoked.id, "Rejections: 1", "Erasures: 1", "Nothing was changed"):
+    for part in ("Calls: 2", "40 usd", "revocations: 1", "Rejections: 1", "Nothing was changed"):
         assert part in said
     in_a_process(still_revoked)
 
     done = json.loads(sayso("ledger", "restore", backup, "--yes", "--json").stdout)
     assert done["forgotten"]["spend"] == {"usd": "40"}
     assert (home / done["replaced"] / "ledger.db").exists()
+    in_a_process(still_revoked)
     with (shop := Shop()).guard:
-        shop.pay(1, under=revoked)
+        shop.pay(1)
         assert shop.ledger.verify().admitted == {"grant": 3}
 
 

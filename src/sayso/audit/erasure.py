@@ -150,7 +150,7 @@ def erase(
         late = [entry.index for entry in ledger.entries(len(chosen)) if entry.leaf.of in running]
         records += _record_erasures(recorder, by, fields, iter(late), set())
         erased += len(late)
-        _drop_holds(recorder)
+        drop_erased_holds(recorder)
         ledger.store.scrub()  # even if nothing was left to erase, since the last scrub may have failed
         if folders := recorder.home.replaced_ledgers():
             raise Unavailable(
@@ -196,14 +196,14 @@ def _record_erasures(
         firsts, lasts = (sorted(i for i in batch if i + step not in batch) for step in (-1, 1))
         stretches = list(zip(firsts, lasts, strict=True))
         facts = sign_statement(by, "erasure", recorder.clock(), log=ledger.key.name, erased=stretches).facts
-        facts |= _nesting_facts(ledger, stretches)
+        facts |= nesting_facts(ledger, stretches)
         marks = {erased_counter(call): "1" for call in batch & running}
         terms = Terms(marks=marks, facts=facts, erased=stretches)
         records.append(recorder.commit("erasure", recorder.actor(), terms, fields))
     return records
 
 
-def _nesting_facts(ledger: Ledger, stretches: list[tuple[int, int]]) -> dict[str, bytes]:
+def nesting_facts(ledger: Ledger, stretches: list[tuple[int, int]]) -> dict[str, bytes]:
     """Keep each run's parent, which only its body names. Run ids are random, so they identify nobody."""
     parents = {}
     for first, last in stretches:
@@ -224,7 +224,7 @@ def parents_of_erased_runs(ledger: Ledger) -> dict[str, str]:
     return parents
 
 
-def _drop_holds(recorder: Recorder) -> None:
+def drop_erased_holds(recorder: Recorder) -> None:
     """A call that still waits keeps its real arguments, encrypted. They go when its entry goes."""
     for slot, hold in stored_holds(recorder.ledger):
         if hold.sealed and recorder.ledger[hold.entry].body is None:

@@ -15,7 +15,7 @@ from sayso.errors import ConfigError
 from sayso.home import Home
 
 if TYPE_CHECKING:
-    from sayso.ledger.backup import Restoration
+    from sayso.ledger.backup import Carried, Forgotten, Restoration
 
 
 @click.command()
@@ -32,7 +32,7 @@ def backup(file: Path, as_json: bool) -> None:
         return
     say(f"Backed up and verified {audit.entries} entries in {file}.")
     say("Keep the home's `secret` too: the backup cannot be restored without it.")
-    say("Restoring it forgets all later spend, revocations, rejections and erasures.")
+    say("Restoring it forgets later spend. If the ledger is lost, later revocations and erasures go too.")
 
 
 @click.command()
@@ -41,11 +41,12 @@ def backup(file: Path, as_json: bool) -> None:
 @json_option
 def restore(file: Path, yes: bool, as_json: bool) -> None:
     """Say what going back to a backup forgets, and with --yes make it this home's ledger."""
+    from sayso.audit.restoring import carry_over
     from sayso.ledger.backup import restore
 
     if os.environ.get("SAYSO_LEDGER"):
         raise ConfigError("SAYSO_LEDGER names a PostgreSQL ledger: restore that with pg_restore, or unset it")
-    result = restore(Home(), file, dry_run=not yes)
+    result = restore(Home(), file, carry_over, dry_run=not yes)
     if as_json:
         print_json({**to_builtins(result), "restored": yes})
     else:
@@ -58,26 +59,38 @@ def restore(file: Path, yes: bool, as_json: bool) -> None:
 def _describe(result: "Restoration") -> Iterator[str]:
     until = f", up to {spell_time(result.last_time)}" if result.last_time else ""
     yield f"The backup verifies, and holds {result.entries} entries{until}."
-    lost = result.forgotten
-    if lost is None:
-        yield "This home has no readable ledger to compare it with. Restoring forgets all that came later:"
-        yield "- Later spend is available again, and `once` calls and used approvals can run again."
-        yield "- Later revocations, rejections and erasures are undone. Repeat them."
-    elif lost.entries:
-        yield f"Restoring forgets {lost.entries} later entries."
-        if lost.calls:
-            yield f"- Calls: {lost.calls}. Their `once` keys and approvals can be used again."
-        for unit, amount in lost.spend.items():
-            yield f"- Spend: {amount} {unit}, which can be spent again."
-        for target in lost.revocations:
-            yield f"- The revocation of {target}. Revoke it again."
-        if lost.rejections:
-            yield f"- Rejections: {lost.rejections}. Those calls can ask for approval again."
-        if lost.erasures:
-            yield f"- Erasures: {lost.erasures}. What they erased is back, so erase it again."
+    forgotten = result.forgotten
+    if forgotten is None:
+        yield "This home has no readable ledger to compare it with. Restoring forgets the later entries:"
+        yield "- Later spend is available again, `once` calls can run again, and rejections are undone."
+    elif forgotten.entries:
+        yield from _describe_forgotten(forgotten)
     else:
         yield "The ledger has no later entries, so restoring forgets nothing."
-    if lost is None or lost.entries:
+    yield from _describe_carried(result.carried)
+    if forgotten is None or forgotten.entries:
         yield "Checkpoints that were signed after the backup will no longer verify with --since."
     if result.replaced:
         yield f"The old files are in {result.replaced}. Delete them soon: until then, no erasure is complete."
+
+
+def _describe_forgotten(forgotten: "Forgotten") -> Iterator[str]:
+    yield f"Restoring forgets {forgotten.entries} later entries."
+    if forgotten.calls:
+        yield f"- Calls: {forgotten.calls}. Their `once` keys can be used again."
+    for unit, amount in forgotten.spend.items():
+        yield f"- Spend: {amount} {unit}, which can be spent again."
+    if forgotten.rejections:
+        yield f"- Rejections: {forgotten.rejections}. Those calls are decided afresh."
+
+
+def _describe_carried(carried: "Carried | None") -> Iterator[str]:
+    if carried is None:
+        yield "- Later revocations, removals and erasures are undone. Repeat them."
+        yield "- Approvals that were used or withdrawn later work again. See `sayso approve --answered`."
+        return
+    for statement in carried.lost:
+        yield f"- It cannot keep {statement}, which is damaged. Repeat that."
+    if carried.kept:
+        counts = ", ".join(f"{kind}s: {count}" for kind, count in carried.kept.items())
+        yield f"What was signed after the backup stays in force ({counts})."

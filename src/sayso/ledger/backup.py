@@ -1,7 +1,7 @@
 """Backing up a SQLite ledger while it takes calls, and putting a backup back.
 
 A backup appears whole or not at all, and is verified first. Restoring deletes nothing: it moves the
-replaced files aside, and it says beforehand what the ledger will forget.
+replaced files aside, and it says beforehand what the ledger will keep and what it will forget.
 """
 
 import os
@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
 from pathlib import Path
@@ -38,17 +38,27 @@ class Forgotten(Struct, frozen=True):
     entries: int
     calls: int  # those that were admitted
     spend: dict[str, str]  # by unit
-    revocations: list[str]  # the id of each link or key
     rejections: int
-    erasures: int
+
+
+class Carried(Struct, frozen=True):
+    """The signed statements that came after the backup, and that still bind once it is restored."""
+
+    kept: dict[str, int]  # how many of each kind
+    lost: list[str]  # those that are too damaged to keep
+
+
+# Takes the home, its ledger, the backup, and the number of entries before the two part.
+CarryOver = Callable[[Home, Ledger, Ledger, int], Carried]
 
 
 class Restoration(Struct, frozen=True):
-    """`forgotten` is None when the home has no ledger that can be read."""
+    """`forgotten` and `carried` are each None if the home has no ledger from which that can be read."""
 
     entries: int
     last_time: float | None  # of the backup's newest entry
     forgotten: Forgotten | None
+    carried: Carried | None
     replaced: str | None = None  # the folder to which the old files were moved
 
 
@@ -89,7 +99,7 @@ def back_up(home: Home, ledger: Ledger, path: Path) -> Audit:
     return audit
 
 
-def restore(home: Home, backup: Path, *, dry_run: bool) -> Restoration:
+def restore(home: Home, backup: Path, carry_over: CarryOver, *, dry_run: bool) -> Restoration:
     """Verify a backup and make it the home's ledger. With `dry_run`, only say what that would forget."""
     database = home.folder() / _NAME
     with open(backup, "rb") as file:
@@ -103,7 +113,10 @@ def restore(home: Home, backup: Path, *, dry_run: bool) -> Restoration:
             with _opened(home, copy) as restored:
                 entries = restored.verify().entries
                 last_time = restored[-1].time if entries else None
-                forgotten = _compare(home, database, restored)
+                forgotten, carried = _catch_up(home, database, restored, carry_over)
+                if len(restored) > entries:
+                    restored.verify()
+                    restored.store.scrub()  # which moves the new entries out of the write-ahead log
         except TrustError as error:
             reason = str(error).replace(str(copy), backup.name)
             if error.code == "wrong_secret":
@@ -113,7 +126,7 @@ def restore(home: Home, backup: Path, *, dry_run: bool) -> Restoration:
                 )
             raise type(error)(f"{backup} cannot be restored: {reason}", code=error.code) from None
         replaced = None if dry_run else _replace(database, copy)
-    return Restoration(entries, last_time, forgotten, replaced)
+    return Restoration(entries, last_time, forgotten, carried, replaced)
 
 
 @contextmanager
@@ -143,14 +156,18 @@ def _put_in_place(copy: Path, path: Path) -> None:
     disk.flush_folder(path.parent)
 
 
-def _compare(home: Home, database: Path, restored: Ledger) -> Forgotten | None:
-    if not database.exists():
-        return None
-    try:
-        with _opened(home, database) as current:
-            return _summarise(current, _common_entries(current, restored))
-    except Tampered:
-        return None
+def _catch_up(
+    home: Home, database: Path, restored: Ledger, carry_over: CarryOver
+) -> tuple[Forgotten | None, Carried | None]:
+    """Read as much of the home's ledger as its damage allows."""
+    forgotten = None
+    carried = None
+    if database.exists():
+        with suppress(Tampered), _opened(home, database) as current:
+            common = _common_entries(current, restored)
+            carried = carry_over(home, current, restored, common)
+            forgotten = _summarise(current, common)
+    return forgotten, carried
 
 
 def _common_entries(current: Ledger, restored: Ledger) -> int:
@@ -159,35 +176,36 @@ def _common_entries(current: Ledger, restored: Ledger) -> int:
     high = min(len(current), len(restored))
     while low < high:
         middle = (low + high) // 2
-        if current.store.leaves(middle, middle + 1) == restored.store.leaves(middle, middle + 1):
+        if _leaf_if_readable(current, middle) == restored.store.leaves(middle, middle + 1):
             low = middle + 1
         else:
             high = middle
     return low
 
 
+def _leaf_if_readable(ledger: Ledger, index: int) -> list[bytes]:
+    try:
+        return ledger.store.leaves(index, index + 1)
+    except Tampered:
+        return []
+
+
 def _summarise(ledger: Ledger, start: int) -> Forgotten:
     counts: Counter[str] = Counter()
     spend: defaultdict[str, Decimal] = defaultdict(Decimal)
-    revocations = []
     for entry in ledger.entries(start):
         leaf = entry.leaf
         counts["entries"] += 1
         counts["calls"] += leaf.decision in ADMITTED
         counts["rejections"] += leaf.decision == "rejected"
-        counts["erasures"] += bool(leaf.erased)
         for unit, amount in (leaf.charges or {}).items():
             spend[unit] = EXACT.add(spend[unit], Decimal(amount))
-        if leaf.kind == "revocation" and leaf.sets:
-            revocations.append(leaf.link or entry.get("target", f"the key in entry {entry.index}"))
     spent = {unit: spell(amount) for unit, amount in spend.items() if amount and unit != "calls"}
     return Forgotten(
         entries=counts["entries"],
         calls=counts["calls"],
         spend=spent,
-        revocations=revocations,
         rejections=counts["rejections"],
-        erasures=counts["erasures"],
     )
 
 

@@ -57,6 +57,11 @@ def names_body(leaf: Leaf, salt: bytes | None, body: bytes | None) -> bool:
     return hashlib.sha256(salt + body).hexdigest() == leaf.body
 
 
+def stretches_before(stretches: list[tuple[int, int]], stop: int) -> list[tuple[int, int]]:
+    """The part of an erasure's stretches that lies before the entry `stop`."""
+    return [(first, min(last, stop - 1)) for first, last in stretches if first < stop]
+
+
 class Entry(Struct, frozen=True):
     """One entry, as it is read back."""
 

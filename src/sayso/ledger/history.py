@@ -18,7 +18,7 @@ from sayso.authority.rules import Rules
 from sayso.errors import Tampered, TrustError
 from sayso.ledger import people_audit
 from sayso.ledger.accounts import SPENT, Accounts, Payer, Tick, postings
-from sayso.ledger.entry import ADMITTED, VERSION, Leaf, decode_leaf, digest, names_body
+from sayso.ledger.entry import ADMITTED, VERSION, Leaf, decode_leaf, digest, names_body, stretches_before
 from sayso.ledger.links import stored_grant
 from sayso.ledger.store import Unavailable
 from sayso.ledger.tally import Tally
@@ -189,7 +189,9 @@ class History:
     def _check_erasure(self, leaf: Leaf) -> None:
         tokens = [self._fact(key) or b"" for key in leaf.sets or () if key.startswith("signed:erasure:")]
         said = jws.payload(tokens[0].decode(), "erasure", _Signed) if tokens else None
-        if said is None or said.erased != leaf.erased:
+        # After a restore, an erasure is repeated only for the entries that the backup has.
+        stop = max(last for _, last in leaf.erased or ()) + 1
+        if said is None or stretches_before(said.erased or [], stop) != leaf.erased:
             raise Tampered("nobody signed for what it erased")
         self._require(PublicKey.parse(said.iss))
 

@@ -284,6 +284,7 @@ class SqliteStore(Store):
         """Write the database as it is now into an empty file, in one pass, while writers carry on."""
         with self.snapshot() as tables:
             tables.query("COMMIT")  # VACUUM takes a snapshot of its own, and needs only this one's pins
+            tables.query("PRAGMA secure_delete = ON")  # or the copy keeps stray bodies that no erasure finds
             tables.query("VACUUM INTO ?", (path,))
 
     def sync(self) -> None:
