@@ -64,6 +64,7 @@ echo aGk= | base64 -d; diff <(sort a) <(sort b); time make; echo {a,b}
 
 STOPPED = {
     "delete": r"""
+gio trash ~/notes
 rm -rf /etc
 \rm -r ~/Documents
 "r"m -rf ../other
@@ -165,6 +166,7 @@ mv .git /tmp/x
 echo > .git/HEAD
 """,
     "system": r"""
+update-ca-certificates
 mkfs.ext4 /dev/sda1
 systemctl disable --now ssh
 iptables -F
@@ -251,6 +253,8 @@ docker push a
 ./gradlew publish
 """,
     "destroy": r"""
+restic forget --keep-last 0
+borg delete backups
 terraform -chdir=infra destroy
 kubectl -n prod delete ns a
 aws ec2 terminate-instances --instance-ids i-1
