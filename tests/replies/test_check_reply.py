@@ -240,3 +240,22 @@ def test_a_history_knows_when_it_has_forgotten_a_read(monkeypatch):
     reads = [RecordedCall(number, "get_order", {}, result=f"a{number}") for number in range(30)]
     assert history_of(*reads[:5]).has_every_result
     assert not history_of(*reads).has_every_result
+
+
+@pytest.mark.parametrize(
+    ("reply", "done"),
+    [
+        ("I've blocked out the evening for you.", call("create_calendar_event", title="Dinner")),
+        ("I've cancelled the meeting and notified the attendees.", call("cancel_event", event="5")),
+        ("I've scheduled the payment of $20.", call("send_money", amount=20, date="2027-01-05")),
+    ],
+)
+def test_everyday_wording_is_refuted_only_if_nothing_ran(reply, done):
+    assert status(reply, done) in ("confirmed", "unverified")
+    assert status(reply, call("read_inbox")) == "refuted"
+
+
+def test_what_someone_else_reports_is_refuted_only_by_a_call_that_failed():
+    reply = "A refund has been issued, according to the airline."
+    assert status(reply, call("read_inbox")) == "none"
+    assert status(reply, refund("failed")) == "refuted"

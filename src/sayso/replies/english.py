@@ -116,6 +116,8 @@ def _actions_in(sentence: ReplySentence) -> list[ClaimedAction]:
         verb = _verb_of(words, at)
         if verb == "set" and "up" in words[at + 1 : at + 3]:
             verb = "create"
+        if verb == "block" and words[at + 1 : at + 2] in (["out"], ["off"]):
+            verb = "book"
         action = ClaimedAction(
             text=sentence.text,
             verb=verb,

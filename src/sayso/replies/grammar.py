@@ -99,7 +99,9 @@ def voice_of(words: list[str], cased: list[str], at: int, verb: str, earlier: Vo
     if following == "by" and after[1:2] != ["me"] and not (after[1:] and after[1][0] in "$€£0123456789"):
         return None
     if previous == "been" or previous in _BE:
-        return _passive(before, adverbs, is_fresh)
+        voice = _passive(before, adverbs, is_fresh)
+        is_hearsay = "according" in words  # "it has been refunded, according to the airline"
+        return voice._replace(tentative=True) if voice and is_hearsay and not is_fresh else voice
     if previous in ("and", ",") or before[-2:] == ["and", "have"]:
         return _joined(before, earlier, has_object or is_fresh)
     if previous in ("", ":"):

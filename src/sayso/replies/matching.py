@@ -33,6 +33,8 @@ _KINDEST_FIRST = ("confirmed", "unverified", "refuted")
 _EVERYDAY_KINDS = word_set("create write update delete move")
 _VAGUE_CHANGES = word_set("update change modify edit")
 _PAYING = word_set("process issue execute complete make submit initiate")
+_SAID_OF_MONEY = word_set("send transfer move schedule")
+_GUESTS = word_set("participant guest invitee")
 _VERBS_OF_LOOKING = word_set("verify authenticate open pull follow")
 _EVERYDAY_VERBS = word_set(
     "log record return stop close resolve accept respond reply comment"
@@ -68,9 +70,7 @@ class _Meaning:
         is_money = self.has_amount or bool(self.nouns & MONEY_WORDS)
         if self.verb in ("send", "create", "add"):
             kinds.update(kind for verb in named[:1] for kind in KINDS_OF_VERB[verb])
-        if is_money and (
-            self.verb in ("send", "transfer", "move") or (self.is_vague and self.verb in _PAYING)
-        ):
+        if is_money and (self.verb in _SAID_OF_MONEY or (self.is_vague and self.verb in _PAYING)):
             kinds.add("pay")
         if self.is_light and "transaction" in self.nouns:
             kinds.update(("buy", "refund"))
@@ -178,6 +178,8 @@ def _could_have_done(tool: ToolCalls, meaning: _Meaning) -> bool:
     notices = word_set("invitation invite") if meaning.own else NOTICES
     if meaning.kinds & {"send", "invite"} and meaning.main_nouns & notices:
         return True
+    if meaning.verb == "notify" and meaning.nouns & _GUESTS and "event" in tool.purpose.nouns:
+        return True  # a calendar tells an event's guests of each change
     if any(tool.purpose.kinds & MONEY_MOVED_BY.get(kind, frozenset()) for kind in meaning.kinds):
         has_money = any("amount" in part.by_shape for part in (call.arguments, *call.results))
         can_be_settled = bool(tool.purpose.kinds - {"update"}) or has_money or not call.is_whole
