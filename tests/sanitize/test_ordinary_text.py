@@ -15,6 +15,9 @@ ORDINARY = r"""
 [2.14.3.1] - 2026-05-01
 ## 12.40.3.1
 pkg~amd64~~6.2.1.0
+pkg~arm64~~10.2.1.7 and Client-Package~31bf3856ad364e35~wow64~en-US~112.45.1.7.mum
+openssh-server_10.2.1.7_amd64.deb libfoo_45.2.1.7-1+deb12u1_arm64.deb python3_10.2.1.7_all.deb
+foo-10.2.1.7-1.el9.x86_64.rpm Vendor.App_10.2.1.7_x64__8wekyb3d8bbwe cudnn-10.2.1.7-py3-none-any.whl
 Package_for_KB3121255~31bf3856ad364e35~amd64~~6.1.1.0, ApplicableState: 112
 at-spi2-core (2.39.90.1-1) experimental; needs zlib >= 1.2.2.3, breaks alsa (<< 1.0.24.2-5)
 status installed libfoo:amd64 2.39.90.1-1 and libfoo_2.39.90.1_amd64.deb
@@ -83,6 +86,8 @@ https://«SECRET|0f1e2d3c4b5a69788796a5b4»@example.com/repo.git
 smtp://«EMAIL|jo@example.com»:«SECRET|hunter2»@mail
 card_«CREDIT_CARD|6205500000000000004» or «CREDIT_CARD|6205500000000000004»
 ping example.com («IP_ADDRESS|5.9.3.7»), peer ~«IP_ADDRESS|203.0.113.7», dns «IP_ADDRESS|1.1.1.1»
+~~«IP_ADDRESS|10.2.1.7»~~ jo~web~«IP_ADDRESS|10.2.1.7» jo~~«IP_ADDRESS|10.2.1.7» ip.src==«IP_ADDRESS|10.2.1.7»
+scan_«IP_ADDRESS|10.2.1.7»_all.txt worker-«IP_ADDRESS|10.2.1.7»-arm64 http://«IP_ADDRESS|10.2.1.7»/a_1_all.deb
 [«IP_ADDRESS|23.45.67.89»] - 2026-05-01 10:00:00 GET /
 16:13:38 «PHONE|415-555-2671» rang, 16:13:39 «PHONE|020 7946 0958» rang
 """.strip().split("\n")

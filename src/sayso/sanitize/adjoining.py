@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from sayso.sanitize.deferred import regex
 from sayso.sanitize.findings import Finding, Span, Views
+from sayso.sanitize.network import is_package_version
 
 # Patterns to both RE2 and `re`.
 _GROUPED = "|".join(
@@ -121,6 +122,8 @@ def find(
         for index, type in enumerate(types):
             # One piece among many may pass a check by chance, so a neighbour must be a value too.
             neighbours = types[max(index - 1, 0) : index] + types[index + 1 : index + 2]
+            if type == "IP_ADDRESS" and is_package_version(views, pieces[index][0]):
+                continue
             if type and pieces[index] not in known and (not neighbours or any(neighbours)):
                 values.append(Finding(*pieces[index], type))
     return values

@@ -68,6 +68,16 @@ _IPV4 = regex(rb"(?<![a-z0-9])(?<![a-z0-9]\.)%b(?:\.%b){3}(?![a-z0-9]|\.\d)" % (
 _NOBODYS = regex(rb"(?:0|127|224\.0|255)\.|\d+\.0\.0\.0|\d\.\d\.0\.0|\d+\.\d+\.0\.0/(?:\d|1[0-6])\b")
 _AMOUNT_OR_FILE = regex(r"\d+(?:\.[1-9]\d\d){3}(?:,\d\d)? ?(?:€|EUR\b)|[\d.]+\.(?:tar|tgz|zip|jar|exe|msi)\b")
 
+# Packages have set forms of name, with the version in a set place beside the processor's name.
+_FOUR_PARTS = rb"\d{1,3}(?:\.\d{1,3}){3}"
+_PROCESSOR = rb"(?:a[mr][dm]64|aarch64|arm(?:el|hf)?|x64|x86(?:_64)?|i[36]86|wow64|msil|neutral|noarch|all)"
+_WINDOWS_PACKAGE_BEFORE = regex(rb"~%b~(?:[a-z]{2}-[a-z]{2})?~\Z" % _PROCESSOR)  # `pkg~arm64~en-US~N`
+# `pkg_N-1_amd64.deb`, `pkg-N-1.el9.x86_64.rpm`, `Pkg_N_x64__publisher` and `pkg-N-py3-none-any.whl`.
+_PACKAGE_FILE = regex(
+    rb"(?<=[a-z0-9+][-_])%b(?:(?:[-+~][a-z0-9.+~]{1,30})?[._]%b(?:\.(?:u?deb|rpm|msix|appx)\b|__[a-z0-9]{13}\b)"
+    rb"|-(?:py|cp)\d[\w.-]{1,80}\.whl\b)" % (_FOUR_PARTS, _PROCESSOR)
+)
+
 # The lower a number's parts are, the less evidence it takes to call it a version.
 _WELL_KNOWN = rb"10\.|1\.2\.3\.4|1\.1\.1\.|1\.0\.0\.1\b|8\.8\.[48]\.|9\.9\.9\."
 _LOW = regex(rb"(?!10\.)(?:[12]?\d\.\d\d?|(?:\d\d|1[0-5]\d)\.0)\.")  # one address in 20
@@ -88,9 +98,19 @@ _REVISION_OR_TITLE = regex(r"[-+~]\w++(?!\.\d+\.)|\.? [A-Z][a-z]")
 _ASIDE = regex(rb"(?<=\()|(?<=// )|(?<=# )|(?<=\* )|(?<=== )|2\.5\.(?:4|29)\.")
 
 
+def is_package_version(views: Views, start: int) -> bool:
+    """Return whether a number stands where a package's full name has its version, however high it is."""
+    lower = views.lower
+    if _PACKAGE_FILE.match(lower, start):
+        return True
+    return bool(_WINDOWS_PACKAGE_BEFORE.search(lower, max(start - 16, 0), start))
+
+
 def _is_version(views: Views, start: int, end: int) -> bool:
     """Return whether four dotted numbers are a version or a section's number."""
     lower = views.lower
+    if is_package_version(views, start):
+        return True
     cue, direct = cue_before(views, start, ignored="")
     if direct and cue in ("ip", "version"):
         return cue == "version"
