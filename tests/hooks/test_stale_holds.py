@@ -45,3 +45,28 @@ def test_signing_a_changed_policy_ends_the_old_grant_and_its_holds(bench):
     assert refusal.value.code == "revoked"
     assert bench.record("outcome") == ["ok"]
     bench.ran("ls")
+
+
+@pytest.mark.parametrize(
+    ("stage", "fields", "still_waits"),
+    [
+        ("prompt", {"prompt": "No, leave that alone"}, False),
+        ("end", {"reason": "prompt_input_exit"}, False),
+        ("prompt", {"prompt": "<task-notification>A background task has ended"}, True),
+        ("end", {"reason": "other"}, True),  # there was no terminal, so nobody was asked
+    ],
+)
+def test_a_declined_call_no_longer_waits_once_its_user_has_moved_on(bench, stage, fields, still_waits):
+    assert bench.shell(OUTSIDE) == "ask"
+    bench.restart()
+    assert bench.send(stage, **fields) == {}
+    assert len(bench.guard.pending()) == still_waits
+    assert bench.shell(OUTSIDE) == "ask"
+    assert set(bench.record("decision")) == {"held"}
+
+
+def test_a_signed_approval_outlasts_the_prompt_to_try_again(bench):
+    assert bench.shell(OUTSIDE) == "ask"
+    bench.guard.approve(bench.guard.pending()[0].id, by=bench.owner)
+    bench.send("prompt", prompt="Try again")
+    bench.ran(OUTSIDE)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-Stage = Literal["prompt", "call", "result", "stop"]
+Stage = Literal["prompt", "call", "result", "stop", "end"]
 
 
 class CodingClient(NamedTuple):
@@ -44,7 +44,7 @@ CLIENTS = {
     "claude": CodingClient(
         name="claude",
         title="Claude Code",
-        events={**_COMMON_EVENTS, "PostToolUseFailure": "result"},
+        events={**_COMMON_EVENTS, "PostToolUseFailure": "result", "SessionEnd": "end"},
         shell_tool="Bash",
         hooks_file="settings.json",
         other_settings=("settings.local.json", "hooks", "plugins", "skills", "agents", "commands"),

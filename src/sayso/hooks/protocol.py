@@ -20,6 +20,8 @@ NO_OBJECTION: HookAnswer = {}
 
 # In its other modes, Claude Code has been told not to ask, or lets a model answer.
 _MODES_THAT_ASK_A_PERSON = ("default", "acceptEdits", "plan")
+# Why a session ends, where a person ended it. One with no terminal gives the reason "other".
+_ENDINGS_BY_A_PERSON = ("clear", "logout", "prompt_input_exit", "resume")
 _TRANSCRIPT_TAIL = 4 << 20
 # Claude Code submits a background task's findings as a prompt. Gemini CLI appends the files named with @.
 _ADDED_TO_A_PROMPT = re.compile("<task-notification|--- Content from referenced files ---")
@@ -46,6 +48,7 @@ class _Payload(Struct):
     last_assistant_message: str | None = None
     prompt_response: str = ""
     stop_hook_active: bool = False
+    reason: str = ""
 
 
 class ToolResult(NamedTuple):
@@ -78,6 +81,7 @@ class HookEvent:
         self.persons_words, self.attached = _split_prompt(payload.prompt)
         self.reply = payload.last_assistant_message or payload.prompt_response
         self.was_sent_back = payload.stop_hook_active
+        self.was_ended_by_person = payload.reason in _ENDINGS_BY_A_PERSON
 
     @property
     def can_ask_person(self) -> bool:

@@ -47,6 +47,10 @@ class CodingSession:
         """Handle one event."""
         if event.stage == "prompt":
             return self._on_prompt(event)
+        if event.stage == "end":
+            if event.was_ended_by_person:
+                self._close_declined_holds()
+            return NO_OBJECTION
         if self._run is None:
             self._run = self._start("")
         handlers = {"call": self._on_call, "result": self._on_result, "stop": self._on_stop}
@@ -60,6 +64,8 @@ class CodingSession:
         if self.notes.sent_back and self.notes.sent_back in event.prompt:
             return NO_OBJECTION
         self.notes.sent_back = ""
+        if event.persons_words.strip():
+            self._close_declined_holds()
         self._run = self._start(event.persons_words)
         if event.attached:
             self._run.saw(event.attached, "what the client added to a prompt")
@@ -191,22 +197,28 @@ class CodingSession:
         )
         run.saw(result.content, f"{tool.name} (entry {entry})")
         if held:
-            self._close_hold(run, tool, held.entry)
+            self._close_hold(held.entry, "the call ran after the client's own prompt")
         return pipeline.screen_content(self.guard.state, tool, result.content, "tool", run.state)[0]
 
-    def _close_hold(self, run: Run, tool: Tool, entry: int) -> None:
-        """End the hold of a call that has run. An approval of it would only let the call run again."""
-        hold_id = self.guard.ledger[entry].get("hold", "")
-        slot = Slot(self.guard.ledger, hold_id)
+    def _close_declined_holds(self) -> None:
+        """The client reports no "no". But once its user has moved on, a call with no result was declined."""
+        for awaited in self.notes.awaited:
+            if awaited.was_held:
+                self._close_hold(awaited.entry, "the user did not allow the call at the client's own prompt")
+
+    def _close_hold(self, entry: int, reason: str) -> None:
+        """End a hold that the client's prompt has settled. Approving it would let a call run unasked."""
+        recorder = self.guard.recorder
+        held = next(recorder.ledger.entries(entry, entry + 1), None)  # a restore may have forgotten it
+        hold_id = held.get("hold", "") if held else ""
+        slot = Slot(recorder.ledger, hold_id)
         hold = slot.hold
         if hold is None or hold.id != hold_id or hold.state != "waiting":
             return
-        fields = {"reason": "the call ran after the client's own prompt"}
-        exact = {"hold": hold_id, "tool": tool.name}
+        actor = recorder.actor(self._trace_id, run=hold.run, link=hold.link)
+        exact = {"hold": hold_id, "tool": hold.tool}
         with suppress(Conflict):  # a human answered it just now
-            self.guard.recorder.commit(
-                "expiry", run.state.actor, slot.becomes(None), fields, exact, of=hold.entry
-            )
+            recorder.commit("expiry", actor, slot.becomes(None), {"reason": reason}, exact, of=hold.entry)
 
     # At the end of a turn
 
