@@ -17,6 +17,7 @@ from sayso.authority.keys import AGENT_PREFIX, Identity, Passphrase, PublicKey, 
 from sayso.errors import ConfigError
 
 _SECRET_PREFIX = "sayso-secret-1:"
+_REPLACED_ROOT = "# Replaced by the next key: "  # in roots.txt, before the old key
 REPLACED = "replaced-"  # how the folder of a ledger that a restore moved aside is named
 
 
@@ -112,10 +113,18 @@ class Home:
         lines = []
         for line in path.read_text("utf-8-sig", "replace").splitlines():
             if _is_key_line(line) and PublicKey.parse(line) == old:
-                lines += [f"# Replaced by the next key: {old}", str(new)]
+                lines += [f"{_REPLACED_ROOT}{old}", str(new)]
             else:
                 lines.append(line)
         replace_file(path, "\n".join(lines) + "\n")
+
+    def has_replaced_root(self, key: PublicKey) -> bool:
+        """Whether this key was a root here until `replace_root`, and has not been trusted again."""
+        path = self.path / "roots.txt"
+        if not path.exists() or key in self.roots():
+            return False
+        lines = path.read_text("utf-8-sig", "replace").splitlines()
+        return any(line.startswith(_REPLACED_ROOT) and key.id in line for line in lines)
 
     def replaced_ledgers(self) -> list[Path]:
         """The folders that still hold a ledger which a restore moved aside."""

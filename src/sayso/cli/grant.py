@@ -142,7 +142,17 @@ def _request(args: tuple[str, ...], **given: Any) -> dict[str, Any]:
     return request
 
 
+def _refuse_replaced_root(grant: Grant) -> None:
+    root = grant.links[0].issuer
+    if Home().has_replaced_root(root):
+        raise ConfigError(
+            f"this grant starts from {root.name} ({root.fingerprint}), a root key that has been replaced, so"
+            " no run could start on it. Nothing was written. Use `sayso grant issue` with the new key"
+        )
+
+
 def _hand_over(grant: Grant, out: Path | None, as_json: bool) -> None:
+    _refuse_replaced_root(grant)
     link = grant.links[-1]
     exposed = sorted(personal_data(link.limits, link.issuer.name, link.holder.name))
     if exposed:
@@ -212,6 +222,7 @@ def renew(
 ) -> None:
     """Sign a successor that keeps the grant's limits, spend and approvals. Only its issuer can."""
     old = read_grant(grant)
+    _refuse_replaced_root(old)  # before its key is looked for, which may be gone
     parent = read_grant(under) if under else None
     issuer = private_key(signer or (parent.holder if parent else old.links[-1].issuer))
     holder = Home().public_key(to) if to else None
