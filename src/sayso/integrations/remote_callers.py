@@ -7,6 +7,7 @@ Every method may be started again after it raises `WouldBlock`.
 import threading
 import time
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from contextvars import Context
 from decimal import Decimal
 from functools import lru_cache
@@ -27,7 +28,7 @@ from sayso.guard.guard import Guard
 from sayso.guard.run import Run
 from sayso.integrations.handed_over import doubts_of, record_doubts
 from sayso.ledger.entry import ADMITTED, Entry
-from sayso.ledger.store import Conflict
+from sayso.ledger.store import Conflict, Unavailable
 from sayso.pipeline import AlreadyReported, CallRequest, OpenCall
 from sayso.recording.traces import is_made_up, made_up_from
 from sayso.taint.provenance import MAX_TEXT
@@ -173,6 +174,10 @@ class Caller:
             raise self._answered(index) from None
 
 
+def _expiry_of(chain: Chain) -> float:
+    return chain.limits.expires or inf
+
+
 class Callers:
     """Everyone who calls one server. `origins` are the names by which they may know it.
 
@@ -250,10 +255,25 @@ class Callers:
         """By agent, how long until the last of the grants that it has shown to this worker expires."""
         now = self.guard.clock()
         left: dict[str, float] = {}
-        for chain, _checked in list(self._chains.values()):
+        for chain in self._chains_to_renew():
             name = self.guard.recorder.redaction.text(chain.holder.name)
-            left[name] = max(left.get(name, -inf), (chain.limits.expires or inf) - now)
+            left[name] = max(left.get(name, -inf), _expiry_of(chain) - now)
         return left
+
+    def _chains_to_renew(self) -> list[Chain]:
+        """The latest of each line of grants, without those that a human has ended on purpose."""
+        if not self._chains:
+            return []
+        recorder = self.guard.recorder
+        with suppress(Unavailable):  # the metrics must outlast the ledger, so use what is known
+            recorder.stops.refresh()
+        roots = recorder.roots
+        shown = [chain for chain, _checked in list(self._chains.values())]
+        latest = {}
+        for chain in sorted(shown, key=_expiry_of):
+            if chain.human in roots and not recorder.stops.revocations.stopping(chain):
+                latest[chain.lineage] = chain
+        return list(latest.values())
 
     def _chain(self, grant: str, now: float) -> Chain:
         chain, checked = self._chains.get(grant, (None, 0.0))
