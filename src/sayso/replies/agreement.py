@@ -198,10 +198,10 @@ def _on_missing(
     calls = calls[:4]
     if value.kind == "name" and any(key in history.tools[call.tool].purpose.nouns for call in calls):
         return None
-    was_seen = history.was_read(key) or any(history.calls_with(key, tool) for tool in history.called)
-    if not is_target and was_seen:
-        return None
     if value.kind == "name" and not _has_recipients(action.verb):
+        return None
+    was_seen = any(history.calls_with(key, tool) for tool in history.called) or history.was_read(key)
+    if not is_target and was_seen:
         return None
     entries = tuple(call.entry for call in calls)
     if _is_contradicted(value, is_target, was_seen, agreeing, calls, history, reply):

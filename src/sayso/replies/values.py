@@ -44,6 +44,7 @@ _IS_NUMBER = re.compile(_NUMBER)
 _MONEY_IN_TEXT = re.compile(
     rf"(?:[$€£¥₹] ?|\b(?:amount|total|price|cost|fee)\b[\"': ]{{1,4}}-?)({_NUMBER})", re.IGNORECASE
 )
+_IS_PLAIN_NAME = re.compile(r"[A-Za-z]++(?:_[A-Za-z]++)*+")
 _DIGIT = re.compile(r"\d")
 _PARTS = re.compile(r"[^\W_]+")
 _MONEY_KEYS = word_set("amount price total cost fee sum value usd eur cent dollar")
@@ -56,6 +57,8 @@ _RECIPIENT_KEYS = word_set(
 
 def key_of(text: str) -> str:
     """Return one spelling for all the ways to write a value."""
+    if text.isalpha():
+        return text.lower()
     if len(text) > 8 and _GROUPED_VALUE.fullmatch(text):
         return re.sub(r"\(0\)|[ ()-]", "", text).lower()
     if not _IS_NUMBER.fullmatch(text):
@@ -140,6 +143,20 @@ class Contents:
         if (text, name) in self._seen:
             return
         self._seen.add((text, name))
+        if _IS_PLAIN_NAME.fullmatch(text):
+            self._read_plain_name(text.lower(), name)
+        else:
+            self._read_any(text, name)
+
+    def _read_plain_name(self, key: str, name: str) -> None:
+        """Most keys and many values are a word or `joined_words`, in which no pattern need be looked for."""
+        found = {key, *key.split("_")}
+        self.keys |= found
+        self.fields |= found
+        if name:
+            self._sort([key], name)
+
+    def _read_any(self, text: str, name: str) -> None:
         has_digit = _DIGIT.search(text)
         placeholders = PLACEHOLDER.findall(text) if "[" in text else []
         self.hidden.update(map(_type_of, placeholders))
@@ -162,7 +179,10 @@ class Contents:
     def _sort(self, tokens: list[str], name: str) -> None:
         words = _words_of_name(name)
         for token in tokens:
-            if "@" in token:
+            if token.isalpha():
+                if words & _RECIPIENT_KEYS:
+                    self._file("name", token)
+            elif "@" in token:
                 self._file("email", token)
             elif _IS_NUMBER.fullmatch(token):
                 if words & _MONEY_KEYS:
@@ -173,8 +193,6 @@ class Contents:
                     self._file("id", token)
             elif any(map(str.isdigit, token)) and any(map(str.isalpha, token)):
                 self._file("id", token)
-            elif words & _RECIPIENT_KEYS and token.isalpha():
-                self._file("name", token)
 
     def _file(self, kind: str, key: str) -> None:
         for shape in shapes_of(kind, key):
