@@ -6,13 +6,14 @@ A governed agent runs only through its runner, which opens a run for each turn a
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 from sayso.errors import ConfigError, needs_extra
 
 with needs_extra("openai-agents"):
-    from agents import Agent, HandoffOutputItem, RunContextWrapper, Runner, RunResult, RunState
+    from agents import Agent, HandoffOutputItem, RunConfig, RunContextWrapper, Runner, RunResult, RunState
     from agents import RunResultStreaming as Streaming
 
 from sayso.authority.keys import Identity
@@ -24,6 +25,7 @@ from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
 from sayso.integrations.governor import AgentTurn, Governor, Options
 from sayso.integrations.openai_hooks import Work, hook_agents, hook_model, said_in, working
+from sayso.llm.settings import settings_of
 from sayso.outbound import assigned
 from sayso.spelling import unknown_key
 
@@ -52,6 +54,8 @@ class GovernedRunner:
             yield None
             return
         hook_agents(self.agent, governor)  # the program may have added to them since
+        if settings_of(governor.guard).redact:
+            options["run_config"] = _without_traced_data(options.get("run_config"))
         work = self._resume(input, options) if isinstance(input, RunState) else self._begin(input, options)
         try:
             with assigned(working, work), assigned(on_model, hook_model), work.session.current():
@@ -135,6 +139,13 @@ async def _events_then(check: asyncio.Task[None], stream: Callable[[], Any]) -> 
         async for event in events:
             yield event
     await asyncio.shield(check)
+
+
+def _without_traced_data(config: RunConfig | dict[str, Any] | None) -> RunConfig | dict[str, Any]:
+    """Prompts are redacted as they are sent, so the SDK's traces would upload what the provider never got."""
+    if isinstance(config, RunConfig):
+        return replace(config, trace_include_sensitive_data=False)
+    return {**(config or {}), "trace_include_sensitive_data": False}
 
 
 def _wrapped(context: Any) -> RunContextWrapper[Any]:

@@ -17,6 +17,7 @@ from agents.function_schema import function_schema
 from agents.run_internal.turn_preparation import get_model_selection
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR
 from agents.tool import _FailureHandlingFunctionToolInvoker as Invoker
+from agents.tracing import FunctionSpanData, get_current_span
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 
 from sayso import pipeline
@@ -211,11 +212,20 @@ class _Hook:
             await patiently(partial(work.pause, call_id))
         return pauses
 
+    async def _run_tool(self, context: Any, input: str) -> Any:
+        """An MCP tool puts its unscreened result in the SDK's span, where an error later would leave it."""
+        try:
+            return await self._invoke(context, input)
+        finally:
+            span = get_current_span()
+            if span and isinstance(span.span_data, FunctionSpanData):
+                span.span_data.output = None
+
     async def invoke(self, context: Any, input: str) -> Any:
         work = _current()
         call_id = context.tool_call_id
         given = parse_function_tool_arguments(input or "{}")
-        run = partial(self._invoke, context, input)
+        run = partial(self._run_tool, context, input)
         try:
             if self.tool._is_agent_tool:  # a delegation: only the calls that its agent makes are charged
                 work.session.known.add(call_id)
