@@ -5,7 +5,7 @@ This only translates between the framework's messages and the pipeline. Two user
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple, Unpack
@@ -26,15 +26,17 @@ with needs_extra("langchain"):
 from sayso import pipeline
 from sayso.authority.grant import Grant
 from sayso.authority.keys import Identity
+from sayso.concurrency.loops import patiently
 from sayso.guard.guard import Guard
 from sayso.instrumentation.subagents import langchain_call, place_of
 from sayso.integrations.credentials import GrantLike
 from sayso.integrations.governor import AgentTurn, Governor, Options, texts, ungovernable, validated
 from sayso.integrations.history import PastResult
 from sayso.integrations.langchain_models import Asking, ask, ask_async
+from sayso.integrations.pauses import PausableCall, ToolPaused
 from sayso.integrations.session import Session, as_value
 from sayso.outbound import assigned
-from sayso.pipeline import CallRequest, Tool, Withdrawn
+from sayso.pipeline import CallRequest, Tool
 
 _MAX_TURNS = 256  # whose runs are kept; any other gets a new run, which reads the history
 _FUNCTION_KEYS = frozenset({"function", "parameters", "input_schema", "function_declarations"})
@@ -94,7 +96,7 @@ class _KnownTurn(NamedTuple):
 
 
 class Interrupted(Exception):
-    """Stands in, on the record, for an interrupt that passes through a tool."""
+    """Stands in, on the record, for a handoff to a parent graph that passes through a tool."""
 
 
 class ToolError(Exception):
@@ -112,28 +114,60 @@ class _ToolCall:
         said = (m for m in reversed(_messages(request.state)) if isinstance(m, AIMessage))
         self._is_alone = not shares_node or len(getattr(next(said, None), "tool_calls", ())) == 1
         self._can_pause = self._is_alone and _may_pause.get()
+        self._place = place_of(request.tool_call["id"], request.runtime.config)
+        self._has_thread = bool(request.runtime.config.get("configurable", {}).get("thread_id"))
+        self._pausable: PausableCall | None = None
+
+    def pausable(self, guarded: CallRequest) -> PausableCall:
+        self._pausable = PausableCall(guarded, self._place, may_be_resuming=self._has_thread)
+        return self._pausable
+
+    def _skip_answers_to_holds(self) -> None:
+        """LangGraph hands out a task's resume values in order, so the tool's own question would get these."""
+        assert self._pausable
+        expected = self._pausable.hold_answers
+        self._pausable.hold_answers = 0
+        with suppress(GraphInterrupt):  # it was resumed with no value
+            for _ in range(expected):
+                interrupt(None)
+                self._pausable.hold_answers += 1
+
+    def pause_for(self, error: Exception) -> GraphInterrupt | None:
+        """The interrupt with which to wait for a human, if the call is held and can wait."""
+        if not (isinstance(error, Held) and self._pausable and self._has_thread and self._can_pause):
+            return None
+        self._pausable.hold_answers = 0
+        try:
+            while True:  # no value that the graph is resumed with is an approval
+                self._pausable.hold_answers += 1
+                interrupt({"hold": error.id, "reason": error.reason, "tool": self.request.tool_call["name"]})
+        except GraphInterrupt as pause:
+            return pause
+
+    def record_pause(self) -> None:
+        assert self._pausable
+        self._pausable.record_pause()
 
     @contextmanager
     def running(self, tool: Tool) -> Iterator[None]:
-        place = place_of(self.request.tool_call["id"], self.request.runtime.config)
+        self._skip_answers_to_holds()
         is_free = self._can_pause and tool.effect == "read" and not tool.prices
         try:
-            with assigned(langchain_call, place), assigned(_may_pause, is_free):
+            with assigned(langchain_call, self._place), assigned(_may_pause, is_free):
                 yield
-        except GraphBubbleUp as pause:
-            self.answer = pause
-            if is_free and isinstance(pause, GraphInterrupt):  # not a handoff, which is never run again
-                raise Withdrawn("it paused, and will be run again") from None
+        except GraphInterrupt as signal:
+            raise ToolPaused(signal) from None
+        except GraphBubbleUp as handoff:  # which is never run again
+            self.answer = handoff
             raise Interrupted from None
 
     def refused(self, error: Exception) -> ToolMessage:
-        if isinstance(error, Interrupted | Withdrawn):
+        if isinstance(error, ToolPaused):
+            raise error.signal
+        if isinstance(error, Interrupted):
             raise self.answer
-        if isinstance(error, Held) and self.request.runtime.config.get("configurable", {}).get("thread_id"):
-            while self._can_pause:  # no value that the graph is resumed with is an approval
-                interrupt({"hold": error.id, "reason": error.reason, "tool": self.request.tool_call["name"]})
-            if not self._is_alone:
-                return self.error(f"{error}. To wait for that answer, make this call again, on its own")
+        if isinstance(error, Held) and self._has_thread and not self._is_alone:
+            return self.error(f"{error}. To wait for that answer, make this call again, on its own")
         return self.error(error)
 
     def value(self) -> Any:
@@ -250,8 +284,11 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         try:
             session, guarded = self._prepare(request, handler)
             session.catch_up()
-            message = call.message(pipeline.call(guarded, work))
-        except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
+            message = call.message(pipeline.complete(call.pausable(guarded).admit(), work))
+        except (Denied, Unproven, ToolError, Interrupted, ToolPaused) as error:
+            if pause := call.pause_for(error):
+                call.record_pause()
+                raise pause from None
             message = call.refused(error)
         if session and call.ends_turn:
             session.ending.finish("")
@@ -272,8 +309,12 @@ class Governed(AgentMiddleware[Any, Any, Any]):
         try:
             session, guarded = self._prepare(request, handler)
             await session.catch_up_async()
-            message = call.message(await pipeline.call_async(guarded, work))
-        except (Denied, Unproven, ToolError, Interrupted, Withdrawn) as error:
+            admitted = await call.pausable(guarded).admit_async()
+            message = call.message(await pipeline.complete_async(admitted, work))
+        except (Denied, Unproven, ToolError, Interrupted, ToolPaused) as error:
+            if pause := call.pause_for(error):
+                await patiently(call.record_pause)
+                raise pause from None
             message = call.refused(error)
         if session and call.ends_turn:
             await session.ending.finish_async("")

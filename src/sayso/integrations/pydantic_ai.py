@@ -38,6 +38,7 @@ from sayso.integrations.credentials import GrantLike
 from sayso.integrations.endings import reply_text
 from sayso.integrations.governor import AgentTurn, Governor, Options, texts, ungovernable, validated
 from sayso.integrations.history import PastResult, parsed_arguments
+from sayso.integrations.pauses import PausableCall, ToolPaused
 from sayso.integrations.session import ModelCall, Session
 from sayso.pipeline import Tool
 
@@ -275,6 +276,8 @@ class Governed(AbstractCapability[Any]):
             except (ToolRetryError, ToolFailedError) as error:
                 failure = str(error)
                 raise
+            except ApprovalRequired as signal:
+                raise ToolPaused(signal) from None
             if not isinstance(whole, parts.ToolReturn):
                 return whole
             return [whole.return_value, whole.content] if whole.content else whole.return_value
@@ -282,7 +285,11 @@ class Governed(AbstractCapability[Any]):
         self._admitted[call.tool_call_id] = dict(args)
         try:
             request = session.request(call.tool_call_id, tool, validated(None, tool, args), ctx)
-            result = await pipeline.call_async(request, work)
+            place = ctx.conversation_id, call.tool_call_id
+            pausable = PausableCall(request, place, may_be_resuming=ctx.tool_call_approved)
+            result = await pipeline.complete_async(await pausable.admit_async(), work)
+        except ToolPaused as paused:
+            raise paused.signal from None
         except (Denied, Unproven) as error:
             if isinstance(error, Held) and self._can_pause and not ctx.tool_call_approved:
                 raise ApprovalRequired({"hold": error.id, "reason": error.reason}) from None
