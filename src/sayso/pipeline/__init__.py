@@ -34,7 +34,7 @@ from sayso.pipeline.entry_points import (
 )
 from sayso.pipeline.guard_state import GuardState, Mode
 from sayso.pipeline.network import admit_host
-from sayso.pipeline.outcome import AlreadyReported, OpenCall, OverBudget, Withdrawn
+from sayso.pipeline.outcome import AlreadyReported, OpenCall, OverBudget
 from sayso.pipeline.proofs import Done, TaskCheck, as_write
 from sayso.pipeline.protected import Protected
 from sayso.pipeline.replies import check_reply, record_reply
@@ -68,7 +68,6 @@ __all__ = [
     "RunState",
     "TaskCheck",
     "Tool",
-    "Withdrawn",
     "admit",
     "admit_async",
     "admit_host",

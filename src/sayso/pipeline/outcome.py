@@ -37,10 +37,6 @@ Cost = Mapping[str, Any]
 Note = Mapping[str, Any]
 
 
-class Withdrawn(Exception):
-    """A surface raises this from a tool that had no effect and will be called again."""
-
-
 class AlreadyReported(Exception):
     """Another process has recorded this call's outcome."""
 
@@ -127,9 +123,6 @@ class OpenCall:
 
     def fail(self, error: BaseException, *, cost: Cost | None = None, note: Note | None = None) -> None:
         """Record that the tool raised. The call stays charged, and the caller raises `error` afterwards."""
-        if isinstance(error, Withdrawn):
-            self.withdraw(str(error))
-            return
         tool = self.request.tool
         try:
             if self._taken is None:
