@@ -65,6 +65,6 @@ def test_the_command_says_why_a_reply_is_unverified(tmp_path):
 
 
 def test_a_folder_and_printed_objects_get_advice(tmp_path):
-    assert "Name the files in it" in sayso("policy", "draft", tmp_path, expect=2).stderr
+    assert "has no file that ends in" in sayso("policy", "draft", tmp_path, expect=2).stderr
     with pytest.raises(ConfigError, match="Save each run's messages as JSON"):
         list(read_transcripts(io.BytesIO(b"[ModelRequest(parts=[])]"), "log"))

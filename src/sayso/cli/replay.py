@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, filterfalse
 from typing import Any
 
 import click
@@ -14,17 +15,45 @@ from sayso.errors import ConfigError
 from sayso.replay import ReplayReport, Transcript, read_ledger, read_transcripts, replay
 
 _SHOWN = 10
+_LOG_ENDINGS = (".json", ".jsonl", ".ndjson")
 _DECISIONS = ("allowed", "held", "denied")
 OnTools = Callable[[Any, str], None] | None
+
+
+def _files_named_by(name: str) -> list[str]:
+    """A file itself, or the logs in a folder and its subfolders, in the order of their paths."""
+    if name == "-" or not os.path.isdir(name):
+        return [name]
+    logs = []
+    others = []
+    for parent, folders, files in os.walk(name, onerror=_raise):
+        folders[:] = filterfalse(_is_hidden, folders)
+        for file in filterfalse(_is_hidden, files):
+            path = os.path.join(parent, file)
+            if file.lower().endswith(_LOG_ENDINGS):
+                logs.append(path)
+            else:
+                others.append(path)
+    if not logs:
+        raise ConfigError(f"{name} has no file that ends in {', '.join(_LOG_ENDINGS)}")
+    if others:
+        say(f"note: files skipped for their names' endings: {len(others):,}, such as {min(others)}", err=True)
+    return sorted(logs)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".")
+
+
+def _raise(error: OSError) -> None:
+    """A folder that cannot be read may hold calls, so it is not passed over."""
+    raise error
 
 
 def _runs_in(files: tuple[str, ...], on_tools: OnTools) -> Iterator[Transcript]:
     if not files:
         yield from read_ledger(existing_guard().ledger)
-    for name in files:
-        if name != "-" and os.path.isdir(name):
-            pattern = os.path.join(name, "*")
-            raise ConfigError(f"{name} is a folder. Name the files in it, such as {pattern}")
+    for name in chain.from_iterable(map(_files_named_by, files)):
         with click.open_file(name, "rb") as file:
             yield from read_transcripts(file, "standard input" if name == "-" else name, on_tools)
 
@@ -148,9 +177,9 @@ def _print_unverified(report: ReplayReport, show_all: bool) -> None:
 def command(files: tuple[str, ...], policy: str, show_all: bool, as_json: bool) -> None:
     """Show what a policy would have refused in recorded transcripts. No tool runs and no budget is spent.
 
-    FILES hold a model's or a framework's messages, traces, or a coding agent's session logs. With none,
-    the home's ledger is replayed. Exits 1 if a call would have been refused or held, or a run's expected
-    writes are not confirmed.
+    FILES hold a model's or a framework's messages, traces, or a coding agent's session logs. A folder stands
+    for the JSON files in it. With none, the home's ledger is replayed. Exits 1 if a call would have been
+    refused or held, or a run's expected writes are not confirmed.
     """
     from sayso.replay.parallel import replay_in_parallel
 
