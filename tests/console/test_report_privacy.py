@@ -109,6 +109,6 @@ def test_erasing_a_nested_runs_task_changes_no_total(store, world):
 
 def test_a_run_that_was_erased_without_its_parent_is_named(world, monkeypatch):
     outer, inner = nested_payments(world)
-    monkeypatch.setattr(erasure, "_nesting_facts", lambda *_: {})  # as the first release erased
+    monkeypatch.setattr(erasure, "nesting_facts", lambda *_: {})  # as the first release erased
     world.guard.erase(by=world.alice, reason="Request 7", run=inner.id)
     assert re.search(f"may be too low.*{inner.id}", report("--run", outer.id), re.DOTALL)

@@ -14,6 +14,7 @@ from sayso.authority.policy import MAX_BYTES, Policy
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.home import Home
+from sayso.ledger.note import Verifier
 
 MAX_TEXT = 1 << 24
 
@@ -70,6 +71,16 @@ def read_printed(path: str, field: str) -> str:
     return tidy(str(wire.loads(text, path).get(field)) if text.startswith("{") else text)
 
 
+def read_verifier(reference: str) -> Verifier:
+    """A ledger's public key, from its text or from a file."""
+    if "+" in reference and not os.path.isfile(reference):
+        return Verifier.parse(reference)
+    try:
+        return Verifier.parse(read_printed(reference, "key"))
+    except ConfigError:  # it could be a secret, so it is not quoted
+        raise ConfigError(f"{reference} is not a verifier key, as `sayso ledger key` prints it") from None
+
+
 def tidy(text: str) -> str:
     """The text without the spaces and line ends that an editor or an e-mail adds."""
     return "".join(f"{line.strip()}\n" for line in text.strip().splitlines())
@@ -80,12 +91,12 @@ def is_link_id(reference: str) -> bool:
     return set(reference) <= set("0123456789abcdef") and not Path(reference).exists()
 
 
-def read_grant(reference: str) -> Grant:
-    """A grant from a file, `-`, its own text, or the id of a link in the ledger."""
+def read_grant(reference: str, guard: Guard | None = None) -> Grant:
+    """A grant from a file, `-`, its own text, or the id of a link in the ledger: by default, the home's."""
     if reference.startswith("eyJ") and reference.count(".") > 1:
         return Grant.parse(reference)
     if is_link_id(reference):
-        return existing_guard().ledger.grant(reference)
+        return (guard or existing_guard()).ledger.grant(reference)
     with click.open_file(reference, "rb") as file:
         data = file.read(2 * MAX_LENGTH)
     try:

@@ -13,7 +13,7 @@ from sayso.authority.keys import PublicKey
 from sayso.authority.times import spell_time
 from sayso.cli import ledger_witness
 from sayso.cli.alarms import report_tampering
-from sayso.cli.inputs import existing_guard, read_printed, tidy
+from sayso.cli.inputs import existing_guard, read_printed, read_verifier, tidy
 from sayso.cli.output import json_option, print_json, progress, say
 from sayso.errors import ConfigError, Tampered
 from sayso.home import Home
@@ -59,7 +59,7 @@ def verify(
 
     Given an export or a receipt, it needs no home and no network.
     """
-    verifier = None if key is None else _key(key)
+    verifier = None if key is None else read_verifier(key)
     witnesses = [ledger_witness.read_key(reference) for reference in witness]
     checks: dict[str, Any] = {
         "since": None if since is None else _checkpoint(since),
@@ -97,15 +97,6 @@ def verify(
         say(line)
     if others:
         say(f"not checked: other signatures on the checkpoint, in the name of {', '.join(others)}")
-
-
-def _key(reference: str) -> Verifier:
-    if "+" in reference and not os.path.isfile(reference):
-        return Verifier.parse(reference)
-    try:
-        return Verifier.parse(read_printed(reference, "key"))
-    except ConfigError:  # it could be a secret, so it is not quoted
-        raise ConfigError(f"{reference} is not a verifier key, as `sayso ledger key` prints it") from None
 
 
 def _checkpoint(reference: str) -> str:

@@ -17,11 +17,13 @@ import click
 from sayso.audit.erasure import mentions, tag_of_user
 from sayso.audit.views import COLUMNS, Story, Told, headline
 from sayso.cli import moments
-from sayso.cli.inputs import existing_guard, read_grant
+from sayso.cli.inputs import read_grant
 from sayso.cli.output import coloured, say
+from sayso.cli.sources import export_options, open_source
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
 from sayso.recording.encoding import encode
+from sayso.sanitize import PSEUDONYM
 from sayso.wire import printable
 
 _DECISIONS = "allowed waived denied held ok failed confirmed refuted unverified approved rejected".split()  # noqa: SIM905
@@ -75,7 +77,7 @@ def _search(guard: Guard, **filters: str | None) -> Callable[[int, int, bool], I
     last = moment(until, "--until") if until else inf
     names = None if subject is None else mentions(guard.recorder, subject)
     in_leaf: dict[str, Any] = {field: filters.pop(field) for field in ("run", "kind", "decision")}
-    in_leaf["link"] = read_grant(grant).id if grant else None
+    in_leaf["link"] = read_grant(grant, guard).id if grant else None
     user = filters.pop("user")
     in_leaf["user"] = None if user is None else tag_of_user(guard.recorder, user)
     # Names were redacted on their way in, so they are looked for in the same form.
@@ -106,11 +108,26 @@ def _search(guard: Guard, **filters: str | None) -> Callable[[int, int, bool], I
 @click.option("-f", "--follow", is_flag=True, help="Keep printing entries as they are recorded.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe to open in a spreadsheet.")
-def command(last: int | None, follow: bool, as_json: bool, as_csv: bool, **filters: str | None) -> None:
+@export_options
+def command(
+    last: int | None,
+    follow: bool,
+    as_json: bool,
+    as_csv: bool,
+    export: str | None,
+    key: str | None,
+    **filters: str | None,
+) -> None:
     """Read the ledger, oldest first. Times are in UTC, by the writer's own clock."""
     if as_json and as_csv:
         raise ConfigError("choose --json or --csv")
-    guard = existing_guard()
+    if follow and export:
+        raise ConfigError("an export gets no new entries, so leave out --follow")
+    source = open_source(export, key)
+    source.check_searchable(*map(filters.get, ("user", "subject", "trace", "tool", "agent", "human")))
+    if export and filters["subject"] and not PSEUDONYM.fullmatch(filters["subject"]):
+        say("note: in an export, this finds no entry in which the value became a pseudonym", err=True)
+    guard = source.guard
     search = _search(guard, **filters)
     seen = len(guard.ledger)
     show: Callable[[Told], object] = _print_json if as_json else _print_line

@@ -1,12 +1,13 @@
 """`sayso report`: write an auditor's report. It never overwrites a file."""
 
 import os
+from pathlib import Path
 
 import click
 
-from sayso.cli.inputs import existing_guard
 from sayso.cli.log import moment
 from sayso.cli.output import json_option, print_json, progress, say
+from sayso.cli.sources import export_options, open_source
 from sayso.errors import ConfigError, needs_extra
 
 
@@ -18,8 +19,11 @@ from sayso.errors import ConfigError, needs_extra
 @click.option("--since", metavar="WHEN", help="Such as 30d, 2030-01-01 or 2030-01-31T09:00+01:00.")
 @click.option("--until", metavar="WHEN", help="Up to this moment. A date means its start, in UTC.")
 @click.option("--rows", default=2000, show_default=True, type=click.IntRange(1), help="For each section.")
+@export_options
 @json_option
-def command(file: str, rows: int, as_json: bool, **given: str | None) -> None:
+def command(
+    file: str, rows: int, export: str | None, key: str | None, as_json: bool, **given: str | None
+) -> None:
     """Verify the ledger, then write an auditor's report to a new HTML file (report.html, or - for stdout)."""
     with needs_extra("console"):
         from sayso.console.report import Scope, report
@@ -35,10 +39,14 @@ def command(file: str, rows: int, as_json: bool, **given: str | None) -> None:
         )
     if file != "-" and os.path.lexists(file):
         raise ConfigError(f"{file} exists, and a report overwrites nothing")
-    guard = existing_guard()
+    if export and file != "-" and Path(file).resolve().is_relative_to(Path(export).resolve()):
+        raise ConfigError(f"{file} is inside the export, which would then no longer verify")
+    source = open_source(export, key)
+    source.check_searchable(given["user"], given["person"])
+    guard = source.guard
     scope = Scope(run=given["run"], person=given["person"], user=given["user"], since=first, until=last)
     with progress("Verifying", len(guard.ledger)) as advance:
-        page, counts = report(guard, scope, rows, advance)
+        page, counts = report(guard, scope, rows, advance, source.export)
     if file == "-":
         click.echo(page.encode(), nl=False)
         return

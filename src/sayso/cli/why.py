@@ -14,17 +14,18 @@ from sayso.audit.views import (
     headline,
     with_exact_numbers,
 )
-from sayso.cli.inputs import existing_guard
 from sayso.cli.output import coloured, json_option, print_json
+from sayso.cli.sources import export_options, open_source
 from sayso.wire import printable
 
 
 @click.command("why")
 @click.argument("entry", type=click.IntRange(0))
+@export_options
 @json_option
-def command(entry: int, as_json: bool) -> None:
+def command(entry: int, export: str | None, key: str | None, as_json: bool) -> None:
     """Explain one ledger entry: who acted, on whose say-so, which rule decided, and what came of it."""
-    ledger = existing_guard().ledger
+    ledger = open_source(export, key).guard.ledger
     told = explain(ledger, entry)
     told["approvals"] = approvals_behind(ledger, told)
     if as_json:

@@ -28,8 +28,10 @@ from sayso.console.totals import REPLY, Breakdown, Totals
 from sayso.console.verify_command import verify_command
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
+from sayso.ledger.audit import Audit
 from sayso.ledger.entry import ADMITTED, Entry
 from sayso.ledger.ledger import Ledger
+from sayso.ledger.note import Verifier
 from sayso.recording.revocations import REVOKED
 from sayso.sanitize import Redactor
 
@@ -207,13 +209,24 @@ class _Contents:
 
 
 def report(
-    guard: Guard, scope: Scope, most: int, progress: Callable[[int], None] | None = None
+    guard: Guard,
+    scope: Scope,
+    most: int,
+    progress: Callable[[int], None] | None = None,
+    export: tuple[Verifier, Audit] | None = None,
 ) -> tuple[str, dict[str, Any]]:
-    """Return the page, with at most `most` rows in a section, and its counts. Raises `Tampered`."""
+    """Return the page, with at most `most` rows in a section, and its counts. Raises `Tampered`.
+
+    If the guard's ledger is a copy of a verified export, `export` is that export's key and audit.
+    """
     ledger = guard.ledger
     began = guard.clock()
-    ledger.checkpoint()
-    audit = ledger.verify(progress=progress)
+    if export:
+        key, audit = export
+    else:
+        ledger.checkpoint()
+        key = ledger.key
+        audit = ledger.verify(progress=progress)
     size = audit.entries - audit.unsealed
 
     selection = _Selection(guard, scope, size)
@@ -233,9 +246,10 @@ def report(
         most=most,
         size=size,
         began=began,
+        exported_until=ledger[-1].time if export and size else None,
         objections=alarms(ledger),
         stamps=audit.timestamps,
-        command=verify_command(str(ledger.key), str(audit.checkpoint)),
+        command=verify_command(str(key), str(audit.checkpoint)),
         sections=contents.sections,
         counts=contents.counts,
         totals=contents.totals,
