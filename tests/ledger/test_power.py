@@ -2,12 +2,15 @@
 
 import asyncio
 import errno
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from sayso import ConfigError, Denied, Guard, Held
+from sayso.concurrency.blocking import WouldBlock, without_waiting
 from sayso.ledger.sealer import Sealer
 from tests.ledger.power import Disk
 from tests.ledger.shop import eventually
@@ -176,6 +179,67 @@ def test_tasks_share_a_flush_and_the_loop_runs_meanwhile(disk, world):
         asyncio.run(main())
     assert world.ran == list(range(20))
     assert disk.flushes <= 2
+
+
+@contextmanager
+def store_in_use(store, seconds=10):
+    """Another thread is in a transaction during this block, for `seconds` at most."""
+    began, over = threading.Event(), threading.Event()
+
+    def hold_store():
+        with store.transaction():
+            began.set()
+            over.wait(seconds)
+
+    with ThreadPoolExecutor(1) as pool:
+        holder = pool.submit(hold_store)
+        began.wait()
+        try:
+            yield holder
+        finally:
+            over.set()
+
+
+def test_a_flush_does_not_wait_for_another_thread_s_transaction(disk, world):
+    store = world.guard.ledger.store
+    before = disk.flushes
+    with store_in_use(store) as holder:
+        store.sync()
+        assert not holder.done()
+    assert disk.flushes == before + 1
+
+
+def test_a_flush_keeps_its_file_open_if_the_ledger_is_closed_meanwhile(disk, world, monkeypatch):
+    store = world.guard.ledger.store
+    flushed = []
+
+    def close_meanwhile(descriptor):
+        store.close()
+        os.fstat(descriptor)
+        flushed.append(descriptor)
+
+    monkeypatch.setattr("sayso.ledger.disk.flush", close_meanwhile)
+    store.sync()
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        os.fstat(flushed[0])
+
+
+def test_an_event_loop_waits_a_moment_for_another_thread_s_commit(disk, world, monkeypatch):
+    store = world.guard.ledger.store
+    monkeypatch.setattr("sayso.ledger.sqlite._MOMENT", 30)
+    with store_in_use(store, seconds=0.05):
+        assert without_waiting(store.size) == 0
+
+
+def test_an_event_loop_waits_only_once_for_a_slow_thread(disk, world, monkeypatch):
+    store = world.guard.ledger.store
+    with store_in_use(store):
+        with pytest.raises(WouldBlock):
+            without_waiting(store.size)
+        monkeypatch.setattr("sayso.ledger.sqlite._MOMENT", 30)
+        with pytest.raises(WouldBlock):
+            without_waiting(store.size)
+    assert without_waiting(store.size) == 0
 
 
 def test_sqlite_itself_never_flushes_on_the_loop(disk, world):

@@ -37,6 +37,7 @@ _INSERT_FIRST = "INSERT INTO entries VALUES ((SELECT coalesce(max(idx) + 1, 0) F
 _INSERT_NEXT = "INSERT INTO entries VALUES (NULL, ?, ?, ?)"  # the same, and faster, once there is an entry
 _FIRST, _NEXT = ((insert, f"BEGIN; {insert}") for insert in (_INSERT_FIRST, _INSERT_NEXT))
 _LONG_WAL = 2000  # pages
+_MOMENT = 0.001  # seconds: far longer than a commit, and shorter than a thread's turn with the interpreter
 
 
 def _failure(path: str, error: Exception) -> TrustError:
@@ -118,7 +119,9 @@ class _Handles:
             self.execute = self.main.cursor().execute
             self._prepare()
             self.files += locks.pin(path)
-            self.wal = self._keep(FileIO(f"{path}-wal"))
+            # This outlasts `close` for as long as a flush holds these handles, so a flush needs no lock.
+            self.wal = os.open(f"{path}-wal", os.O_RDONLY)
+            weakref.finalize(self, os.close, self.wal).atexit = False
             locks.release(self.write_lock)
         except BaseException:
             self.close()
@@ -163,6 +166,7 @@ class SqliteStore(Store):
         # Re-entrant only so that a thread which comes back in finds `_entered` set, and does not hang.
         self._mutex = threading.RLock()
         self._entered = False
+        self._holder_is_slow = False
         self._handles: _Handles | None = None
         self._release: Callable[[], object] = lambda: None
         _stores.add(self)
@@ -171,10 +175,7 @@ class SqliteStore(Store):
     def _enter(self) -> _Handles:
         """Take the mutex and return the open handles. The caller must call `_leave`."""
         if not self._mutex.acquire(False):
-            if not may_wait.get():
-                raise WouldBlock
-            if not self._mutex.acquire(timeout=2 * locks.PATIENCE):
-                raise Unavailable(f"the ledger {self.location} is busy")
+            self._wait_for_mutex()
         if self._entered:
             self._mutex.release()
             raise Reentered(
@@ -197,9 +198,27 @@ class SqliteStore(Store):
             raise
         return self._handles
 
+    def _wait_for_mutex(self) -> None:
+        """Take the mutex from another thread. An event loop waits for a moment, and once for each holder.
+
+        If a loop never waited, its work would go to threads, which would hold the mutex against its next
+        work in turn, for as long as the load lasted.
+        """
+        if may_wait.get():
+            if not self._mutex.acquire(timeout=2 * locks.PATIENCE):
+                raise Unavailable(f"the ledger {self.location} is busy")
+        elif self._holder_is_slow or not self._mutex.acquire(timeout=_MOMENT):
+            self._holder_is_slow = True
+            raise WouldBlock
+
     def _leave(self) -> None:
-        self._entered = False
+        self._entered = self._holder_is_slow = False
         self._mutex.release()
+
+    def _opened(self) -> _Handles:
+        """Return the open handles, without keeping the mutex."""
+        with self._open() as handles:
+            return handles
 
     @contextmanager
     def _open(self) -> Iterator[_Handles]:
@@ -295,15 +314,13 @@ class SqliteStore(Store):
                 raise Unavailable(f"the ledger {self.location} is recovering from a disk error; try again")
             self._flush_failed = False
             return
-        with self._open() as handles:
-            wal = os.dup(handles.wal)  # so that others may commit, fork or close during the flush
+        # An event loop that found the mutex taken by a flush would send its own commits to threads.
+        handles = self._handles or self._opened()
         try:
-            disk.flush(wal)
+            disk.flush(handles.wal)
         except OSError as error:
             self._flush_failed = True
             raise _failure(self.location, error) from error
-        finally:
-            os.close(wal)
 
     def flush(self, entry: int) -> None:
         """Make the entries up to this one survive a power cut. Concurrent callers share one flush."""
@@ -337,8 +354,7 @@ class SqliteStore(Store):
     @contextmanager
     def _upkeep(self) -> Iterator[apsw.Connection]:
         with self._upkeep_mutex:
-            with self._open() as handles:
-                pass
+            handles = self._opened()
             locks.acquire(handles.upkeep_lock)
             try:
                 yield handles.upkeep
