@@ -23,7 +23,9 @@ _ABROAD = r"\+[1-9](?:[- ()]{0,2}\d){9,12}"
 _IP = r"[1-9]\d{1,2}(?:\.(?:2[0-5]\d|1?\d?\d)){3}"
 _CARD = r"3[47]\d{13}|[2-6]\d{15}"
 _GAP = "[-._/ ]{0,2}"
-HINT = "|".join(
+# Nine digits or an IP address. Whatever `CLOSER_HINT` matches holds one or the other.
+HINT = r"\d(?:[-. ()]{0,2}\d){8}|\d\.\d{1,3}\.\d{1,3}\.\d"
+CLOSER_HINT = "|".join(
     [
         rf"[g-z][a-f]{{0,3}}_?(?:{_GROUPED}|{_ABROAD}|{_IP})",  # after a word, but not within a hash
         r"(?:\b|_|[a-z]{5})[a-z]*[g-z][a-f]{0,3}_?\d{9}",  # nor within an IBAN
@@ -94,7 +96,7 @@ def find(
 ) -> list[Finding]:
     """Return the values in each run of digits that `findings` leave unexplained.
 
-    `has_hint` says whether `HINT` occurs in a text, and `scan` runs the other rules on one.
+    `has_hint` says whether `CLOSER_HINT` occurs in a text, and `scan` runs the other rules on one.
     """
 
     def type_at_end(text: str) -> str | None:

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from bisect import bisect
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 
 import re2
 
@@ -146,7 +146,7 @@ def scan(text: str, start: int = 0, passes: int = 3) -> list[Finding]:
     for hint in hints:
         if hint < _RULE_COUNT:
             findings += RULES[hint].find(views)
-    if passes and _ADJOINING_HINT in hints:
+    if passes and _ADJOINING_HINT in hints and _may_adjoin(plain):
         findings += adjoining.find(views, findings, _may_adjoin, _scan_once)
     if passes > 1:
         crowded = []
@@ -161,8 +161,14 @@ def scan(text: str, start: int = 0, passes: int = 3) -> list[Finding]:
 _scan_once = partial(scan, passes=0)
 
 
+@cache
+def _adjoining_matcher() -> Callable[[bytes], list[int] | None]:
+    """Kept apart from the hints. RE2 stores each state that it meets, and together they have far more."""
+    return matcher([adjoining.CLOSER_HINT])
+
+
 def _may_adjoin(text: str) -> bool:
-    return _ADJOINING_HINT in _hints_in_text(text)
+    return _adjoining_matcher()(text.encode("utf-8", "replace")) is not None
 
 
 def _neighbours(crowded: list[Finding], hidden: list[Finding]) -> list[Finding]:
