@@ -16,7 +16,7 @@ import apsw
 from sayso.authority.amounts import EXACT
 from sayso.concurrency.blocking import WouldBlock, may_wait
 from sayso.errors import Tampered, TrustError
-from sayso.ledger import disk, locks
+from sayso.ledger import locks
 from sayso.ledger.accounts import Tick
 from sayso.ledger.durability import Durability, SharedFlush
 from sayso.ledger.store import (
@@ -30,6 +30,7 @@ from sayso.ledger.store import (
     Unavailable,
     stored_amount,
 )
+from sayso.ledger.wal_file import WalFile
 
 _TYPES = {"key": "TEXT", "bytes": "BLOB", "integer": "INTEGER", "amount": "TEXT"}
 _CLUSTERED = ("counters", "ticks", "terms")  # small rows: one page to write instead of two
@@ -119,9 +120,7 @@ class _Handles:
             self.execute = self.main.cursor().execute
             self._prepare()
             self.files += locks.pin(path)
-            # This outlasts `close` for as long as a flush holds these handles, so a flush needs no lock.
-            self.wal = os.open(f"{path}-wal", os.O_RDONLY)
-            weakref.finalize(self, os.close, self.wal).atexit = False
+            self.wal = WalFile(path)
             locks.release(self.write_lock)
         except BaseException:
             self.close()
@@ -317,7 +316,7 @@ class SqliteStore(Store):
         # An event loop that found the mutex taken by a flush would send its own commits to threads.
         handles = self._handles or self._opened()
         try:
-            disk.flush(handles.wal)
+            handles.wal.flush()
         except OSError as error:
             self._flush_failed = True
             raise _failure(self.location, error) from error
@@ -429,7 +428,7 @@ def _commit(handles: _Handles, index: int, now: int, change: Change) -> None:
             execute("INSERT OR REPLACE INTO facts VALUES (?, ?, ?)", (key, value, index))
     for stretch in change.erase:
         execute("UPDATE entries SET salt = NULL, body = NULL WHERE idx BETWEEN ? AND ?", stretch)
-    if not os.fstat(handles.wal).st_nlink:  # others would no longer see what we spend
+    if not handles.wal.is_in_place():  # others would no longer see what we spend
         raise OSError("its write-ahead log was deleted while in use")
     execute(_set_counters(len(updates) // 2), updates)
 
