@@ -11,10 +11,23 @@ import pytest
 import yaml
 
 from benchmarks.__main__ import with_section
+from sayso import Guard
 from tests.support import PROJECT
 
 PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+UPGRADE = PROJECT / "docs" / "guides" / "upgrade.md"
+OLD_SERVICE = """
+from sayso import Guard, Identity
+from tests.fixtures.test_v1 import PASSPHRASE, text, tools
+
+with Guard() as guard:
+    then = guard.ledger[-1].time + 1  # while the grant is valid
+    guard.clock = lambda: then
+    refund, _ = tools(guard)
+    with guard.acting(Identity.load("bot.key", PASSPHRASE), text("bot.grant")):
+        refund("A-18", 1)
+"""
 
 
 def name_of(page):
@@ -47,11 +60,10 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if as_one_program(page)], ids=name_of)
-def test_the_examples_run(page, tmp_path):
-    folder = tmp_path / "work"
-    shutil.copytree(PROJECT / "examples", folder / "examples")
-    (folder / "page.py").write_text(as_one_program(page))
+def run_page(page, program, folder):
+    """Run a page's program, and check that it prints what the page promises."""
+    shutil.copytree(PROJECT / "examples", folder / "examples", dirs_exist_ok=True)
+    (folder / "page.py").write_text(program)
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(
         [sys.executable, "-u", "page.py"],
@@ -67,6 +79,35 @@ def test_the_examples_run(page, tmp_path):
     printed = iter(done.stdout.splitlines())  # one pass, so that the lines must come in order
     for pattern in promised_output(page):
         assert any(map(pattern.fullmatch, printed)), f"no line is {pattern.pattern}:\n{done.stdout[-5000:]}"
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if as_one_program(page) and page != UPGRADE], ids=name_of
+)
+def test_the_examples_run(page, tmp_path):
+    run_page(page, as_one_program(page), tmp_path / "work")
+
+
+def test_the_upgrade_guide_runs_from_a_version_1_home_and_back(home, tmp_path, monkeypatch):
+    old = PROJECT / "tests" / "fixtures" / "v1"
+    work = tmp_path / "work"
+    shutil.copytree(old / "home", home)
+    work.mkdir()
+    shutil.copy(old / "bot.key", work)
+    (work / "policy.toml").write_text('ttl = "1h"\ntools = ["refund"]\n')
+    for path in (home, *home.rglob("*"), work / "bot.key"):
+        path.chmod(0o700 if path.is_dir() else 0o600)  # git keeps no such mode
+
+    # Where the guide says to start your processes, one makes a call with its old key and grant.
+    steps = as_one_program(UPGRADE).splitlines()
+    going_back = steps.pop()
+    monkeypatch.setenv("PYTHONPATH", str(PROJECT))
+    run_page(UPGRADE, "\n".join([*steps, OLD_SERVICE, going_back]), work)
+
+    for folder, version in ((work / "sayso-after-upgrade", b"2"), (home, b"1")):
+        with Guard(folder) as guard:
+            assert guard.ledger.store.meta("format") == version
+            guard.ledger.verify(since=(old / "export" / "checkpoint").read_text())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -16,6 +16,8 @@ from sayso.ledger.offline import Export
 from sayso.ledger.store import Change
 from sayso.ledger.tree import WIDTH
 
+_TIDY_EVERY = 64 * WIDTH  # entries, so that the write-ahead log stays small
+
 
 def load_export(folder: str | os.PathLike[str], key: Verifier, scratch: Ledger) -> None:
     """Copy an export that has bodies into an empty ledger. Verify it first: this checks nothing."""
@@ -29,7 +31,8 @@ def load_export(folder: str | os.PathLike[str], key: Verifier, scratch: Ledger) 
             facts = _facts_of(Entry.read(index, encoded, body), export) if leaf.sets else None
             change = Change(moves, facts=facts, erase=leaf.erased or ())
             scratch.store.append(encoded, salt or b"", body or b"", leaf.time, change)
-        scratch.store.tidy()
+        if start % _TIDY_EVERY == 0:
+            scratch.store.tidy()
     scratch.checkpoint()  # which builds the index for searches
 
 
