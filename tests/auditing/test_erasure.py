@@ -251,3 +251,18 @@ def test_an_age_that_could_be_minutes_or_months_erases_nothing(shop):
     size = len(shop.ledger)
     assert "or months" in sayso("ledger", "erase", "--before", "1m", "--reason", "age", expect=2).stderr
     assert len(shop.ledger) == size
+
+
+def test_an_erasure_does_not_pass_while_a_move_has_left_a_copy_in_the_home(
+    shop, home, postgres_url, monkeypatch
+):
+    shop.work(1, "Josephine Quill")
+    shop.guard.close()
+    sayso("ledger", "copy", postgres_url)
+    monkeypatch.setenv("SAYSO_LEDGER", postgres_url)
+    command = ("ledger", "erase", "--subject", "Josephine Quill", "--reason", "asked")
+    assert "ledger.db*" in sayso(*command, expect=1).stderr
+    assert "Quill" not in sayso("log").stdout
+    for path in home.glob("ledger.db*"):
+        path.unlink()
+    sayso(*command)

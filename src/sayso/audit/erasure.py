@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import compress, count, islice
@@ -16,9 +16,10 @@ from msgspec import Raw, Struct
 from sayso import wire
 from sayso.authority.keys import Identity
 from sayso.authority.times import instant, seconds
-from sayso.errors import ConfigError, Denied
+from sayso.errors import ConfigError, Denied, Tampered
 from sayso.ledger.entry import ADMITTED, Entry, Leaf, digest
 from sayso.ledger.ledger import Ledger
+from sayso.ledger.sqlite import SqliteStore
 from sayso.ledger.store import Conflict, Unavailable
 from sayso.ledger.tree import WIDTH
 from sayso.oversight.holds import stored_holds
@@ -152,12 +153,23 @@ def erase(
         erased += len(late)
         drop_erased_holds(recorder)
         ledger.store.scrub()  # even if nothing was left to erase, since the last scrub may have failed
-        if folders := recorder.home.replaced_ledgers():
+        if copies := _older_copies(recorder):
             raise Unavailable(
-                "the entries are erased from the ledger, but a restore left an older copy of it in"
-                f" {', '.join(map(str, folders))}. Delete that copy to finish the erasure"
+                "the entries are erased from the ledger, but a restore or a move left an older copy of it in"
+                f" {', '.join(copies)}. Delete that copy to finish the erasure"
             )
     return Erasure(erased, records, list(_links_naming(ledger, names)) if names else [])
+
+
+def _older_copies(recorder: Recorder) -> list[str]:
+    """What the home still holds of this ledger from before a restore, or a move to PostgreSQL."""
+    copies = list(map(str, recorder.home.replaced_ledgers()))
+    file = recorder.home.path / "ledger.db"
+    if file.exists() and not isinstance(recorder.store, SqliteStore):
+        with suppress(Tampered), closing(SqliteStore(file)) as old:
+            if old.meta("key") == recorder.store.meta("key"):
+                copies.append(f"{file}*")
+    return copies
 
 
 def _choose(
