@@ -16,6 +16,7 @@ from sayso.home import Home
 from sayso.hooks import installation, relay
 from sayso.hooks.clients import CLIENTS
 from sayso.hooks.resident import control, serve, socket_folder
+from tests.support import sayso
 
 
 def command(*words):
@@ -114,3 +115,21 @@ def test_an_idle_guard_stops(home):
     socket_folder(Home(home)).mkdir(parents=True)
     serve(Home(home), idle_seconds=0.05)
     assert control(Home(home), "ping") is None
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "settings"),
+    [
+        ("claude", "settings.json", {"disableAllHooks": True}),
+        ("claude", "settings.local.json", {"disableAllHooks": True}),
+        ("gemini", "settings.json", {"hooksConfig": {"enabled": False}}),
+    ],
+)
+def test_a_project_that_turns_hooks_off_is_not_called_governed(project, name, file, settings):
+    (path := project / f".{name}" / file).parent.mkdir()
+    path.write_text('{"model": "x"}')
+    sayso("hook", "install", name)
+    assert "governed until" in sayso("hook", "status").stdout
+    path.write_text(json.dumps(settings))
+    assert f"{path} turns hooks off" in sayso("hook", "status", expect=1).stdout
+    assert "turns hooks off" in sayso("hook", "install", name, expect=2).stderr

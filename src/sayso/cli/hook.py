@@ -45,12 +45,10 @@ def install(name: str, folder: Path | None, signer: str | None, as_json: bool) -
     client = CLIENTS[name]
     home = Home()
     effects_of("true", "/")  # if the parser is not installed, say so before anything is changed
-    if installation.are_hooks_off(client):
-        raise ConfigError(
-            f"{client.settings} turns hooks off, so nothing would be checked: turn them on first"
-        )
     around = None if folder else GovernedProject.around(home, Path.cwd())
     project = around or GovernedProject(home, folder or Path.cwd())
+    if settings := installation.file_that_turns_hooks_off(client, project.folder):
+        raise ConfigError(f"{settings} turns hooks off, so nothing would be checked: turn them on first")
     is_new = project.write_policy()
     if not home.roots():
         owner = Identity.generate(getpass.getuser())
@@ -128,8 +126,8 @@ def client_status(client: CodingClient, home: Home, project: GovernedProject | N
         hooks = installation.hooks_state(client, home)
         if hooks == "absent":
             return {"hooks": hooks, "ok": False, "summary": "not installed"}
-        if installation.are_hooks_off(client):
-            return {"hooks": hooks, "ok": False, "summary": f"not checked: {client.settings} turns hooks off"}
+        if settings := installation.file_that_turns_hooks_off(client, project.folder if project else None):
+            return {"hooks": hooks, "ok": False, "summary": f"not checked: {settings} turns hooks off"}
         if project is None or not project.grant_path(client.name).exists():
             problem = "it has no grant here, so its calls are refused"
         elif hooks == "outdated":

@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from sayso import wire
@@ -133,9 +135,23 @@ def hooks_state(client: CodingClient, home: Home) -> str:
     return "installed" if found == wanted and socket_folder(home).is_dir() else "outdated"
 
 
-def are_hooks_off(client: CodingClient) -> bool:
-    """Whether the user's settings tell the client to run no hooks."""
-    settings = read_settings(client)
+def file_that_turns_hooks_off(client: CodingClient, project: Path | None) -> Path | None:
+    """The settings, of the user or of a project, that tell the client to run no hooks."""
+    if _turns_hooks_off(read_settings(client)):
+        return client.settings
+    if project is None:
+        return None
+    for name in (client.hooks_file, *client.other_settings):
+        path = project / f".{client.name}" / name
+        if name.startswith("settings.") and path.is_file():
+            with suppress(ConfigError):  # such as a file with comments, which only the client can read
+                settings = wire.loads(path.read_bytes(), str(path))
+                if type(settings) is dict and _turns_hooks_off(settings):
+                    return path
+    return None
+
+
+def _turns_hooks_off(settings: dict[str, Any]) -> bool:
     config = settings.get("hooksConfig")
     if type(config) is dict and (config.get("enabled") is False or "sayso" in str(config.get("disabled"))):
         return True

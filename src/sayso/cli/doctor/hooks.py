@@ -8,7 +8,7 @@ from sayso.cli.doctor.extras import check_extra
 from sayso.cli.hook import client_status
 from sayso.home import Home
 from sayso.hooks.clients import CLIENTS
-from sayso.hooks.installation import are_hooks_off
+from sayso.hooks.installation import file_that_turns_hooks_off
 from sayso.hooks.projects import GovernedProject
 
 
@@ -29,7 +29,7 @@ def check_hooks(home: Home) -> Iterator[Diagnosis]:
             yield Diagnosis("hooks", "ok", message)
         elif status["hooks"] == "unknown":  # its settings cannot be read, and may never have had our hooks
             yield Diagnosis("hooks", "warning", message)
-        elif are_hooks_off(client):
+        elif file_that_turns_hooks_off(client, project.folder if project else None):
             yield Diagnosis("hooks", "problem", message, "Turn them on again in that file.")
         elif project is not None:
             yield Diagnosis("hooks", "problem", message, command=install)
