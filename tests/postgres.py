@@ -6,12 +6,14 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from glob import glob
 from pathlib import Path
 
 import pytest
 
+from sayso import TrustError
+from sayso.ledger.sealer import _every_sealer
 from tests.support import require
 
 
@@ -19,6 +21,15 @@ def programs():
     """The folder with `initdb` in it. Debian keeps it off the path."""
     found = shutil.which("initdb") or max(glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     return found and Path(found).resolve().parent
+
+
+def finish_sealing(location_ending):
+    """Stop the sealers of guards that a test left open, which would go on trying a dropped database."""
+    for sealer in list(_every_sealer()):
+        if sealer.store.location.endswith(location_ending):
+            with suppress(TrustError):  # some tests damage the ledger
+                sealer.finish()
+            sealer.store.close()
 
 
 class Server:
@@ -71,6 +82,7 @@ class Server:
         finally:
             if not self.running:
                 self.start()
+            finish_sealing(f":{self.port}/{name}")
             self.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 

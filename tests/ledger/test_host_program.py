@@ -89,7 +89,7 @@ def test_a_dropped_guard_is_sealed_and_released(store):
     held = weakref.ref(shop.guard.recorder.store)
     del shop
     eventually(lambda: gc.collect() >= 0 and held() is None)
-    assert descriptors() <= before
+    eventually(lambda: descriptors() <= before)  # the sealer's thread may still be running the finalizer
     with (reader := Shop()).guard:
         assert reader.unsealed() == 0
 
@@ -109,6 +109,7 @@ def test_a_home_that_was_made_anew_is_not_confused_with_the_old_one(home):
     new = Shop()
     new.pay(1)
     assert new.ledger.verify().admitted == {"grant": 1}
+    old.guard.close()
 
 
 @contextmanager
