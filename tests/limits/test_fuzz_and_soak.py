@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from benchmarks.fuzz import reshaped
+from benchmarks.fuzz_mutations import reshaped
 from benchmarks.fuzz_targets import TARGETS
 from sayso import TrustError
 from tests.support import PROJECT
@@ -18,7 +18,7 @@ def test_a_parser_takes_its_seeds_and_answers_their_variations(name):
     for seed in seeds:
         parse(seed)
         variations = [seed[: chance.randrange(len(seed))]]
-        with suppress(json.JSONDecodeError, UnicodeError):
+        with suppress(json.JSONDecodeError, UnicodeError, IndexError):  # it has no members to change
             variations += [reshaped(seed, chance) for _ in range(10)]
         for data in variations:
             with suppress(TrustError):
