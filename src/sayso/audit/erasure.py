@@ -19,7 +19,6 @@ from sayso.authority.times import instant, seconds
 from sayso.errors import ConfigError, Denied, Tampered
 from sayso.ledger.entry import ADMITTED, Entry, Leaf, digest
 from sayso.ledger.ledger import Ledger
-from sayso.ledger.sqlite import SqliteStore
 from sayso.ledger.store import Conflict, Unavailable
 from sayso.ledger.tree import WIDTH
 from sayso.oversight.holds import stored_holds
@@ -163,6 +162,8 @@ def erase(
 
 def _older_copies(recorder: Recorder) -> list[str]:
     """What the home still holds of this ledger from before a restore, or a move to PostgreSQL."""
+    from sayso.ledger.sqlite import SqliteStore  # Windows cannot import it, and must be told why first
+
     copies = list(map(str, recorder.home.replaced_ledgers()))
     file = recorder.home.path / "ledger.db"
     if file.exists() and not isinstance(recorder.store, SqliteStore):
