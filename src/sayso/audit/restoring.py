@@ -116,7 +116,7 @@ class _Carrier:
     def _close_holds(self) -> None:
         """An approval that was used, taken back or overruled since the backup must not serve again."""
         for slot, hold in holds.stored_holds(self._restored):
-            if hold.state != "rejected" and self._has_changed(holds.HOLDS + hold.id[: holds.SLOT]):
+            if hold.state != "rejected" and self._has_changed(holds.slot_key(hold.id)):
                 self._close(hold, slot.becomes(None))
         for hold in holds.standing_approvals(self._restored, time.time()):
             if self._has_changed(holds.standing_key(hold)):
@@ -127,9 +127,7 @@ class _Carrier:
         return fact is not None and fact.entry >= self._common
 
     def _close(self, hold: holds.Hold, terms: Terms) -> None:
-        actor = self._recorder.actor(run=hold.run, link=hold.link, user=hold.user)
-        exact = {"hold": hold.id, "tool": hold.tool, "reason": "it was answered or used after the backup"}
-        self._recorder.commit("expiry", actor, terms, None, exact, of=hold.entry)
+        holds.record_closed(self._recorder, hold, terms, reason="it was answered or used after the backup")
 
 
 def _statements(ledger: Ledger, kinds: dict[str, str]) -> list[tuple[Fact, str]]:

@@ -20,7 +20,7 @@ from sayso.hooks.notes import AwaitedCall, SessionNotes
 from sayso.hooks.projects import GovernedProject
 from sayso.hooks.protocol import NO_OBJECTION, HookAnswer, HookEvent, ToolResult
 from sayso.ledger.store import Conflict
-from sayso.oversight.holds import Slot
+from sayso.oversight.holds import Slot, record_closed
 from sayso.pipeline import OpenCall, Tool
 from sayso.replies import CodingStep, check_coding_reply
 from sayso.shell import CommandSummary, Effect, judge, summarise
@@ -215,10 +215,8 @@ class CodingSession:
         hold = slot.hold
         if hold is None or hold.id != hold_id or hold.state != "waiting":
             return
-        actor = recorder.actor(self._trace_id, run=hold.run, link=hold.link)
-        exact = {"hold": hold_id, "tool": hold.tool}
         with suppress(Conflict):  # a human answered it just now
-            recorder.commit("expiry", actor, slot.becomes(None), {"reason": reason}, exact, of=hold.entry)
+            record_closed(recorder, hold, slot.becomes(None), trace=self._trace_id, reason=reason)
 
     # At the end of a turn
 

@@ -22,6 +22,7 @@ from sayso.errors import ConfigError, Denied, Tampered
 from sayso.ledger.ledger import Ledger
 from sayso.ledger.store import Fact
 from sayso.recording.encoding import encode
+from sayso.recording.recorder import Recorder
 from sayso.recording.terms import Terms
 
 HOLDS = "hold:"
@@ -124,11 +125,16 @@ def read_hold(fact: Fact | None) -> Hold | None:
     return hold
 
 
+def slot_key(hold_id: str) -> str:
+    """The name of the fact that keeps this hold, and of the counter that versions it."""
+    return HOLDS + hold_id[:SLOT]
+
+
 class Slot:
     """The place of one call's hold, as it was read. `hold` is None if the place is empty."""
 
     def __init__(self, ledger: Ledger, hold_id: str) -> None:
-        self._key = HOLDS + hold_id[:SLOT]
+        self._key = slot_key(hold_id)
         self._version = ledger.store.counter(self._key)
         self.hold = read_hold(ledger.store.fact(self._key))
 
@@ -139,6 +145,15 @@ class Slot:
             marks={self._key: "1"},
             facts={self._key: None if hold is None else msgspec.json.encode(hold)},
         )
+
+
+def record_closed(
+    recorder: Recorder, hold: Hold, terms: Terms, *, trace: str | None = None, reason: str = ""
+) -> None:
+    """Record that a hold has ended with no further answer, and commit the `terms` that remove it."""
+    actor = recorder.actor(trace, run=hold.run, link=hold.link, user=hold.user)
+    fields = {"reason": reason} if reason else None
+    recorder.commit("expiry", actor, terms, fields, {"hold": hold.id, "tool": hold.tool}, of=hold.entry)
 
 
 def stored_holds(ledger: Ledger) -> Iterator[tuple[Slot, Hold]]:

@@ -25,7 +25,7 @@ from sayso.ledger.entry import Entry
 from sayso.ledger.store import Conflict, Fact
 from sayso.ledger.watch import Watch
 from sayso.oversight import holds
-from sayso.oversight.holds import HOLDS, SLOT, HeldCall, Hold, HoldState, Slot, Status, Vote, read_hold
+from sayso.oversight.holds import HOLDS, HeldCall, Hold, HoldState, Slot, Status, Vote, read_hold
 from sayso.oversight.obstacles import Obstacles
 from sayso.oversight.sealing import HoldDetails, HoldSealer
 from sayso.recording.recorder import Recorder
@@ -240,7 +240,7 @@ class Queue:
     def _stored(self, hold_id: str) -> Hold | None:
         if not (hold_id.isascii() and hold_id.isalnum()):
             return None
-        hold = read_hold(self._recorder.ledger.store.fact(HOLDS + hold_id[:SLOT]))
+        hold = read_hold(self._recorder.ledger.store.fact(holds.slot_key(hold_id)))
         return hold if hold and hold.id == hold_id else None
 
     def show(self, hold: Hold, now: float) -> HeldCall:
@@ -353,10 +353,8 @@ class Queue:
             hold = slot.hold
             if hold and _has_expired(hold, now):
                 trace = recorder.ledger[hold.entry].get("trace")
-                actor = recorder.actor(trace, run=hold.run, link=hold.link, user=hold.user)
-                exact = {"hold": hold.id, "tool": hold.tool}
                 with suppress(Conflict):  # it was replaced just now
-                    recorder.commit("expiry", actor, slot.becomes(None), None, exact, of=hold.entry)
+                    holds.record_closed(recorder, hold, slot.becomes(None), trace=trace)
 
 
 def _summary(value: bytes, entry: int) -> _Summary:
