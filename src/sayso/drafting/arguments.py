@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from sayso.authority.amounts import ZERO
+from sayso.authority.toml_spelling import toml, toml_key
 from sayso.drafting import names
-from sayso.drafting.lines import MANY, Line, is_fit_to_copy, toml, toml_key, with_room
+from sayso.drafting.lines import MANY, Line, is_fit_to_copy, with_room
 from sayso.drafting.survey import ToolUsage
 from sayso.drafting.values import MAX_CHOICES, TIME_FORMATS, Values
 

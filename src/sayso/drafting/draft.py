@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 from sayso.authority.limits import MODEL
 from sayso.authority.policy import Policy
+from sayso.authority.toml_spelling import toml, toml_key
 from sayso.drafting import names
 from sayso.drafting.arguments import Pool, content_arguments, path_arguments, rule_lines
 from sayso.drafting.effects import Guess, guess_effects, has_own_fields
-from sayso.drafting.lines import Line, is_fit_to_copy, toml, toml_key, with_room
+from sayso.drafting.lines import Line, is_fit_to_copy, with_room
 from sayso.drafting.survey import Survey, ToolUsage
 from sayso.drafting.usual import usual_lines
 from sayso.errors import ConfigError

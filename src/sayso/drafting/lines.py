@@ -3,7 +3,6 @@
 Logs hold other people's text. Only what is printable, short and free of personal data reaches a draft.
 """
 
-import json
 import re
 from decimal import ROUND_UP, Context, Decimal
 from typing import Any, NamedTuple
@@ -25,16 +24,6 @@ class Line(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.text:<37}  # review: {self.doubt}" if self.doubt else self.text
-
-
-def toml(value: Any) -> str:
-    """Spell printable text, a boolean or a list of them. For these, JSON is TOML."""
-    return json.dumps(value, ensure_ascii=False)
-
-
-def toml_key(name: str) -> str:
-    """Spell a key, in quotes if it needs them."""
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml(name)
 
 
 def is_fit_to_copy(text: Any, pattern: str = r"[^*]+") -> bool:

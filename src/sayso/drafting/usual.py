@@ -6,10 +6,11 @@ No person's name or address is ever proposed.
 
 from collections.abc import Iterator
 
+from sayso.authority.toml_spelling import toml, toml_key
 from sayso.authority.usual_values import ANYONE_AT
 from sayso.drafting import names
 from sayso.drafting.arguments import is_own_domain
-from sayso.drafting.lines import Line, is_fit_to_copy, toml, toml_key
+from sayso.drafting.lines import Line, is_fit_to_copy
 from sayso.drafting.survey import ToolUsage
 from sayso.drafting.values import MAX_CHOICES, Values
 

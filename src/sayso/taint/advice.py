@@ -4,7 +4,6 @@ Together the lines pass this very call. Each is the narrowest kind that fits wit
 account, since advice is shown redacted. A line that gives up a defence comes with a warning that says so.
 """
 
-import json
 import posixpath
 import re
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from sayso.authority.call import leaves, select, show
 from sayso.authority.formats import format_of
 from sayso.authority.hosts import url_allowed
 from sayso.authority.refusals import Doubt
+from sayso.authority.toml_spelling import toml, toml_key
 from sayso.authority.usual_values import ANYONE_AT, UsualValues
 from sayso.taint.links import as_link
 from sayso.taint.provenance import Sources
@@ -120,11 +120,11 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
     if content:
         names = " or ".join(sorted(content))
         warning = f"untrusted content could then choose {names}, so never for a destination or a target"
-        fixes.append(Fix(f"{table} content = {_toml(sorted(content | call.content))}", warning))
+        fixes.append(Fix(f"{table} content = {toml(sorted(content | call.content))}", warning))
     linked = {path[0] for path in by_path if path[0] in call.content}
     linked |= {name for name in content if any(map(tracing.strangers_links, leaves(call.arguments[name])))}
     if linked:
-        names = _toml(sorted(linked | tracing.subject.any_links))
+        names = toml(sorted(linked | tracing.subject.any_links))
         fixes.append(Fix(f"{table} any_links = {names}", "it could then pass on a stranger's links"))
     return list(dict.fromkeys(fixes))
 
@@ -147,7 +147,7 @@ def _narrow_fixes(
     if fixes := _usual_fixes(tracing, group):
         return fixes
     if values and not bounds and call.effect == "delete" and all(type(value) is str for value in values):
-        bounds = [Fix(f"one_of = {_toml(values)}", "no other target is allowed then")]
+        bounds = [Fix(f"one_of = {toml(values)}", "no other target is allowed then")]
     table = _table("tools", call.tool, "args", *path)
     return [Fix(f"{table} {fix.line}", fix.warning) for fix in bounds]
 
@@ -170,7 +170,7 @@ def _usual_fixes(tracing: Tracing, group: list[Untraced]) -> list[Fix]:
         return []
     entries = sorted({*(listed or UsualValues()).entries(), *added}, key=str)
     table = _table("tools", call.tool, "usual")
-    return [Fix(f"{table} {_key(path[0])} = {_toml(entries)}", warning)]
+    return [Fix(f"{table} {toml_key(path[0])} = {toml(entries)}", warning)]
 
 
 def _domains(values: list[str]) -> list[str]:
@@ -204,18 +204,18 @@ def _bounds(values: list[Any]) -> list[Fix]:
         return _number_bounds(values)
     formats = set(map(format_of, values))
     if len(formats) == 1 and None not in formats:
-        return [Fix(f"format = {_toml(formats.pop())}")]
+        return [Fix(f"format = {toml(formats.pop())}")]
     if all(map(addresses_in, values)):
         warning = "untrusted content could then choose any address there, and others are refused"
-        return [Fix(f"domains = {_toml(_domains(values))}", warning)]
+        return [Fix(f"domains = {toml(_domains(values))}", warning)]
     hosts = sorted({link.host for link in map(as_link, values) if link})
     if all(url_allowed(hosts, value) for value in values):
         warning = "anything could then be sent to that host, and others are refused"
-        return [Fix(f"hosts = {_toml(hosts)}", warning)]
+        return [Fix(f"hosts = {toml(hosts)}", warning)]
     if all(re.fullmatch(r"(/\w[\w .-]*){2,}", value) for value in values):
         folders = sorted(set(map(posixpath.dirname, values)))
         warning = "untrusted content could then choose any file there, and others are refused"
-        return [Fix(f"under = {_toml(folders)}", warning)]
+        return [Fix(f"under = {toml(folders)}", warning)]
     return []
 
 
@@ -230,13 +230,5 @@ def _number_bounds(values: list[Any]) -> list[Fix]:
     return bounds
 
 
-def _toml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
-
-
 def _table(*names: str) -> str:
-    return f"[{'.'.join(map(_key, names))}]"
+    return f"[{'.'.join(map(toml_key, names))}]"
