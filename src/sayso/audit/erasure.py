@@ -162,7 +162,8 @@ def erase(
 
 def _older_copies(recorder: Recorder) -> list[str]:
     """What the home still holds of this ledger from before a restore, or a move to PostgreSQL."""
-    from sayso.ledger.sqlite import SqliteStore  # Windows cannot import it, and must be told why first
+    # On Windows this import fails. At the top of the file it would hide the message that says to use WSL.
+    from sayso.ledger.sqlite import SqliteStore
 
     copies = list(map(str, recorder.home.replaced_ledgers()))
     file = recorder.home.path / "ledger.db"
@@ -176,7 +177,7 @@ def _older_copies(recorder: Recorder) -> list[str]:
 def _choose(
     ledger: Ledger, wanted: Callable[[int, Leaf, bytes | None], bool], first: int
 ) -> tuple[bytearray, set[int]]:
-    """A 1 for each entry to erase, and those of them that admitted a call which has no outcome yet.
+    """Return which entries to erase, as a 1 at each index, and the calls among them that still run.
 
     A body that is gone already is left out, so as not to excuse its loss.
     """

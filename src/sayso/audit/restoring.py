@@ -1,4 +1,4 @@
-"""Carrying what people have stopped, from a ledger that is being replaced into the backup that replaces it.
+"""Copying later revocations and erasures into a backup, so that restoring it does not undo them.
 
 Each revocation, removal, withdrawal and erasure is a signed statement. So it can go on record again without
 its signer's key, and it is checked first as verification would check it.
@@ -33,16 +33,19 @@ _ERASURES = {"signed:erasure:": "erasure"}
 
 
 def carry_over(home: Home, current: Ledger, restored: Ledger, common: int) -> Carried:
-    """Record in `restored` what `current` has stopped. Their first `common` entries are the same."""
+    """Copy into `restored` the signed statements that only `current` has.
+
+    The first `common` entries of the two ledgers are the same.
+    """
     recorder = Recorder(home, restored.store, Redaction(home, {}, ()), time.time)
-    carrier = _Carrier(current, recorder, common)
+    copier = _StatementCopier(current, recorder, common)
     try:
-        return carrier.run()
+        return copier.run()
     finally:
         recorder.close()
 
 
-class _Carrier:
+class _StatementCopier:
     def __init__(self, current: Ledger, recorder: Recorder, common: int) -> None:
         self._current = current
         self._recorder = recorder
@@ -73,7 +76,7 @@ class _Carrier:
         if kept["erasure"]:
             drop_erased_holds(self._recorder)
         self._close_holds()
-        return Carried(dict(+kept), lost)
+        return Carried({kind: count for kind, count in kept.items() if count}, lost)
 
     def _check(self, fact: Fact, kind: str, erased: list[tuple[int, int]] | None = None) -> None:
         leaf = Leaf(authority="home", kind=kind, time=0, sets={fact.key: digest(fact.value)}, erased=erased)

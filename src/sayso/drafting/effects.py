@@ -86,8 +86,8 @@ def _sounds_like_a_read(words: tuple[str, ...]) -> bool:
 
 
 def _names_a_fact(words: tuple[str, ...], usage: ToolUsage) -> bool:
-    """Whether the name is a noun such as `account_balance`, and the tool is given nothing to store."""
-    has_verb = not names.ACTS.isdisjoint(set(words) - {"order"})  # before such a word, an order is a thing
+    """Whether the name is a noun such as `account_balance`, and any argument only says which is meant."""
+    has_verb = not names.ACTS.isdisjoint(set(words) - {"order"})  # in `order_status`, "order" is a noun
     is_noun = not has_verb and not names.FACTS.isdisjoint(words[-1:])
     if not is_noun or not usage.results:
         return False

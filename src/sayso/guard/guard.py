@@ -224,7 +224,7 @@ class Guard:
             trusted: True if no outsider can write its results, or the fields of which that holds.
             content: The arguments that are only text to pass on, and decide nothing.
             any_links: The `content` arguments that may hold a link which only untrusted content supplied.
-            usual: For each argument, the values that need no trusted source. Others are traced as ever.
+            usual: For each argument, the values that need no trusted source. Any other value is traced.
             once: True, or the arguments that identify its effect, to refuse a repeat.
             redact: Whether the agent gets pseudonyms in place of personal data in its results.
             shell: The argument that holds a shell command, whose effects the grant's `shell` limits judge.

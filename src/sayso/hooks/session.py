@@ -201,7 +201,11 @@ class CodingSession:
         return pipeline.screen_content(self.guard.state, tool, result.content, "tool", run.state)[0]
 
     def _close_declined_holds(self) -> None:
-        """The client reports no "no". But once its user has moved on, a call with no result was declined."""
+        """Close the holds of calls that the user declined at the client's prompt.
+
+        The client never reports a refusal. So once the user has moved on, a held call that has no
+        result counts as declined.
+        """
         for awaited in self.notes.awaited:
             if awaited.was_held:
                 self._close_hold(awaited.entry, "the user did not allow the call at the client's own prompt")

@@ -48,7 +48,7 @@ class Carried(Struct, frozen=True):
     lost: list[str]  # those that are too damaged to keep
 
 
-# Takes the home, its ledger, the backup, and the number of entries before the two part.
+# Takes the home, its ledger, the backup, and the number of entries that the two have in common.
 CarryOver = Callable[[Home, Ledger, Ledger, int], Carried]
 
 
@@ -159,7 +159,10 @@ def _put_in_place(copy: Path, path: Path) -> None:
 def _catch_up(
     home: Home, database: Path, restored: Ledger, carry_over: CarryOver
 ) -> tuple[Forgotten | None, Carried | None]:
-    """Read as much of the home's ledger as its damage allows."""
+    """Carry the home's later statements into the backup, and sum up what restoring it forgets.
+
+    Either result is None if the home's ledger is missing, or too damaged to give it.
+    """
     forgotten = None
     carried = None
     if database.exists():

@@ -42,6 +42,8 @@ class WalFile:
         It asks about the file only when the folder has changed. On recent Linux, asking makes the next
         write store a new time for the file, which can double the work of a flush.
         """
+        # Deleting the file changes the folder's time, unless the folder had already changed in the same tick
+        # of the clock. So after each change, keep asking about the file until that tick has ended.
         changed = os.fstat(self._folder).st_ctime_ns
         if changed != self._folder_changed:
             self._folder_changed = changed
