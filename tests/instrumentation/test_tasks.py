@@ -112,6 +112,32 @@ def test_a_task_that_the_run_waits_for_has_the_run(world, refund, run_loop, way)
     assert (outcomes, world.ran) == (["ran", "argument"], [5])
 
 
+@pytest.mark.parametrize(("is_awaited_in_turn", "expected"), [(True, "argument"), (False, "no_run")])
+def test_a_task_keeps_its_standing_while_its_creator_wakes_up(
+    world, refund, run_loop, is_awaited_in_turn, expected
+):
+    outcomes = []
+
+    async def work(turns):
+        for _ in range(turns):
+            if turns > 2:
+                outcomes.append(await outcome(refund(900)))
+            await asyncio.sleep(0)
+
+    async def main():
+        with world.acting(tools=SMALL):
+            await refund(5)  # opens the ledger, so that later calls need no thread
+            first = asyncio.create_task(work(2) if is_awaited_in_turn else asyncio.sleep(0))
+            second = asyncio.create_task(work(6))
+            await first
+            while not (is_awaited_in_turn or second.done()):
+                await asyncio.sleep(0)
+            await second
+
+    run_loop(main())
+    assert (outcomes, world.ran) == ([expected] * 6, [5])
+
+
 def test_a_loop_that_a_run_starts_has_the_run(world, refund, run_loop):
     async def main():
         return await refund(5)

@@ -86,7 +86,13 @@ class WhileAwaited:
                 if link._creator_is_member:
                     return True
                 continue
-            for context in link._waiters():
+            waiters = link._waiters_for(link._task())
+            if not waiters and (sibling := link._sibling_awaited_first()):
+                # A finished task has let go of its waiters, although its creator has yet to wake up.
+                if sibling.done() and link._creator_is_member and not link._run.has_ended:
+                    return True
+                waiters = link._waiters_for(sibling)
+            for context in waiters:
                 is_member = context.get(membership)
                 if isinstance(is_member, WhileAwaited):
                     if is_member not in chain:
@@ -95,16 +101,13 @@ class WhileAwaited:
                     return True
         return False
 
-    def _waiters(self) -> list[Context]:
-        """Return the context of each waiter that has this run."""
+    def _sibling_awaited_first(self) -> Any:
         task = self._task and self._task()
         creator = self._creator and self._creator()
-        waiters = self._waiters_for(task)
-        if not waiters and task and creator:
-            return self._waiters_for(_awaited_before(task, creator))
-        return waiters
+        return _awaited_before(task, creator) if task and creator else None
 
     def _waiters_for(self, task: Any) -> list[Context]:
+        """Return the context of each waiter that has this run."""
         waiters = []
         for callback, context in getattr(task, "_callbacks", None) or ():
             run = context.get(active)
