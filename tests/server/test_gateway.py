@@ -206,16 +206,6 @@ def test_a_loop_that_breaks_at_the_finish_is_charged_its_usage(server, provider)
     assert (outcome.leaf.decision, user.spent()) == ("ok", 15)
 
 
-def test_a_budget_that_is_only_reserved_is_a_429(server, provider):
-    user, provider.pause = User(server, budget={"tokens": 1500}), 600
-    request = {"json": CHAT | {"stream": True, "max_tokens": 1000}, "headers": user.headers}
-    with server.http.stream("POST", "/v1/chat/completions", **request):
-        refused = user.post(max_tokens=1000)
-    assert (refused.status_code, code(refused), refused.headers["retry-after"]) == (429, "reserved", "5")
-    eventually(lambda: user.entries("outcome"))
-    assert (user.post(max_tokens=1500).status_code, len(provider.received)) == (403, 1)
-
-
 @pytest.mark.parametrize("tool", ["mcp", "web_search"])
 def test_a_tool_that_the_provider_runs_must_be_in_the_grant(server, provider, tool):
     assert code(User(server, tools=["pay"]).post(tools=[{"type": tool}])) == "tool"

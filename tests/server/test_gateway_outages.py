@@ -122,3 +122,39 @@ def test_a_call_is_answered_and_settled_although_postgresql_restarts(
             len({body["max_output_tokens"] // 100 for body in provider.bodies}) == 1
         )  # nothing stayed reserved
         assert server.guard.ledger.verify().without_outcome == 0
+
+
+def test_twelve_calls_with_no_limit_wait_for_their_budget(server, provider):
+    provider.delay = 0.3
+    client, spent = connect(server)
+    with client, ThreadPoolExecutor(12) as pool:
+        create = client.with_options(max_retries=0).responses.create
+        assert all(pool.map(lambda _: create(**HELLO), range(12)))
+    assert spent() == 12 * PRICE
+
+
+def test_a_waiting_call_whose_client_has_left_is_never_sent(server, provider):
+    provider.pause = 0.2
+    client, spent = connect(server)
+    large = HELLO | {"max_output_tokens": 120_000}
+    with client, client.responses.create(**large, stream=True) as stream:
+        with pytest.raises(openai.APITimeoutError):
+            client.with_options(max_retries=0, timeout=0.2).responses.create(**large)
+        assert list(stream)
+        client.responses.create(**large)
+    assert (len(provider.received), spent()) == (2, 2 * PRICE)
+
+
+def test_a_budget_that_stays_reserved_is_a_429(tmp_path, provider):
+    provider.pause, provider.text = 0.1, "word " * 1000
+    large = HELLO | {"max_output_tokens": 120_000}
+    with serving(tmp_path, POLICY.format(url=provider.url) + "timeout = 1") as server:
+        client, _ = connect(server)
+        with (
+            client,
+            client.responses.create(**large, stream=True),
+            pytest.raises(openai.RateLimitError) as no,
+        ):
+            client.with_options(max_retries=0).responses.create(**large)
+    assert (no.value.code, no.value.response.headers["retry-after"]) == ("reserved", "5")
+    assert len(provider.received) == 1

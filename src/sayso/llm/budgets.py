@@ -17,6 +17,7 @@ _reserved: dict[str, Decimal] = {}  # by a budget's counter, for this process's 
 _lock = threading.Lock()
 _admissions: set[threading.Lock] = set()  # each is held while one call is being admitted
 _PATIENCE = 1  # seconds
+_LARGE_SHARE = 20  # an amount is large if a budget could not pay for this many of it
 os.register_at_fork(after_in_child=_admissions.clear)
 
 
@@ -66,6 +67,36 @@ def exact_rooms(run: RunState | None, *units: str) -> list[Room]:
         max(first, last, first._replace(reserved=last.reserved), key=lambda room: room.free + room.reserved)
         for first, last in zip(before, after, strict=True)
     ]
+
+
+def counters_in_flight(run: RunState) -> tuple[str, ...]:
+    """Name the budgets on which a run's calls compete with other calls."""
+    payer = _payer_in_flight(run)
+    return tuple(account.counter(payer) for account, *_ in run.grant.budgets)
+
+
+def is_large(run: RunState, cost: Mapping[str, Decimal]) -> bool:
+    """Whether a few calls of this cost would fill one of the run's budgets."""
+    return any(cost.get(unit, ZERO) * _LARGE_SHARE > total for _, _, unit, total in run.grant.budgets)
+
+
+def is_crowded(run: RunState) -> bool:
+    """Whether calls in flight hold a large part of one of the run's budgets. The ledger is not read."""
+    if not _reserved:
+        return False
+    payer = _payer_in_flight(run)
+    return any(
+        _reserved.get(account.counter(payer), ZERO) * _LARGE_SHARE > total
+        for account, _, _, total in run.grant.budgets
+    )
+
+
+def is_held_up(run: RunState, cost: Mapping[str, Decimal]) -> bool:
+    """Whether a cost does not fit now, but would if the calls in flight gave their reservations back."""
+    if all(cost[room.unit] <= room.free for room in rooms(run, *cost)):
+        return False
+    short = [room for room in exact_rooms(run, *cost) if cost[room.unit] > room.free]
+    return bool(short) and all(cost[room.unit] <= room.free + room.reserved for room in short)
 
 
 @contextmanager

@@ -7,7 +7,11 @@ exchange.end()                       # and this, the rest
 exchange.settle()                    # always, however far things got
 """
 
-from collections.abc import Mapping, Set
+import math
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Mapping, Set
+from contextvars import ContextVar
 from decimal import Decimal
 from functools import lru_cache, partial
 from hashlib import sha256
@@ -23,7 +27,7 @@ from sayso.authority.refusals import Refusal
 from sayso.authority.rules import Rules
 from sayso.authority.traits import Traits
 from sayso.concurrency.blocking import must_wait
-from sayso.concurrency.loops import patiently
+from sayso.concurrency.loops import on_loop, patiently, sleep
 from sayso.errors import ConfigError, Denied
 from sayso.guard.run import Run
 from sayso.llm import budgets, hosted, meter, signed
@@ -35,7 +39,8 @@ from sayso.llm.prices import Tariff
 from sayso.llm.replies import Events, ToolCall, Whole
 from sayso.llm.settings import ModelSettings, settings_of
 from sayso.llm.settlement import Settlement
-from sayso.pipeline import CallRequest, OpenCall, Tool
+from sayso.llm.waiting_line import Place
+from sayso.pipeline import CallRequest, OpenCall, RunState, Tool
 from sayso.specifications.anchor import Anchor
 
 if TYPE_CHECKING:
@@ -43,11 +48,14 @@ if TYPE_CHECKING:
 
 MAX_REQUEST = 128 << 20
 LARGE = 200_000  # bytes of a request past which work on it leaves the event loop
+_MOST_REFUSALS = 8  # each is recorded, so a call that keeps losing its turn to others gives up
 _OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "gemini": "generate_content"}
 # With no digit, a digest cannot look like a card or a phone number, so the redactor passes it at once.
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _encode = msgspec.json.Encoder().encode
+# The recent calls of this thread or task, and of the one that started it.
+_own_calls: ContextVar[tuple["weakref.ref[Exchange]", ...]] = ContextVar("sayso_own_model_calls", default=())
 
 
 class _Terms(NamedTuple):
@@ -87,6 +95,7 @@ class Exchange:
     is_signed = False  # the sender has signed the body, so it goes out byte for byte or not at all
     can_retrieve = True  # False where the client has no way to fetch a background response later
     replayed = False  # the answer will come from a recording, at no cost
+    patience = math.inf  # the most seconds that its client waits for calls in flight to free a budget
     barred: tuple[str, str] | None = None  # the code and reason of a refusal that no mode waives
 
     answer: Answer  # from the moment when the call is admitted
@@ -94,6 +103,8 @@ class Exchange:
     settlement: Settlement | None = None
     _meter: meter.Meter | None = None
     _mask: Mask | None = None
+    _place: Place | None = None
+    _refusals = 0
     _obstacle: tuple[str, str] | None = None  # the code and reason of a rule that the request cannot meet
     _additions = hosted.Additions()  # the history and tools that the provider may add
     _hides_usage = _is_frugal = _is_background = False
@@ -115,31 +126,95 @@ class Exchange:
         self._is_empty = body in (b"", b"{}")
 
     def admit(self) -> bytes:
-        """Reserve the worst case, and return the body to send."""
+        """Reserve the worst case, and return the body to send. It may wait for calls in flight to end."""
+        if on_loop():  # sleeping would stop the very calls that it waits for
+            self.patience = 0
+        self._never_wait_for_own_calls()
         try:
-            call = self._call_request()
-            with budgets.admitting():
-                return self._admitted(pipeline.admit(call))
-        except Denied as refusal:
-            self._reconsider(refusal)
-        return self.admit()
+            while True:
+                call = self._call_unless_waiting()
+                if isinstance(call, Place):
+                    time.sleep(call.pause())
+                    continue
+                try:
+                    with budgets.admitting():
+                        return self._admitted(pipeline.admit(call))
+                except Denied as refusal:
+                    self._reconsider(refusal)
+        finally:
+            self._leave_line()
 
-    async def admit_async(self) -> bytes:
-        """As `admit`, without stalling the event loop."""
+    async def admit_async(self, pause: Callable[[float], Awaitable[None]] = sleep) -> bytes:
+        """As `admit`, without stalling the event loop. `pause` sleeps while it waits, and may raise."""
+        self._never_wait_for_own_calls()
         try:
-            call = await patiently(self._call_request)
-            with budgets.admitting():
-                return self._admitted(await pipeline.admit_async(call))
-        except Denied as refusal:
-            await patiently(partial(self._reconsider, refusal))
-        return await self.admit_async()
+            while True:
+                call = await patiently(self._call_unless_waiting)
+                if isinstance(call, Place):
+                    await pause(call.pause())
+                    continue
+                try:
+                    with budgets.admitting():
+                        return self._admitted(await pipeline.admit_async(call))
+                except Denied as refusal:
+                    await patiently(partial(self._reconsider, refusal))
+        finally:
+            self._leave_line()
+
+    def _never_wait_for_own_calls(self) -> None:
+        """A caller with an unread stream, or a check that asks a model, would be waiting for itself."""
+        unfinished = [ref for ref in _own_calls.get() if (call := ref()) and call.is_under_way]
+        if unfinished:
+            self.patience = 0
+        _own_calls.set((*unfinished, weakref.ref(self)))
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the call has a place in line, or has been admitted and not yet settled."""
+        return self._place is not None or (self.running is not None and self.settlement is None)
+
+    def _call_unless_waiting(self) -> CallRequest | Place:
+        """Return the call, sized for what is free now, or its place in line if it must wait."""
+        if self._place and self._place.must_wait():
+            return self._place
+        call = self._call_request()
+        run = self._run_state
+        if not (run and self._meter) or call.barred or call.objection or not self._may_wait():
+            return call
+        cost = call.call.cost
+        # Large calls take turns, or all would be sized for the same free money, and refused on record.
+        if self._place is None and budgets.is_large(run, cost):
+            self._place = Place(run, self.patience)
+            if not self._place.is_first():
+                return self._place
+        if (self._place or budgets.is_crowded(run)) and budgets.is_held_up(run, cost):
+            return self._wait_for_room(run, self._meter)
+        return call
+
+    def _may_wait(self) -> bool:
+        has_given_up = self._place is not None and self._place.has_given_up()
+        return self.guard.enforcing and self.patience > 0 and not has_given_up
+
+    def _wait_for_room(self, run: RunState, gauge: meter.Meter) -> Place:
+        self._is_frugal = True
+        self._place = self._place or Place(run, self.patience)
+        if not gauge.could_shrink:  # otherwise it is first sized again
+            self._place.cost = gauge.cost()
+        return self._place
+
+    def _leave_line(self) -> None:
+        if self._place:
+            self._place.leave(is_admitted=self.running is not None)
+            self._place = None
 
     def _reconsider(self, refusal: Denied) -> None:
-        """Raise a refusal, unless smaller limits may fit: other calls can reserve while this one is sized."""
-        if refusal.code != "budget" or not self._meter:
+        """Raise a refusal, unless smaller limits or a wait may help: others reserve while a call is sized."""
+        run = self._run_state
+        if refusal.code != "budget" or not (run and self._meter):
             raise refusal
+        self._refusals += 1
         cost = {"calls": ONE, **self._meter.cost()}
-        rooms = budgets.exact_rooms(self._run_state, *cost)
+        rooms = budgets.exact_rooms(run, *cost)
         lacking = {room.unit for room in rooms if cost[room.unit] > room.free + room.reserved}
         if self._meter.could_shrink and "calls" not in lacking:
             self._is_frugal = True
@@ -148,6 +223,8 @@ class Exchange:
             raise Denied(reason, code="budget", entry=refusal.entry) from None
         elif lacking:
             raise refusal
+        elif self._may_wait() and self._refusals < _MOST_REFUSALS:
+            self._wait_for_room(run, self._meter)
         else:
             advice = "More is only reserved by calls in flight: try again, or ask for fewer output tokens"
             raise Denied(f"{refusal.reason}. {advice}", code="reserved", entry=refusal.entry) from None

@@ -68,6 +68,8 @@ class _Passage:
         self._seen = bytearray()
         request.extensions[_ENDPOINT] = exchange.endpoint  # a redirect takes these along
         exchange.is_signed = has_signed_body(request.headers.raw)
+        if (timeout := request.extensions.get("timeout", {}).get("pool")) is not None:
+            exchange.patience = timeout  # how long this client waits for its turn to send
         if self._recording:
             self._key = request_key(exchange.endpoint.path, exchange.given)
         if isinstance(self._recording, AnswerPlayer):

@@ -6,7 +6,7 @@ No request goes upstream before it is admitted, and the provider's key never rea
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -137,6 +137,13 @@ def _user_in(scope: Scope) -> str:
         raise ConfigError(reason, code="malformed") from None
 
 
+async def _pause_while_connected(receive: Receive, seconds: float) -> None:
+    """Sleep while a call waits for its budget. A call whose client has left must not be sent and paid for."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(receive(), seconds)
+        raise Denied("the client left while its call waited for the budget", code="incomplete")
+
+
 async def _wait_for_ledger(exchange: Exchange) -> None:
     """Tool calls cannot be checked without the ledger, and refusing them would waste a paid answer."""
     deadline = time.monotonic() + LEDGER_PATIENCE
@@ -198,7 +205,8 @@ class Gateway:
         exchange.checks_host = False
         exchange.holds_calls = self.settings.check_tool_calls
         exchange.can_retrieve = False
-        body = await exchange.admit_async()
+        exchange.patience = self.settings.timeout
+        body = await exchange.admit_async(partial(_pause_while_connected, receive))
         answer = None
         scope[ACTED] = True
         try:

@@ -51,4 +51,4 @@ class GatewaySettings(Struct, frozen=True, forbid_unknown_fields=True):
 
     upstreams: tuple[Upstream, ...] = ()
     check_tool_calls: bool = False
-    timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600  # seconds of an upstream's silence
+    timeout: Annotated[float, Meta(gt=0, le=86_400)] = 600  # seconds of silence, or of waiting for a budget
