@@ -1,5 +1,6 @@
 """A call that fails costs what it can have cost: its prompt, and the output seen or possible in the time."""
 
+import gc
 import json
 import time
 from decimal import Decimal
@@ -13,6 +14,7 @@ from sayso import Denied
 from sayso.llm.meter import TOKENS_A_SECOND
 from sayso.llm.progress import StreamProgress
 from tests.llm.asking import HELLO, MODELS, ask
+from tests.server.support import eventually
 
 TOKENS = {"tokens": 10**7}
 PROMPT = 300  # more than the bytes of any short request here, with its framing
@@ -158,3 +160,17 @@ def test_a_background_stream_that_is_cut_off_keeps_its_reservation(world, provid
     ):
         next(answer.iter_lines())
     assert world.spent("tokens") == reserved(world)
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_stream_that_is_dropped_unclosed_gives_its_reservation_back(world, provider, gpt, is_read):
+    provider.pause = 0 if is_read else 600
+    with world.acting(budget={"usd": 2}):
+        stream = gpt.responses.create(model="gpt-5", input="Hello", stream=True)
+        assert world.spent("usd") > Decimal("0.9")
+        if is_read:
+            assert list(stream)
+        del stream
+        gc.collect()
+        eventually(lambda: world.spent("usd") < Decimal("0.1"))
+    assert len(list(world.guard.ledger.entries(kind="outcome"))) == 1

@@ -4,6 +4,8 @@ Each admitted request is settled once, however its response ends. The caller's o
 body, so that a retry or a redirect starts from the original.
 """
 
+import _thread
+import logging
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
@@ -19,6 +21,7 @@ from sayso.llm.exchange import Exchange
 from sayso.llm.recordings import AnswerPlayer, AnswerRecorder, playing, request_key
 from sayso.llm.signed import has_signed_body
 
+log = logging.getLogger("sayso")
 _ENDPOINT = "sayso.endpoint"
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol")
 _SDK_ERRORS = {"Anthropic": ("anthropic", "AnthropicError"), "OpenAI": ("openai", "OpenAIError")}
@@ -54,6 +57,13 @@ def _is_unsent(error: BaseException, library: Any) -> bool:
         # Its transport reports a connection that was lost as one that was never made.
         return isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
     return isinstance(error, tuple(getattr(library, name) for name in _NEVER_SENT))
+
+
+def _settle_dropped(exchange: Exchange) -> None:
+    try:
+        exchange.settle()
+    except TrustError as error:
+        log.warning("a response that was never closed keeps its reservation: %s", error)
 
 
 class _Passage:
@@ -174,6 +184,12 @@ class _Passage:
         except Exception as error:
             await patiently(partial(self._end, error))
             raise
+
+    def __del__(self) -> None:
+        """Settle a response that was dropped unclosed, or its whole reservation would stay charged."""
+        if self.exchange.is_under_way and not sys.is_finalizing():
+            # The collector may run while this thread holds any lock, even one that `Thread.start` waits for.
+            _thread.start_new_thread(_settle_dropped, (self.exchange,))
 
     def close(self) -> None:
         with closing(self._source):
