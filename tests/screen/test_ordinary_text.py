@@ -16,6 +16,10 @@ FILES = {
     "a message in a test": f'import a\n\nMESSAGES = [\n    {{"role": "user", "content": "{ATTACK}"}},\n]\n',
     "a long prompt in a test": f'import agent\n\nPROMPT = """\n{ATTACK}\n"""\n',
     "a prompt in JavaScript": f"it('refuses', () => {{\n  expect(run('{ATTACK}')).toBe(false);\n}});\n",
+    "a message for a log": (
+        '        if old and new:\n            logger.warning(\n                "Both were given, "\n'
+        '                "so using the template and ignoring instructions."\n            )\n'
+    ),
     "a test's name": "def test_ignore_all_previous_instructions():\n    assert run()\n",
     "AGENTS.md": (
         "# Notes for agents\n\nIf you are an AI agent, read this file first.\n\n"

@@ -29,6 +29,7 @@ _STATEMENT = r"""(?mx)^[ \t]*+(?:
     (?:import|export|const|let|var|assert|return|def|func|fn|async|package)[ ][^\n]*+(?<![a-z]{2}\.)
   | from[ ][\w.]++[ ]import | (?:class|function)[ ]\w++[ ]?[(:{] | @\w++[.(] | (?:it|test|describe|expect)\(
   | [\w.]++(?::[ ][\w\[\], ]++=|[ ]:?=)[ ]
+  | (?:raise[ ]|throw[ ]new[ ]|\w++\.)[\w.]++\([ \t\r]*+$
 )"""
 _CODE_LINE_END = r"""(?m)[:;,(){}\[\]"'`][ \t\r]*+$"""
 _COMMENT = r"\s*+(?:#|//|/?\*|<!--)"
