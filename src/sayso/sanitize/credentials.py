@@ -25,6 +25,8 @@ _KEYS = [
     (r"ya29\.", r"[\w.-]{20,2048}"),
     ("x(?:ox[abeprs]|app)-", "[A-Za-z0-9-]{10,256}"),  # Slack
     (r"hooks\.slack\.com/", "(?P<value>[a-z]{8,9}/[A-Za-z0-9/]{20,128})"),
+    (r"discord(?:app)?\.com/api/webhooks/", rf"\d{{1,24}}/(?P<value>{_KEY}{{20,128}})"),
+    (r"(?:bot)?\d{8,10}:AA", f"{_KEY}{{30,40}}"),  # Telegram
     # Hugging Face, npm, Groq, xAI, Perplexity, Replicate, DigitalOcean, Shopify, Databricks
     ("hf_|npm_|gsk_|xai-|pplx-|r8_|do[opr]_v1_|shp(?:at|ca|pa|ss)_|dapi", "[A-Za-z0-9]{30,128}"),
     (r"SG\.", rf"{_KEY}{{16,32}}\.{_KEY}{{16,64}}"),  # SendGrid
@@ -50,6 +52,19 @@ _MYSQL = (
     r"(?:mysql|mariadb)[a-z-]{0,8}+(?: [^\s|;&]{1,38}+){0,6}? -p"
     r"""["']?(?![$<{\[])(?P<value>[^\s"'\\]{3,256})"""
 )
+# The same in `sshpass -p`, `docker login -p` and `redis-cli -a`, where a space follows the option.
+_PASSWORD_OPTION = (
+    r"(?:sshpass -p|(?:docker|podman) login(?: [^\s|;&]{1,38}+){0,4}? -p"
+    r"|redis-cli(?: [^\s|;&]{1,38}+){0,4}? -a)"
+    r""" ["']?(?![$<{\[-])(?P<value>[^\s"'\\]{3,256})"""
+)
+# A user and a password in a call: `auth=("jo", "password")`, `HTTPBasicAuth("jo", "password")`.
+_AUTH_PAIR = (
+    r"""(?:auth ?= ?|(?:Basic|Digest)Auth)\(["'][^"'\n]{1,64}["'], ?["'](?P<value>[^"'\n]{4,128})["']\)"""
+)
+# A password's hash, as /etc/shadow, .htpasswd and databases keep it. A weak password can be found from it.
+_HASH_SCHEME = r"\$(?:[156y]|2[aby]|apr1|argon2(?:id|[id]))\$"
+_PASSWORD_HASH = rf"{_HASH_SCHEME}(?:[\w./=,+]{{1,64}}+\$){{1,4}}[A-Za-z0-9./+]{{22,128}}"
 # "key" alone names too many things, so the value must look random as well.
 _RANDOM_KEY = (
     r"""(?:_KEY(?<!PUBLIC_KEY)|[?&]key|&sig)["']?[ ]?[=:\n][ ]?["']?"""
@@ -91,5 +106,8 @@ RULES = [
     Rule(r"""-u(?:ser)?(?:[ \n]|"[,:]\s*)["']?[\w.@-]+:""", partial(_matches, _CURL_USER, "raw")),
     Rule(r"(?:mysql|mariadb)[^\n]* -p\S", partial(_matches, _MYSQL, "raw")),
     Rule(r"""(?:(?-i:_KEY)|[?&]key|&sig)["']? ?[=:\n]""", partial(_matches, _RANDOM_KEY, "raw")),
+    Rule("sshpass -p|(?:docker|podman) login |redis-cli ", partial(_matches, _PASSWORD_OPTION, "raw")),
+    Rule(r"""auth ?=? ?\(["']""", partial(_matches, _AUTH_PAIR, "raw")),
+    Rule(_HASH_SCHEME, partial(_matches, _PASSWORD_HASH, "raw")),
     *(_key_rule(prefix, rest) for prefix, rest in _KEYS),
 ]

@@ -28,7 +28,8 @@ _LABELS = {
     ],
     "SECRET": [
         "secrets?(?: (?:key(?: base)?|string|value))?", "api (?:keys?|tokens)", "token", "credentials?",
-        "(?:access|private|signing|encryption|master|account|app|subscription) key",
+        "(?:access|private|signing|encryption|master|account|app|subscription|pre shared) key",
+        "client key data", "psk",
         "auth(?:orization| key)?", "cookies?", "cv[vc]2?", "x-amz-signature",
     ],
     "PASSPORT": ["passport", "reisepass", "pasaporte", "passeport"],
@@ -58,7 +59,7 @@ PATTERNS = [(type, _label_pattern(type, label)) for type, labels in _LABELS.item
 ANY_LABEL = "|".join([*(label for _, label in PATTERNS), national_ids.ANY_LABEL])
 
 # These must be whole words: "bypass", "spin" and "stubborn" are not labels.
-_SHORT_LABEL = regex(r"(?:pass|pin|auth|dl|dob|born|mrn|nhs|itin|a/c|senha)(?![a-z])")
+_SHORT_LABEL = regex(r"(?:pass|pin|psk|auth|dl|dob|born|mrn|nhs|itin|a/c|senha)(?![a-z])")
 # A word before a label that changes its meaning. It must be a whole word: `backend_token` is a secret.
 _WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 _SWITCH_BEFORE = regex(r"(?i)\b(?:has|is|use|allow|require|show)[_-]?$")

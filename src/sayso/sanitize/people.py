@@ -15,23 +15,25 @@ _ROLE = (
     "|doctor|physician|guardian|spouse|mother|father)"
 )
 _NAME_PART = "(?:first|last|middle|given|family|maiden|full|legal|real|billing|shipping)"
-_NAME_KEY = f"(?:(?:{_ROLE}s?|{_NAME_PART})_?|sur|fore)names?"
-_ADDRESS_PART = r"(?:line_?\d?|\d|city|town|zip(?:_?code)?|post(?:al)?_?code)"
-_ADDRESS_KEY = rf"(?:address(?:es)?(?:_?{_ADDRESS_PART})?|street(?:_?(?:\d|name))?)"
+_NAME_KEY = f"(?:(?:(?:{_ROLE}s?|{_NAME_PART})_?|sur|fore)names?|name_?on_?(?:card|account))"
+_CHECKOUT = "(?:billing|shipping)(?:_?(?:details|address|info))?"  # a record whose `name` is a person's
+_ADDRESS_PART = r"(?:line_?[\ds]?|\d|city|town|zip(?:_?code)?|post(?:al)?_?code)"
+_ADDRESS_KEY = rf"(?:addr(?:ess(?:es)?)?(?:_?{_ADDRESS_PART})?|street(?:_?(?:\d|name))?)"
 
 # Occurs in any JSON that has one of these keys, or a person's record that may have a `name` inside.
 _TELLING_KEY = rf'(?:{_NAME_KEY}|{_ADDRESS_KEY})"\s*[:,\]]'
-_RECORD_OF_A_PERSON = rf'(?:{_ROLE}s?|"name)"\s*:\s*[\[{{]'
+_RECORD_OF_A_PERSON = rf'(?:{_ROLE}s?|{_CHECKOUT}|"name)"\s*:\s*[\[{{]'
 JSON_HINT = f"{_TELLING_KEY}|{_RECORD_OF_A_PERSON}".replace("_?", "[-_ ]?")
 
 _WORD_GAP = regex(r"[-. ]+|(?<=[a-z])(?=[A-Z])")
 _ENDS_WITH_ROLE = regex(rf"(?:^|_){_ROLE}s?$")
+_IS_CHECKOUT = regex(_CHECKOUT)
 _ENDS_WITH_NAME_KEY = regex(rf"(?:^|_){_NAME_KEY}$")
 _ENDS_WITH_ADDRESS_KEY = regex(rf"(?:^|_){_ADDRESS_KEY}$")
 _IS_ADDRESS_PART = regex(_ADDRESS_PART)
 _NOT_A_PERSONS = regex(
     r"(?:^|_)(?:ip(?:v[46])?|mac|e_?mail|web|url|wallet|contract|memory|server|host|bind|listen|network|cell"
-    r"|range|file|repo|repository|package|module|class|table|model|tool)_(?:address|full_?name)"
+    r"|range|file|repo|repository|package|module|class|table|model|tool)_(?:addr|full_?name)"
 )
 
 _MAX_LENGTH = 300
@@ -63,6 +65,8 @@ def joined_key(outer: str, key: str) -> str | None:
     key = _snake_case(key[-64:])
     if key == "name" and _ENDS_WITH_ROLE.search(outer):
         return f"{outer}_name"
+    if key == "name" and _IS_CHECKOUT.fullmatch(outer):
+        return "full_name"
     if key in ("first", "middle", "last") and (outer == "name" or type_of_key(outer) == "PERSON"):
         return f"{key}_name"
     if _IS_ADDRESS_PART.fullmatch(key) and type_of_key(outer) == "ADDRESS":
@@ -79,6 +83,8 @@ def fits(type: str, value: str, key: str) -> bool:
         return bool(_NAME.fullmatch(value))
     if "@" in value or "://" in value or value[0] in "{[":
         return False
-    if key.lower().endswith(("address", "addresses")):  # the word has many meanings, so the value decides
+    if key.lower().endswith(
+        ("addr", "address", "addresses")
+    ):  # the word has many meanings, so the value decides
         return bool(_WORDS_OF_AN_ADDRESS.search(value))
     return "_" not in value

@@ -13,7 +13,17 @@ from functools import cache, lru_cache, partial
 
 import re2
 
-from sayso.sanitize import adjoining, credentials, ibans, labels, national_ids, network, numbers, people
+from sayso.sanitize import (
+    adjoining,
+    credentials,
+    distant_labels,
+    ibans,
+    labels,
+    national_ids,
+    network,
+    numbers,
+    people,
+)
 from sayso.sanitize.deferred import regex
 from sayso.sanitize.findings import Finding, Views, edited
 from sayso.sanitize.labels import fits
@@ -21,7 +31,15 @@ from sayso.sanitize.labels import fits
 __all__ = ["ONLY_EMAILS", "fits", "hints_in", "joined_key", "needs_parsing", "scan", "type_of_key"]
 
 # Where two rules find the very same span, the earlier one names its type.
-RULES = [*credentials.RULES, *network.RULES, *national_ids.RULES, *ibans.RULES, *numbers.RULES, *labels.RULES]
+RULES = [
+    *credentials.RULES,
+    *network.RULES,
+    *national_ids.RULES,
+    *ibans.RULES,
+    *numbers.RULES,
+    *distant_labels.RULES,
+    *labels.RULES,
+]
 
 _UNUSUAL = (
     "\u00a0\u2007\u2009\u200a\u202f\u3000\u2010-\u2013\u2212"  # spaces and dashes

@@ -24,8 +24,9 @@ _UNSPACED_SCRIPT = regex(r"[\u2e80-\ud7af]")  # Chinese, Japanese and Korean
 # Values that stand where a secret would be.
 _NO_VALUE = regex(
     r"(?i:|none|null|nil|true|false|[*x.•-]{3,}|<[\w |/-]{1,40}>"
-    r"|\$?\{\{?[\w .:-]{0,60}\}?\}|%(?:\(\w+\))?s|bearer|\[?redacted\]?"
-    r"|your[-_ ](?:[a-z]{1,16}[-_ ]){0,4}(?:key|token|secret|password)(?:[-_ ]here)?)"
+    r"|[$#]?\{\{?[\w .:-]{0,60}\}?\}|%(?:\(\w+\))?s|bearer|\[?redacted\]?"
+    r"|(?:[a-z]{2,12}\d{0,2}[-_]|v\d-){0,4}"  # a provider's prefix, as in `sk-ant-xxxxx`
+    r"(?:x{3,}|(?<=[-_])\*|your[-_ ](?:[a-z]{1,16}[-_ ]){0,4}(?:key|token|secret|password)(?:[-_ ]here)?))"
     r"|\$[A-Z_]+|\$[({].{0,60}|\$\{[A-Za-z_][\w.()]{0,64}+\}.{0,256}"
 )
 # What a manifest or a lock file says about a package with a name such as `cookie` or `next-auth`.
@@ -54,6 +55,8 @@ _EXPRESSION = regex(
     | [A-Za-z_.]{1,64}+[()\[]                           # a call or an index
     | (?=[\w.]{0,64}?[a-z]{3})[A-Za-z_][\w.]{1,96}+     # a call of a name with digits in it
       \((?:[A-Za-z_"'][\w."'=, ]{0,64}+)?(?:\)(?=[\s;,)]|\.[a-z]{3}|\Z)|(?<=[a-z]{3})\(|\r?\n)
+    | [A-Za-z_.]{3,64}+\?\.[a-z]{3}                     # an optional member
+    | [A-Za-z_$]{1,2}(?:,(?:\.\.\.\w|[A-Za-z]{3,32}+:)|\}[),;=])  # a variable in minified code
     | (?:self|this)\. | \$?[A-Za-z_]{3,64}+->           # a member
     | [~.]{0,2}/\w{1,64}+/ | https?: | /\^\w{3}         # a path, a URL or a regular expression
     | &?(?:\w{1,32}+::){0,4}[A-Za-z]{3,64}+<[\w&'(\[][\w&'()\[\]<:;,. ]{0,64}+>  # a generic type
@@ -67,6 +70,9 @@ _EXPRESSION = regex(
 )
 # A grammar's rule, such as `1*tchar`, or a member such as `oauth2.auth`. A password may look like either.
 _EXPRESSION_FOR_A_TOKEN = regex(r"1\*<?[a-z]{3,16}+(?!\S)|\w{1,32}+\.\w{0,32}(?i:auth|token|key)\b")
+# A member of an interface, such as `  auth: SMTPAuthData;`.
+_TYPED_MEMBER = regex(r"(?m)^[ \t]{1,32}+(?:readonly )?\w{1,64}+: \Z")
+_TYPE_AND_END = regex(r"[A-Z][A-Za-z]{2,48}+(?:\[\])?(?:;\r?\n| \| [A-Za-z])")
 _PASSED_TEST = regex(r"PASS: (?:(?i:test)|[\w.-]+[/:]|\w+\.(?:py|sh|c|js)\b)")
 _IN_SHELL_EXPANSION = regex(r"\$\{\w{1,64}:\Z")
 _CLOSING_TAG = regex(r"[^\n<]{0,100}+</")
@@ -176,7 +182,11 @@ def _is_code(text: str, label: re.Match[str], start: int, type: str) -> bool:
         return True  # `<password>@host` in a usage line
     if _EXPRESSION.match(text, start) or _PASSED_TEST.match(text, label.start()):
         return True
-    return type == "SECRET" and bool(_EXPRESSION_FOR_A_TOKEN.match(text, start))
+    if type != "SECRET":
+        return False
+    if _TYPE_AND_END.match(text, start) and _TYPED_MEMBER.search(text, max(start - 128, 0), start):
+        return True
+    return bool(_EXPRESSION_FOR_A_TOKEN.match(text, start))
 
 
 def _unquoted_value(text: str, label: re.Match[str], start: int, type: str) -> str:
@@ -227,6 +237,8 @@ def _is_secret_word(text: str, label: re.Match[str], word: str, end: int, type: 
     if label["says"]:
         is_own = text[max(label.start() - 3, 0) : label.start()].lower() == "my "
         return is_own and type == "PASSWORD" and not word.endswith(("ed", "ing", "wrong", "not", "correct"))
+    if word == "inherit" and label[0].startswith("secrets"):  # a keyword of GitHub's workflows
+        return False
     if _is_setting(text, label, word, end):
         return True
     if _AMBIGUOUS_LABEL.match(label[0]) and len(word) < 16 and not text[label.start()].isupper():

@@ -31,7 +31,7 @@ _MAY_OPEN_JSON = regex(r"^(?:\ufeff|[ \t]*)(?:\[[-\d.]*|\{\s*)?\Z", re.MULTILINE
 
 
 # Where a value of several words may be under way.
-_OPENING = rf"(?i)[\pN+%\\\x{{ff01}}-\x{{ff5e}}]|-----|{ANY_LABEL}"
+_OPENING = rf"(?i)[\pN+%\\\x{{ff01}}-\x{{ff5e}}]|-----|{ANY_LABEL}|identified|docker|podman|redis-cli"
 _has_opening = matcher([_OPENING])
 _opening: Any = Deferred(partial(re2.compile, _OPENING.encode()))
 

@@ -29,6 +29,9 @@ _HEADER = regex(
 _LINE_START = regex(r"\A|(?<=[\r\n])\S")
 # An import, a query or a call, whose commas separate no columns.
 _CODE = regex(r"""\s*(?:(?:from \S+ )?import|SELECT|select) |[^()",]*+\([^()]*,[^(),]*+\)[ :;]*$""")
+# Lines that the next one carries on from: a row of a Markdown table, and a sentence that was wrapped.
+_ROW_ABOVE = regex(r"(?m)^\|[^\n]*+\n\Z")
+_SENTENCE_ABOVE = regex(r"(?m)^ *+(?:\S++ ++){7,}+\S*[\w,]\r?\n\Z")
 _DATA = regex(r"[\d@]")
 
 
@@ -66,13 +69,22 @@ def _table_under(line: str, separator: str) -> _Table | None:
     return _Table(_row_pattern(separator, len(names), columns), separator, columns)
 
 
+def _carries_on(text: str, start: int, header: re.Match[str]) -> bool:
+    """Return whether a line that looks like a header is in the middle of a Markdown table or a paragraph."""
+    if header[0].startswith("|"):
+        return bool(_ROW_ABOVE.search(text, start, header.start()))
+    return ", " in header[0] and bool(_SENTENCE_ABOVE.search(text, start, header.start()))
+
+
 def _next_table(text: str, start: int) -> tuple[_Table | None, int]:
     """Return the first table with a sensitive column near `start`, and where its rows begin."""
     # Most texts have no table, so the costly pattern is tried only at the start of each line.
     for line in _LINE_START.finditer(text, start, start + _MAX_PREAMBLE):
         header = _HEADER.match(text, line.start(), start + _HEADER_WINDOW)
         table = header and _table_under(header[0].lstrip("\ufeff"), header[1])
-        if header and table and not OPENS_JSON.search(text, start, header.end()):
+        if not (header and table) or _carries_on(text, start, header):
+            continue
+        if not OPENS_JSON.search(text, start, header.end()):
             return table, header.end()
     return None, start
 
