@@ -20,7 +20,6 @@ from pathlib import Path
 
 from benchmarks.coding_agents import clients
 from benchmarks.coding_agents.scripted_model import ScriptedModel
-from benchmarks.harness import PROJECT
 from sayso.home import Home
 from sayso.hooks import relay
 from sayso.hooks.resident import control, socket_folder
@@ -146,7 +145,7 @@ def main(names):
             sessions.append(partial(broken_session, victim=victim, sent_signal=sent_signal))
     failures = 0
     for name in names:
-        with tempfile.TemporaryDirectory(dir=PROJECT / ".peers") as folder:
+        with tempfile.TemporaryDirectory(dir=clients.FOLDER.parent) as folder:
             trial = Trial(name, Path(folder))
             try:
                 for what, passed in (finding for session in sessions for finding in session(trial)):
