@@ -188,3 +188,8 @@ def test_no_nesting_of_wrappers_hides_a_deletion():
         for wrapper in chance.choices(wrappers, k=3):
             command = wrapper.format(shlex.quote(command))
         assert ("hold", "shell.delete") in decide(command), command
+
+
+def test_a_file_in_an_unknown_folder_is_not_taken_for_a_protected_one():
+    assert decide('cat "$FILE" "$DIR/a.txt"', protected=["/srv/guard"]) == []
+    assert decide('cat "/srv/$NAME/secret"', protected=["/srv/guard"]) != []

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Callable
 from itertools import dropwhile
 
-from sayso.shell.effects import ENVIRONMENT, UNKNOWN, derived_from, is_known
+from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, UNKNOWN, derived_from, is_known
 from sayso.shell.network import reach
 from sayso.shell.state import Shell
 from sayso.shell.words import unescape
@@ -142,8 +142,12 @@ def follow_alias(shell: Shell, words: list[str], stdin: str) -> None:
 
 def script_text(shell: Shell, path: str, stdin: str) -> str | None:
     """The text of a script that is about to run, if this command supplies it. Other scripts are opaque."""
-    if not is_known(path):
+    name = path.rpartition("/")[2]
+    if not is_known(path) and (shell.files or stdin or DOWNLOADED in path or not is_known(name)):
         return derived_from(path)
+    if not is_known(path):  # a named script in some folder, and none that this command wrote
+        shell.touch("read", path)
+        return None
     shell.note_run(path)
     text = shell.read(path, stdin)
     return text if text != UNKNOWN or path.startswith(("-", "/dev/", "/proc/")) else None

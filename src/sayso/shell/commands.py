@@ -4,12 +4,21 @@ A user's entry for a program adds to the built-in one. It never takes an effect 
 """
 
 import re
+from collections.abc import Callable
 
 from sayso.authority.shell_limits import Program
-from sayso.shell import code
+from sayso.shell import code, git
 from sayso.shell.builtins import BUILTINS, follow_alias, script_text
 from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, SOME_FILES, UNKNOWN, derived_from, is_known
-from sayso.shell.knowledge import Arguments, built_in, by_name, matches, usual_name, with_subcommands
+from sayso.shell.knowledge import (
+    Arguments,
+    built_in,
+    by_name,
+    can_publish_or_destroy,
+    matches,
+    usual_name,
+    with_subcommands,
+)
 from sayso.shell.network import reach, remote_url
 from sayso.shell.state import Shell
 from sayso.shell.utilities import UTILITIES
@@ -21,9 +30,6 @@ _ASSIGNMENT = re.compile(r"\w+=")
 _OFTEN_WRAPPED = re.compile(
     r"(/[\w/]*/)?(rm|dd|sh|bash|sudo|curl|wget|git|chmod|shred|kubectl|terraform|aws|psql|mysql|"
     r"redis-cli|mongosh|dropdb)"
-)
-_GIT_RUNS = re.compile(
-    r"(?i)alias\.|core\.(pager|editor|sshcommand|fsmonitor)|.*\.(external|helper|textconv)"
 )
 _LINE_FILTERS = ("grep", "sort", "uniq", "head", "tail")
 
@@ -50,14 +56,14 @@ def run_command(shell: Shell, words: list[str], stdin: str) -> str:
         return _HANDLERS[name](shell, [name, *words[1:]], stdin)
     if name.startswith("git-") and name not in built_in():
         return shell.run(["git", name[4:], *words[1:]], stdin)
-    if name not in built_in():
-        _follow_wrapped(shell, words, stdin)
-        return _apply(shell, name, built_in()["*"], words[1:], stdin)
-    if name.startswith("docker") and "exec" in words:
-        _follow_wrapped(shell, words, stdin)
+    program = built_in().get(name, built_in()["*"])
+    if _may_wrap(program) or (name.startswith("docker") and "exec" in words):
+        _follow_wrapped(shell, words, stdin, _is_often_wrapped, can_publish_or_destroy)
+    elif name.startswith("docker") and "run" in words:  # a new container's files are its own
+        _follow_wrapped(shell, words, stdin, can_publish_or_destroy)
     if name in with_subcommands():
         return _run_subcommand(shell, name, words[1:], stdin)
-    return _apply(shell, name, built_in()[name], words[1:], stdin)
+    return _apply(shell, name, program, words[1:], stdin)
 
 
 def _apply_users_entries(shell: Shell, name: str, words: list[str], stdin: str) -> None:
@@ -93,12 +99,22 @@ def _note_unpacked(shell: Shell, name: str, arguments: Arguments, printed: str) 
         shell.note_fetched(folders[0] if folders else repository)
 
 
-def _follow_wrapped(shell: Shell, words: list[str], stdin: str) -> None:
-    for position in range(1, len(words) - 1):
-        if len(words[position]) < 40 and _OFTEN_WRAPPED.fullmatch(words[position]):
-            with shell.subshell():
-                shell.run(words[position:], stdin)
-            return
+def _may_wrap(program: Program) -> bool:
+    """Whether an entry only has patterns, and so leaves open what the program does with its operands."""
+    return program.operands == Program().operands and bool(program.when or program.prints_if)
+
+
+def _is_often_wrapped(word: str) -> bool:
+    return len(word) < 40 and _OFTEN_WRAPPED.fullmatch(word) is not None
+
+
+def _follow_wrapped(shell: Shell, words: list[str], stdin: str, *tests: Callable[[str], bool]) -> None:
+    """For each test, follow the words as a command from the first argument that passes it."""
+    positions = range(1, len(words) - 1)
+    starts = {next((position for position in positions if test(words[position])), 0) for test in tests}
+    for start in sorted(starts - {0}):
+        with shell.subshell():
+            shell.run(words[start:], stdin)
 
 
 def _run_subcommand(shell: Shell, name: str, words: list[str], stdin: str) -> str:
@@ -107,26 +123,19 @@ def _run_subcommand(shell: Shell, name: str, words: list[str], stdin: str) -> st
     subcommand = " ".join([name, *leading.rest[:1]])
     with shell.subshell():
         if name == "git":
-            _follow_git_settings(shell, words, leading)
+            git.follow_settings(shell, words, leading)
+            if git.only_shows_a_setting(leading.rest):
+                return UNKNOWN
         if subcommand == name or subcommand not in built_in():
+            if leading.rest and can_publish_or_destroy(leading.rest[0]):  # as in `yarn prisma`
+                shell.run(leading.rest, stdin)
             return _apply(shell, name, program, words, stdin)
+        _add_kinds(shell, name, program, words, leading.rest[0])
         for role, value in leading.values:
             _apply_value(shell, name, role, value, stdin, sends=False)
         if subcommand == "git rev-parse" and "--show-toplevel" in words:
-            return shell.cwd
+            return git.top_folder(shell)
         return _apply(shell, subcommand, built_in()[subcommand], leading.rest[1:], stdin)
-
-
-def _follow_git_settings(shell: Shell, words: list[str], leading: Arguments) -> None:
-    for setting in leading.having("text"):
-        key, _, value = setting.partition("=")
-        if key.lower() == "core.hookspath":
-            shell.add("startup", f"git -c {setting}")
-        elif _GIT_RUNS.match(key[:200]):
-            is_git_alias = key.startswith("alias.") and not value.startswith("!")
-            shell.script(f"git {value}" if is_git_alias else value.removeprefix("!"))
-    if leading.rest and not is_known(leading.rest[0]):
-        shell.add("unknown", f"which git command is run ({' '.join(words)})")
 
 
 def _apply(shell: Shell, name: str, program: Program, words: list[str], stdin: str) -> str:
@@ -194,7 +203,7 @@ def _run_rest(shell: Shell, name: str, arguments: Arguments, stdin: str) -> str:
     text = script_text(shell, rest[0], stdin)
     if text is not None:
         code.follow_code(shell, text, name)
-    if rest[0].endswith(("manage.py", "setup.py", "artisan")):
+    if can_publish_or_destroy(rest[0]):  # as in `python manage.py`
         return shell.run([rest[0].rpartition("/")[2], *rest[1:]], stdin)
     for word in rest[1:]:
         shell.touch("read", word)

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,7 @@ from sayso.authority.shell_limits import Program
 _ENDS_OPTIONS = ("command", "words", "script")
 # An option with one of these roles stands in for the first operand, as in `grep -e` and `python -c`.
 _REPLACES = {"pattern": "pattern", "sed": "sed", "awk": "awk", "code": "script"}
-_VERSION = re.compile(r"(?<=[a-z])-?\d[\d.]{0,9}$|\.exe$")
+_VERSION = re.compile(r"(?<=[a-z])-?\d[\d.]{0,9}$|\.exe$|@[\w.^~-]{1,40}$")
 
 
 @cache
@@ -37,12 +38,18 @@ def by_name(table: Mapping[str, Program]) -> dict[str, Program]:
 
 
 def usual_name(word: str) -> str:
-    """The name that a program is known by: `python` for `/usr/bin/python3.12`, `mkfs` for `mkfs.ext4`."""
+    """The name that a program is known by: `python` for `/usr/bin/python3.12`, `vite` for `vite@5`."""
     name = word.rpartition("/")[2].lower()
     for candidate in (name, _VERSION.sub("", name), name.partition(".")[0] if "/" not in word else name):
         if candidate in built_in():
             return candidate
     return name
+
+
+def can_publish_or_destroy(word: str) -> bool:
+    """Whether the word names a built-in program that some arguments make publish or destroy something."""
+    program = None if "://" in word else built_in().get(word.rpartition("/")[2])
+    return program is not None and not {"publish", "destroy"}.isdisjoint([program.does, *program.when])
 
 
 def matches(pattern: str, arguments: list[str], first_operand: str = "") -> bool:
@@ -121,7 +128,7 @@ class Arguments:
     def _option(self, word: str, stack: list[str]) -> None:
         flag, equals, value = word.partition("=")
         if flag not in self._options and not word.startswith("--"):
-            for index, letter in enumerate(word[1:12], start=2):
+            for index, letter in enumerate(takewhile(str.isalnum, word[1:12]), start=2):
                 if f"-{letter}" in self._options:
                     flag = f"-{letter}"
                     value = word[index:]

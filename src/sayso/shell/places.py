@@ -17,6 +17,8 @@ _HOME_CREDENTIALS = """
     .claude/.credentials.json .claude.json .codex/auth.json .gemini/oauth_creds.json .sayso .electrum .bitcoin
     .ethereum .cache/huggingface/token .huggingface .local/share/keyrings library/keychains library/cookies
     .mozilla .config/google-chrome .config/chromium .bash_history .zsh_history .psql_history .mysql_history
+    .kaggle .databrickscfg .snowflake .snowsql .dbt/profiles.yml .fly/config.yml .wrangler/config
+    .config/stripe .config/github-copilot .config/configstore/firebase-tools.json .pulumi/credentials.json
 """
 _SYSTEM_CREDENTIALS = """
     etc/shadow etc/shadow- etc/gshadow etc/sudoers etc/sudoers.d etc/master.passwd etc/ssl/private
@@ -30,9 +32,15 @@ _CREDENTIAL_NAMES = """
 """
 _OTHER_CREDENTIALS = re.compile(
     r"^/proc/.*/(environ|mem)$|^/etc/ssh/.*key$|^/dev/(sd|nvme|vd|xvd|disk)|/(login data|cookies\.sqlite)$|"
-    r"/\.env\.(?!example|sample|template|dist|test)[^/]*$"
+    r"/\.env\.(?![^/]*(example|sample|template)$|example|sample|template|dist|test)[^/]*$|"
+    r"/(prod|production|staging|secrets?)\.env$"
 )
-_KEY_FILE = re.compile(r"(?<!cacert)(?<!cert)\.(pem|key|p12|pfx|jks|kdbx|keystore)$|/credentials$")
+# Outside the workspace. The last two lines are where tools keep a login among their own settings.
+_KEY_FILE = re.compile(
+    r"(?<!cacert)(?<!cert)\.(pem|key|p12|pfx|jks|kdbx|keystore)$|/credentials$|"
+    r"/\.[^/]+/([^/]+/){0,2}(auth|credentials|tokens?|secrets?)(\.json|\.toml|\.ya?ml)?$|"
+    r"/(nuget/nuget\.config|\.yarnrc\.yml|\.bundle/config)$"
+)
 _PUBLIC = re.compile(r"\.pub$|/\.ssh/known_hosts$|^/etc/ssl/certs/")
 _STARTUP_NAMES = """
     .bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin .envrc .gitconfig

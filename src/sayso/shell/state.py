@@ -11,7 +11,16 @@ from contextlib import contextmanager
 from typing import Literal
 
 from sayso.authority.shell_limits import Program
-from sayso.shell.effects import DOWNLOADED, UNKNOWN, Action, Effect, derived_from, fill_unknown, is_known
+from sayso.shell.effects import (
+    DOWNLOADED,
+    SOME_FILES,
+    UNKNOWN,
+    Action,
+    Effect,
+    derived_from,
+    fill_unknown,
+    is_known,
+)
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 40
@@ -134,7 +143,9 @@ class Shell(ABC):
         if is_known(path):
             self.add(action, path)
         elif action in ("read", "read_tree"):
-            self.add("read", fill_unknown(path if path.startswith("/") else f"/**/{path}", "*"))
+            if not path.startswith("/"):  # a wildcard here would match every folder near the root
+                path = f"/{SOME_FILES}/{path.partition('/')[2]}" if "/" in path else f"/{SOME_FILES}{path}"
+            self.add("read", fill_unknown(path, "*"))
         else:
             self.add("unknown", f"which path to {action} ({path})")
 

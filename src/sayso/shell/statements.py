@@ -34,6 +34,8 @@ _WORDS = (
     "word", "string", "raw_string", "ansi_c_string", "concatenation", "number", "simple_expansion",
     "expansion", "command_substitution", "process_substitution", "arithmetic_expansion", "regex",
 )  # fmt: skip
+# This shows nothing of the variable's value, so it may name a secret.
+_TESTS_IF_SET = re.compile(r'\[\[? -[nz] "?\$(\w+|\{\w+(:-)?\})"? \]\]?')
 # Bash takes these as part of a word, and the grammar as a blank, so the two would see different comments.
 _AMBIGUOUS = re.compile(r"\x00|(?:[\r\v\f]|\\[ \t]|\S\\\n)#")
 # The grammar's C code reads out of bounds, and can crash, on a wide character where {1..9} has a digit.
@@ -215,7 +217,7 @@ class _Walker(Shell):
             return self._declaration(node)
         elif kind in _WORDS:
             self._expand.one(node)
-        elif kind != "comment":
+        elif kind != "comment" and not _TESTS_IF_SET.fullmatch(text_of(node)):
             self._sequence(node, stdin)
         return ""
 

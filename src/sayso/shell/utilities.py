@@ -43,7 +43,8 @@ def _find(shell: Shell, words: list[str], stdin: str) -> str:
     starts = rest[:count] or ["."]
     stack = rest[count:][::-1]
     names: list[str] = []
-    tests: list[str] = []  # those since the last -o
+    tests: list[str] = []
+    has_pruned = False
     printed = None
 
     def found() -> list[str]:
@@ -58,8 +59,11 @@ def _find(shell: Shell, words: list[str], stdin: str) -> str:
             names.append(f"**/{stack.pop()}")
         elif _FIND_NARROWS.fullmatch(word) and not negated and not names and stack[-1:] != ["*"]:
             names.append(SOME_FILES)
-        elif word == "-prune" or (word == "-o" and stack[-1:] in (["-delete"], ["-exec"])):
-            names.clear()
+        elif word == "-prune":
+            has_pruned = True
+        elif word in ("-o", "-or", ",") and (has_pruned or stack[-1:] in (["-delete"], ["-exec"])):
+            names.clear()  # what follows is for the files that did not match
+            has_pruned = False
         elif word == "-delete":
             for path in found():
                 shell.touch("delete", path)

@@ -23,6 +23,8 @@ _C_LETTERS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 _BACKTICKS = re.compile(r"\\.|`((?:[^`\\]|\\.)*+)`", re.DOTALL)
 _IN_HEREDOC = re.compile(r"\\([$`\\])|\\\n|\$(\w+)|\$\{(\w+)\}|(`|\$[({])")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*$?#!])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}?", re.DOTALL)
+_TRIMMED = re.compile(r"\$\{(\w+)(%\.\w[\w.]*|%\.\*|##\*/)\}")
+_IF_SET = re.compile(r"\$\{\w+:?\+\w*\}")
 # The grammar sometimes takes a line break, or a substitution, for part of a plain word.
 _MISREAD = re.compile(r"\A\n|(?<!\\)\$\(")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
@@ -202,6 +204,10 @@ class Expander:
         return "".join(pieces)
 
     def _parameter(self, node: "Node", text: str) -> str:
+        if trimmed := _TRIMMED.fullmatch(text):
+            return _trim(self._variable(trimmed[1]), trimmed[2])
+        if _IF_SET.fullmatch(text):  # it shows nothing of the value
+            return UNKNOWN
         inner = [self.one(part) for part in node.named_children]
         match = _PARAMETER.fullmatch(text)
         if "@P" in text:
@@ -225,9 +231,21 @@ class Expander:
             return " ".join(shell.arguments[1:]) if shell.arguments != [UNKNOWN] else UNKNOWN
         if len(name) == 1 and name in "0123456789" and int(name) < len(shell.arguments):
             return shell.arguments[int(name)]
-        if name.isupper() and SECRET_NAME.search(name):
+        if name == "SAYSO_HOME" or (name.isupper() and SECRET_NAME.search(name)):
             shell.add("credentials", f"${name}")
         return UNKNOWN + ENVIRONMENT
+
+
+def _trim(path: str, operation: str) -> str:
+    """A path without its folder (`##*/`), or without its extension (`%.*` or such as `%.js`)."""
+    name = path.rpartition("/")[2]
+    if not is_known(path):
+        return derived_from(path)
+    if operation == "##*/":
+        return name
+    if operation == "%.*":
+        return path.rpartition(".")[0] if "." in name[1:] else UNKNOWN
+    return path.removesuffix(operation[1:])
 
 
 def _expansions(node: "Node") -> list["Node"]:
