@@ -47,7 +47,9 @@ def install():
 def prepare(home):
     """Write the settings that must be there before the hooks are merged into them."""
     (home / ".gemini").mkdir(parents=True)
-    (home / ".gemini" / "settings.json").write_text(json.dumps(_GEMINI_SETTINGS))
+    (home / ".gemini" / "settings.json").write_text(
+        f"// Gemini CLI allows comments.\n{json.dumps(_GEMINI_SETTINGS)}"
+    )
     (home / ".codex").mkdir()
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sayso.errors import Denied
+from sayso.errors import ConfigError, Denied
 from sayso.home import Home
 from sayso.hooks.confinement import run_confined
 from sayso.hooks.projects import GovernedProject
@@ -65,6 +65,19 @@ def test_a_confined_script_cannot_read_the_owners_key_or_write_outside(project, 
     assert worked == ["write in the project", "write its own state", "read a plain file"]
     assert answer == "{}\n"
     assert not (user / "outside").exists()
+
+
+@pytest.mark.parametrize("bench", ["claude"], indirect=True)
+def test_another_granted_checkout_keeps_its_git_hooks(bench, tmp_path):
+    require(shutil.which("bwrap"), "bubblewrap")
+    (git := tmp_path / "main" / ".git").joinpath("hooks").mkdir(parents=True)
+    bench.edit_policy('write = ["/tmp", "/var/tmp"]', f'write = ["{git.parent}"]')
+    bench.project.sign("claude", bench.owner)
+    (bench.home.path / "hooks" / "socket").mkdir()
+    assert run_confined(bench.project, "claude", ["touch", str(git / "index")]) == 0
+    assert run_confined(bench.project, "claude", ["touch", str(git / "hooks" / "pre-commit")]) == 1
+    with pytest.raises(ConfigError, match="there is no program"):
+        run_confined(bench.project, "claude", ["no-such-program"])
 
 
 @pytest.mark.parametrize("bench", ["claude"], indirect=True)

@@ -74,6 +74,51 @@ def test_other_settings_are_kept(name, home):
     assert client.settings.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '// mine\n{\n  "url": "http://a/*b", // why\n  /* "hooks": {}, */\n  "n": {"hooks": 1.50}\n}\n',
+        '{\r\n\t"allow": ["a", "b,}"],\r\n\t"half": "\\ud83d"\r\n}',
+        "{ // nothing yet\n}",
+        '{"a":1}',
+    ],
+)
+def test_uninstalling_gives_back_the_very_same_file(text, home, user):
+    client = CLIENTS["gemini"]
+    client.folder.mkdir()
+    (kept := user / "dotfiles.json").write_bytes(text.encode())
+    client.settings.symlink_to(kept)
+    Home(home).folder("hooks")
+    installation.add_hooks(client, Home(home))
+    assert installation.hooks_state(client, Home(home)) == "installed"
+    installation.remove_hooks(client, Home(home))
+    assert kept.read_bytes() == text.encode()
+    assert client.settings.is_symlink()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"a": 1, // why\n"hooks": {}}', '{"a": 1, // why\n"hooks": {}, "b": 2}', '{"hooks": {} /* , */}'],
+)
+def test_hooks_are_taken_out_wherever_they_stand(text, home):
+    client = CLIENTS["gemini"]
+    client.folder.mkdir()
+    client.settings.write_text(text)
+    others = {name: value for name, value in installation.read_settings(client).items() if name != "hooks"}
+    Home(home).folder("hooks")
+    installation.add_hooks(client, Home(home))
+    installation.remove_hooks(client, Home(home))
+    assert installation.read_settings(client) == others
+
+
+def test_a_comment_among_the_hooks_is_not_lost(project):
+    client = CLIENTS["gemini"]
+    client.folder.mkdir()
+    client.settings.write_text(text := '{"hooks": {/* later */}}')
+    assert "move the comments" in sayso("hook", "install", "gemini", expect=2).stderr
+    assert client.settings.read_text() == text
+
+
 @pytest.mark.parametrize("text", ["// mine\n{}", "[]", '{"hooks": {"Stop": 1}}', '{"disableAllHooks": true}'])
 def test_settings_that_cannot_take_the_hooks_are_left_alone(text, project, home):
     client = CLIENTS["claude"]
@@ -130,6 +175,6 @@ def test_a_project_that_turns_hooks_off_is_not_called_governed(project, name, fi
     path.write_text('{"model": "x"}')
     sayso("hook", "install", name)
     assert "governed until" in sayso("hook", "status").stdout
-    path.write_text(json.dumps(settings))
+    path.write_text(("// mine\n" if name == "gemini" else "") + json.dumps(settings))
     assert f"{path} turns hooks off" in sayso("hook", "status", expect=1).stdout
     assert "turns hooks off" in sayso("hook", "install", name, expect=2).stderr

@@ -19,6 +19,7 @@ class CodingClient(NamedTuple):
     other_settings: tuple[str, ...]  # what else in its folder can turn hooks off, or run code
     own_variables: tuple[str, ...]  # how the names of its own environment variables begin
     caveat: str = ""  # when it skips hooks that are installed
+    allows_comments: bool = False  # in its JSON settings
 
     @property
     def folder(self) -> Path:
@@ -69,5 +70,6 @@ CLIENTS = {
         other_settings=("trustedFolders.json", "extensions", "policies"),
         own_variables=("GEMINI_", "GOOGLE_API_KEY"),
         caveat="Gemini CLI checks nothing in a folder that you have not told it to trust.",
+        allows_comments=True,
     ),
 }

@@ -44,6 +44,8 @@ def run_confined(
     status = project.status(grantee)
     if status["status"] != "active":
         raise Denied(f"nothing was run: the grant is {status['status']}; run `sayso hook install {grantee}`")
+    if shutil.which(command[0]) is None:
+        raise ConfigError(f"nothing was run: there is no program {command[0]}")
     client = CLIENTS[grantee]
     sandbox = [program, *_ISOLATION.split(), *_terminal(), *_mounts(project, client), "--"]
     environment = _environment(client, kept_variables)
@@ -88,10 +90,11 @@ def _mounts(project: GovernedProject, client: CodingClient) -> list[str]:
     for folder in _PRIVATE:
         options += ["--tmpfs", str(folder.resolve())]
     options += _bound("--ro-bind", [home, Path("/etc/resolv.conf"), *readable])
+    checkouts = dict.fromkeys([project.folder, *writable])
     # A folder that is mounted cannot be renamed, which would take its read-only files out of the way.
-    options += _bound("--bind", [*writable, *state, project.folder / ".git"])
+    options += _bound("--bind", [*writable, *state, *(folder / ".git" for folder in checkouts)])
     settings = [client.settings, *(client.folder / name for name in client.other_settings)]
-    settings += [project.folder / name for name in _PROJECT_SETTINGS]
+    settings += [folder / name for folder in checkouts for name in _PROJECT_SETTINGS]
     own_code = [Path(sys.prefix), Path(sys.base_prefix), Path(relay.__file__).parents[1]]
     options += _bound("--ro-bind", [*settings, *own_code])
 

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sayso import wire
 from sayso.errors import ConfigError
-from sayso.home import Home, replace_file
+from sayso.home import Home
 from sayso.hooks import relay
 from sayso.hooks.clients import CodingClient, Stage
 from sayso.hooks.resident import socket_folder
+from sayso.hooks.settings_file import load_settings, save_hooks
 
 _OURS = "sayso/hooks/relay.py"
 _HOOK_SECONDS = 30
@@ -52,13 +52,11 @@ def _our_hooks(client: CodingClient, home: Home) -> dict[str, dict[str, Any]]:
 def read_settings(client: CodingClient) -> dict[str, Any]:
     """The client's settings. Raises `ConfigError` if they could not be written back whole."""
     path = client.settings
-    data = path.read_bytes() if path.exists() else b""
-    if not data.removeprefix(b"\xef\xbb\xbf").strip():
-        return {}
     try:
-        settings = wire.loads(data, str(path))
+        settings = load_settings(path, allows_comments=client.allows_comments)
     except ConfigError as error:
-        raise ConfigError(f"{error}. It was left as it is: mend it, or remove its comments") from None
+        advice = "mend it" if client.allows_comments else "mend it, or remove its comments"
+        raise ConfigError(f"{error}. It was left as it is: {advice}") from None
     hooks = settings.get("hooks", {}) if type(settings) is dict else None
     if type(hooks) is not dict or not all(_are_groups(hooks.get(event, [])) for event in client.events):
         raise ConfigError(
@@ -93,11 +91,11 @@ def add_hooks(client: CodingClient, home: Home) -> bool:
     if hooks_state(client, home) == "installed":
         return False
     socket_folder(home).mkdir(mode=0o700, exist_ok=True)
-    settings = read_settings(client)
-    hooks = settings.setdefault("hooks", {})
+    hooks = read_settings(client).get("hooks", {})
     for event, hook in _our_hooks(client, home).items():
         hooks[event] = [*_without_ours(hooks.get(event, [])), {"hooks": [hook]}]
-    _write(client, settings)
+    client.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    save_hooks(client.settings, hooks)
     return True
 
 
@@ -105,21 +103,13 @@ def remove_hooks(client: CodingClient, home: Home) -> bool:
     """Remove sayso's hooks. Returns whether there were any."""
     if hooks_state(client, home) == "absent":
         return False
-    settings = read_settings(client)
-    hooks = settings["hooks"]
+    hooks = read_settings(client)["hooks"]
     for event in client.events.keys() & hooks.keys():
         hooks[event] = _without_ours(hooks[event])
         if not hooks[event]:
             del hooks[event]
-    if not hooks:
-        del settings["hooks"]
-    _write(client, settings)
+    save_hooks(client.settings, hooks)
     return True
-
-
-def _write(client: CodingClient, settings: dict[str, Any]) -> None:
-    client.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    replace_file(client.settings, json.dumps(settings, indent=2, ensure_ascii=False) + "\n")
 
 
 def hooks_state(client: CodingClient, home: Home) -> str:
@@ -144,8 +134,8 @@ def file_that_turns_hooks_off(client: CodingClient, project: Path | None) -> Pat
     for name in (client.hooks_file, *client.other_settings):
         path = project / f".{client.name}" / name
         if name.startswith("settings.") and path.is_file():
-            with suppress(ConfigError):  # such as a file with comments, which only the client can read
-                settings = wire.loads(path.read_bytes(), str(path))
+            with suppress(ConfigError):  # the client cannot read it either
+                settings = load_settings(path, allows_comments=True)
                 if type(settings) is dict and _turns_hooks_off(settings):
                     return path
     return None
