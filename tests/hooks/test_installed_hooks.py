@@ -1,5 +1,6 @@
 """`sayso hook`, and the real hook command with a real resident guard."""
 
+import codecs
 import json
 import os
 import signal
@@ -109,6 +110,17 @@ def test_hooks_are_taken_out_wherever_they_stand(text, home):
     installation.add_hooks(client, Home(home))
     installation.remove_hooks(client, Home(home))
     assert installation.read_settings(client) == others
+
+
+def test_a_byte_order_mark_is_reported_and_installing_removes_it(project):
+    sayso("hook", "install", "codex")
+    path = CLIENTS["codex"].settings
+    plain = path.read_bytes()
+    path.write_bytes(codecs.BOM_UTF8 + plain)
+    assert "plain UTF-8" in sayso("hook", "status", expect=1).stdout
+    sayso("hook", "install", "codex")
+    assert path.read_bytes() == plain
+    sayso("hook", "status")
 
 
 def test_a_comment_among_the_hooks_is_not_lost(project):

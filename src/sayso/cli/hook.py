@@ -131,7 +131,7 @@ def client_status(client: CodingClient, home: Home, project: GovernedProject | N
         if project is None or not project.grant_path(client.name).exists():
             problem = "it has no grant here, so its calls are refused"
         elif hooks == "outdated":
-            problem = "its hooks were changed, or name another Python or home"
+            problem = "its hooks were changed, name another Python or home, or are not saved as plain UTF-8"
         elif (standing := project.status(client.name)["status"]) != "active":
             problem = f"its grant is {standing}"
         elif not project.is_signed(client.name):

@@ -15,7 +15,7 @@ from sayso.home import Home
 from sayso.hooks import relay
 from sayso.hooks.clients import CodingClient, Stage
 from sayso.hooks.resident import socket_folder
-from sayso.hooks.settings_file import load_settings, save_hooks
+from sayso.hooks.settings_file import is_plain_utf8, load_settings, save_hooks
 
 _OURS = "sayso/hooks/relay.py"
 _HOOK_SECONDS = 30
@@ -122,7 +122,8 @@ def hooks_state(client: CodingClient, home: Home) -> str:
     if not any(found.values()):
         return "absent"
     wanted = {event: [{"hooks": [hook]}] for event, hook in _our_hooks(client, home).items()}
-    return "installed" if found == wanted and socket_folder(home).is_dir() else "outdated"
+    is_usable = is_plain_utf8(client.settings) and socket_folder(home).is_dir()
+    return "installed" if found == wanted and is_usable else "outdated"
 
 
 def file_that_turns_hooks_off(client: CodingClient, project: Path | None) -> Path | None:

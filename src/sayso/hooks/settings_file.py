@@ -26,6 +26,11 @@ def load_settings(path: Path, *, allows_comments: bool) -> Any:
     return wire.loads(_blank_comments(text) if allows_comments else text, str(path))
 
 
+def is_plain_utf8(path: Path) -> bool:
+    """Whether a file is UTF-8 without a byte order mark. Codex silently skips any other hooks file."""
+    return json.detect_encoding(path.read_bytes()) == "utf-8"
+
+
 def save_hooks(path: Path, hooks: dict[str, Any]) -> None:
     """Set `hooks` in a file that holds a JSON object, or take that member out if `hooks` is empty."""
     text = _read_text(path)
