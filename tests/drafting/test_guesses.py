@@ -84,7 +84,7 @@ def test_preparing_is_no_small_step_if_another_tool_commits_it():
 
 
 def test_only_arguments_that_decide_little_are_content():
-    little = {"title": "Lunch", "location": "Cafe", "all_day": True, "seating": "window"}
+    little = {"title": "Lunch", "location": "Cafe", "all_day": True, "seating_type": "window"}
     steering = {"guests": ["jo@example.com"], "calendar_id": "c", "role": "owner", "password": "abc"}
     assert tables(("plan", little | steering))["plan"]["content"] == list(little)
     assert "content" not in tables(("run_sql", {"text": "drop table t"}))["run_sql"]

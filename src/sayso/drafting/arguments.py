@@ -1,4 +1,4 @@
-"""Guessing which arguments steer a call, and which bounds fit the others.
+"""Guessing which bounds fit a tool's arguments.
 
 A constraint refuses what it does not foresee. So a list of values is drafted only when many calls kept to
 it, and a range gets more room when fewer calls were seen. An argument with no rule is traced, which is safe.
@@ -19,7 +19,7 @@ from sayso.drafting.lines import MANY, Line, is_fit_to_copy, with_room
 from sayso.drafting.survey import ToolUsage
 from sayso.drafting.values import MAX_CHOICES, TIME_FORMATS, Values
 
-_TEXT = {"word", "phrase", "prose"}
+TEXT_KINDS = {"word", "phrase", "prose"}
 _CALLS_PER_CHOICE = 10  # an id is new in most calls; a choice comes up again and again
 _CHOICE = r"[a-z_-]{1,24}"
 _HOST = r"(?a)([a-z][a-z0-9+.-]*://)?[\w-]+(\.[\w-]+)*(:\d{1,5})?"
@@ -33,23 +33,25 @@ class Pool:
         self.largest: defaultdict[str, Decimal] = defaultdict(Decimal)
         for usage in writes:
             for path, values, _ in usage.arguments.places():
-                self.lists[path].add(_enumeration(path, values))
+                self.lists[path].add(enumeration(path, values))
                 self.largest[path] = max(self.largest[path], values.high)
 
 
-def rule_lines(usage: ToolUsage, effect: str, pool: Pool) -> Iterator[Line]:
+def rule_lines(tool: str, usage: ToolUsage, effect: str, pool: Pool) -> Iterator[Line]:
     """Yield a tool's `args` lines, and comments where a human should supply a bound."""
     ruled = set()
     for path, values, always in usage.arguments.places():
         # In one or two calls, a nested key cannot be told from a person's name.
         is_nameable = "." not in path.removesuffix(".*") or usage.calls > 2 or _is_common_field(path)
+        if _numbers_its_target(tool, path, values):
+            continue
         if is_nameable and (rule := _observed(path, values, effect, pool)):
             ruled.add(path.removesuffix(".*"))
             yield _line(path, rule, is_required=always and usage.calls >= MANY)
     required = usage.listed.input_schema.required if usage.listed else []
     for name in usage.argument_names:
         schema = usage.properties.get(name, {})
-        is_list = schema.get("type") == "array" or "list" in _values_of(usage, name).kinds
+        is_list = schema.get("type") == "array" or "list" in usage.values_of(name).kinds
         path = f"{name}.*" if is_list else name
         if name in ruled:
             continue
@@ -59,12 +61,16 @@ def rule_lines(usage: ToolUsage, effect: str, pool: Pool) -> Iterator[Line]:
             yield from _missing_bound(path, effect)
 
 
+def _numbers_its_target(tool: str, path: str, values: Values) -> bool:
+    """Whether a number says which thing is meant, as in `close_lane(lane=4)`. A range would let any pass."""
+    words = names.tool_words(tool)
+    if values.given_kinds != {"number"} or names.ends_in(path, names.QUANTITY) or "set" in words:
+        return False
+    return names.ends_in(path, frozenset(words[-1:])) and not path.endswith("s")
+
+
 def _is_common_field(path: str) -> bool:
     return names.ends_in(path, names.QUANTITY | {*TIME_FORMATS, "dob"})
-
-
-def _values_of(usage: ToolUsage, name: str) -> Values:
-    return usage.arguments.members.get(name) or Values()
 
 
 def _line(path: str, rule: Line, is_required: bool) -> Line:
@@ -89,20 +95,22 @@ def _observed(path: str, values: Values, effect: str, pool: Pool) -> Line | None
         return _path_rule(values)
     if effect in ("read", "fetch"):
         return None  # their other arguments decide nothing, so a bound could only refuse honest calls
-    if kinds == {"number"}:
-        return _range(path, values, pool)
     if kinds == {"bool"} and names.mentions(path, names.POWER):
         return Line(f"one_of = {toml(sorted(values.choices))}", "the values seen")
+    if effect == "delete":
+        return None  # a value within a bound needs no source, and what is deleted must have one
+    if kinds == {"number"}:
+        return _range(path, values, pool)
     if kinds == {"bool"} and "." in path:
         return Line("one_of = [false, true]", "a flag that seems to decide little")
-    if len(kinds) == 1 and kinds <= {*TIME_FORMATS} and effect != "delete":
+    if len(kinds) == 1 and kinds <= {*TIME_FORMATS}:
         return Line(f"format = {toml(min(kinds))}", "any will pass, so the time is not traced")
     if kinds == {"url"} and _is_settled(values):
         hosts = [host for host in sorted(values.choices) if is_fit_to_copy(host, _HOST)]
         return Line(f"hosts = {toml(hosts)}", "the hosts seen, less IP addresses")
     if kinds == {"email"} and _is_settled(values) and all(map(is_own_domain, values.choices)):
         return Line(f"domains = {toml(sorted(values.choices))}", "the domains seen; anyone there passes")
-    if own := _enumeration(path, values):
+    if own := enumeration(path, values):
         # Writes that take some of the same words under one name most likely take the same list.
         pooled = own.union(*(other for other in pool.lists[path] if other & own))
         doubt = "the values seen" if pooled == own else "the values seen, here and in other writes"
@@ -114,6 +122,8 @@ def _range(path: str, values: Values, pool: Pool) -> Line | None:
     is_id = names.mentions(path, names.PARTICULAR | names.POWER) or values.low >= 1000
     if is_id and not names.ends_in(path, names.QUANTITY):
         return None
+    if names.ends_in(path, names.PERCENTAGES) and values.low >= 0 and 10 <= values.high <= 100:
+        return Line("min = 0, max = 100", "it seems to be a percentage")
     most = values.high if values.count >= MANY else pool.largest[path]
     if most <= 0 or most in (1, 2):
         most = Decimal("2.5")  # a count of up to 2 says little about the next, so it gets more room
@@ -133,7 +143,7 @@ def is_own_domain(domain: str) -> bool:
     return is_fit_to_copy(domain, _HOST) and domain.partition(".")[0] not in names.PUBLIC_MAIL
 
 
-def _enumeration(path: str, values: Values) -> frozenset[str]:
+def enumeration(path: str, values: Values) -> frozenset[str]:
     """Return the words that were passed, if they look like choices and not like ids, people or secrets."""
     if values.given_kinds != {"word"} or not _is_settled(values):
         return frozenset()
@@ -160,7 +170,7 @@ def _declared(name: str, schema: dict[str, Any]) -> Line | None:
 
 
 def _is_path(path: str, values: Values) -> bool:
-    if not values.given_kinds or not values.given_kinds <= _TEXT:
+    if not values.given_kinds or not values.given_kinds <= TEXT_KINDS:
         return False
     is_absolute = values.given_kinds == {"word"} and (values.folder or "").startswith(("/", "~/"))
     return names.ends_in(path, names.PATH) or (is_absolute and not names.mentions(path, names.PARTICULAR))
@@ -168,7 +178,7 @@ def _is_path(path: str, values: Values) -> bool:
 
 def path_arguments(usage: ToolUsage) -> dict[str, Values]:
     """Return the arguments that hold a path."""
-    every = {name: _values_of(usage, name) for name in usage.argument_names}
+    every = {name: usage.values_of(name) for name in usage.argument_names}
     return {
         name: each for name, each in every.items() if names.ends_in(name, names.PATH) or _is_path(name, each)
     }
@@ -193,29 +203,3 @@ def _impersonal_folder(common: str) -> str:
     parts = common.split("/")
     kept = next((n for n, part in enumerate(parts) if not is_fit_to_copy(part, r"~|[\w .-]*")), len(parts))
     return "/".join(parts[:kept]).rstrip("/")
-
-
-def content_arguments(tool: str, usage: ToolUsage) -> list[str]:
-    """Return the arguments of a write that seem not to decide who or what it reaches."""
-    if not names.RUNS_TEXT.isdisjoint(names.words(tool)):
-        return []
-    return [name for name in usage.argument_names if _decides_little(name, _values_of(usage, name), usage)]
-
-
-def _decides_little(name: str, values: Values, usage: ToolUsage) -> bool:
-    kinds = values.given_kinds
-    if "".join(names.words(name)).removesuffix("code") in names.DETAILS:
-        return not kinds & {"url", "email"}
-    if names.mentions(name, names.POWER) or name in path_arguments(usage):
-        return False
-    if names.ends_in(name, names.PROSE):
-        return not kinds & {"dict", "list"} and usage.properties.get(name, {}).get("type") != "object"
-    if names.mentions(name, names.PARTICULAR | names.URL) or not kinds or _enumeration(name, values):
-        return False
-    if kinds == {"bool"} or (len(kinds) > 1 and kinds <= {*TIME_FORMATS}):
-        return True
-    is_agents_own = values.composed > values.copied
-    if kinds == {"word"} and all(re.fullmatch(_CHOICE, choice) for choice in values.choices):
-        recurs = len(values.choices) < min(values.count, MAX_CHOICES)
-        return recurs or is_agents_own
-    return kinds <= _TEXT and 2 * values.kinds["prose"] > values.count and is_agents_own

@@ -11,7 +11,8 @@ from sayso.authority.limits import MODEL
 from sayso.authority.policy import Policy
 from sayso.authority.toml_spelling import toml, toml_key
 from sayso.drafting import names
-from sayso.drafting.arguments import Pool, content_arguments, path_arguments, rule_lines
+from sayso.drafting.arguments import Pool, path_arguments, rule_lines
+from sayso.drafting.content import content_arguments, only_time_would_steer
 from sayso.drafting.effects import Guess, guess_effects, has_own_fields
 from sayso.drafting.lines import Line, is_fit_to_copy, with_room
 from sayso.drafting.survey import Survey, ToolUsage
@@ -93,11 +94,15 @@ def _header(tool: str, usage: ToolUsage) -> Line:
 def _traits(tool: str, usage: ToolUsage, guess: Guess, pool: Pool) -> Iterator[Line]:
     effect = guess.effect
     yield Line(f"effect = {toml(effect)}", guess.why)
-    yield from rule_lines(usage, effect, pool)
+    content = content_arguments(tool, usage, effect)
+    if only_time_would_steer(tool, usage, content):
+        content = usage.argument_names
+    else:
+        yield from rule_lines(tool, usage, effect, pool)
     if effect == "write":
-        yield from usual_lines(usage)
+        yield from usual_lines(usage, content)
     if effect in ("write", "delete"):
-        if content := content_arguments(tool, usage):
+        if content:
             yield Line(
                 f"content = {toml(content)}", "these seem not to steer, so untrusted text may shape them"
             )
@@ -114,9 +119,7 @@ def _money_argument(tool: str, usage: ToolUsage) -> str | None:
     if not names.EDITS.isdisjoint(names.tool_words(tool)):
         return None
     for path, seen, always in usage.arguments.places():
-        if names.mentions(path, names.CEILINGS):
-            continue
-        if always and seen.given_kinds == {"number"} and seen.low >= 0 and names.ends_in(path, names.MONEY):
+        if always and seen.given_kinds == {"number"} and seen.low >= 0 and names.is_a_sum(path):
             return path
     return None
 

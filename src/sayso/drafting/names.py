@@ -12,11 +12,14 @@ def _any_of(text: str) -> frozenset[str]:
 
 
 # Words in the names of tools.
-READS = _any_of(
-    """get list read search find lookup look describe show view count calculate compute think check inspect
-    retrieve fetch browse preview compare estimate grep glob ls cat summarize summarise analyze analyse
-    classify explain whoami pwd"""
+PLAIN_READS = _any_of(  # these can mean nothing else
+    """get read search find lookup look describe calculate compute think inspect retrieve fetch browse compare
+    grep glob ls cat summarize summarise analyze analyse classify explain whoami pwd"""
 )
+READS = PLAIN_READS | _any_of("list show view count check preview estimate tail")
+# The first word of a name that asks something, as in `is_in_stock` and `available_slots`.
+QUESTIONS = _any_of("who what which when where is are has does can")
+SELECTIONS = _any_of("available pending upcoming recent latest current unread nearby")
 # The last word of a name that has no verb, as in `order_status`.
 FACTS = _any_of(
     """total status info information details history balance diff stats summary log tree price prices weather
@@ -24,6 +27,8 @@ FACTS = _any_of(
 )
 FETCHES = READS | _any_of("visit open navigate download clone scrape crawl load")
 DELETES = _any_of("delete del remove rm drop destroy erase purge wipe trash truncate unlink terminate clear")
+# These stop something or lift a protection. Like a deletion, they do harm whichever known thing they hit.
+DISABLES = _any_of("unlock disarm disable deactivate revoke suspend ban kill shutdown offboard deprovision")
 CREATES = _any_of("create make new mkdir")
 SAVES = _any_of("download save clone")
 MOVES = _any_of("copy move rename cp mv")
@@ -34,21 +39,37 @@ COMMITS = _any_of(
     """send share post publish submit pay buy purchase checkout order book reserve invite forward reply
     upload push merge deploy release grant transfer refund charge withdraw"""
 )
+# As the last word of a name these are verbs, as in `list_subscribe`.
+ONLY_VERBS = (DELETES - {"trash"}) | _any_of(
+    """add append insert approve reject cancel assign join subscribe unsubscribe enable disable revoke rename
+    execute increment decrement submit publish apply deploy sign finalize finalise settle tweet"""
+)
 ACTS = (
-    DELETES
+    ONLY_VERBS
+    | DISABLES
+    | DELETES
     | CREATES
     | SAVES
     | EDITS
     | COMMITS
     | _any_of(
-        """add append insert write put move copy rename cancel reset mark lock unlock start stop run execute
-        apply approve reject assign join leave subscribe unsubscribe enable disable close open sync import
-        export schedule login register verify restore revoke install toggle flush refresh bump raise lower
+        """write put move copy reset mark lock start stop run leave close open sync import
+        export schedule login register verify restore install toggle flush refresh bump raise lower
         increase decrease adjust record store hide rewrite override report extend squash revert rotate"""
     )
 )
 # After a verb of reading most words are nouns, as in `get_refund`. These are not.
-SECOND_VERBS = _any_of("and or then replace update delete send create reset mark lock")
+SECOND_VERBS = _any_of("replace update delete send create reset mark lock")
+JOINING = _any_of("and or then")
+PREPARES = (
+    CREATES
+    | SAVES
+    | EDITS
+    | _any_of(
+        """add append insert write put take compose move rename apply select complete toggle mark snooze pin
+    empty"""
+    )
+)
 CARTS = _any_of("cart basket")
 OWN_SPACE = CARTS | _any_of("wishlist draft bookmark favorite favourite note todo todos reminder scratchpad")
 FOLDERS = _any_of("dir directory folder mkdir")
@@ -72,6 +93,22 @@ DETAILS = _any_of(
     """location venue attachment attachments category color colour priority language locale timezone tag tags
     label labels coupon discount promo voucher otp allday"""
 )
+# The last word of a name that says what sort of thing is meant, as in `leave_type`, and never which one.
+SORTS = _any_of(
+    """type kind category reason priority urgency severity color colour hashtags tone style sentiment rating
+    emoji format day days weekday weekdays"""
+)
+HOLDERS = _any_of("user account member")  # `user_type` is a role
+SHARES = _any_of("share grant invite")
+STATES = _any_of("state status stage mode")
+PERCENTAGES = _any_of("percent percentage pct probability")
+COMMANDS = _any_of("command cmd script")
+ACCESS = _any_of("role roles permission permissions privilege privileges access admin owner ownership public")
+# A note or a reminder that takes one of these reaches another person, or goes on a shared record.
+OTHER_PEOPLES = _any_of(
+    """customer client patient employee candidate contact member assignee recipient recipients attendees phone
+    mobile email account ticket issue case order lead deal channel team"""
+)
 ONE_TIME_CODE = _any_of("otp code totp passcode")
 MONEY = _any_of("amount price usd")
 QUANTITY = MONEY | _any_of("total count quantity qty limit size cents fee cost")
@@ -84,7 +121,7 @@ PAYLOAD = _any_of("body data payload method headers form values json")
 POWER = _any_of(
     """action operation op method mode command cmd query sql script role permission permissions access scope
     level visibility public private admin force recursive overwrite permanent permanently hard all skip
-    enabled disabled state status env environment"""
+    enabled disabled state status stage env environment filter"""
 )
 # Names an individual thing or person, or says something about one.
 PARTICULAR = _any_of(
@@ -93,7 +130,9 @@ PARTICULAR = _any_of(
     employee member person contact to from cc bcc recipient recipients sender email phone address street
     city zip postcode lat latitude lon lng longitude age dob birth year gender salary ssn diagnosis password
     passphrase pass pwd pin otp cvv secret token auth channel group team room repo repository branch project
-    host server database table bucket target destination participants attendees users members iban payee"""
+    host server database table bucket target destination participants attendees users members iban payee
+    beneficiary handle pid uid seat slot row index version revision service namespace deployment cluster
+    app device zone domain"""
 )
 # Says only which thing is meant.
 WHICH = PATH | _any_of("id ids uuid number ref sku symbol ticker city location repo repository")
@@ -121,6 +160,11 @@ def ends_in(name: str, vocabulary: frozenset[str]) -> bool:
 def mentions(path: str, vocabulary: frozenset[str]) -> bool:
     """Whether the last name in an argument's path has a word of the vocabulary."""
     return not vocabulary.isdisjoint(words(path.rstrip(".*").rpartition(".")[2]))
+
+
+def is_a_sum(path: str) -> bool:
+    """Whether an argument is named as an amount of money, and not as a ceiling on one."""
+    return ends_in(path, MONEY) and not mentions(path, CEILINGS)
 
 
 def is_field(key: str) -> bool:

@@ -3,6 +3,7 @@
 A refused call teaches nothing. Otherwise an agent could widen a draft just by trying.
 """
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from decimal import Decimal
@@ -12,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from sayso.authority.amounts import ZERO, amount
+from sayso.authority.call import leaves
 from sayso.authority.limits import MODEL
 from sayso.drafting import names
 from sayso.drafting.values import MAX_DEPTH, MAX_FIELDS, Values
@@ -24,6 +26,8 @@ MAX_TOOLS = 2000
 _SAMPLE = 200  # of each tool's calls and results, for the costlier questions
 _RECENT_TEXTS = 100  # of a run, in which an argument's source is looked for
 _RECENT_TASK = 100_000  # characters of the human's words, likewise
+# The words of a result that tells nothing but that the call worked.
+_ACKNOWLEDGEMENT = r"(?i)ok|true|done|success|succeeded|successful|status|result|message"
 
 
 class Listed(Struct, rename="camel"):
@@ -49,6 +53,7 @@ class ToolUsage:
         self.arguments = Values()
         self.results = 0  # those in the sample that were no error and not empty
         self.structured_results = 0
+        self.acknowledgements = 0
         self.listed: Listed | None = None
         self.description = ""
         self.properties: dict[str, dict[str, Any]] = {}  # the schema of each argument
@@ -59,9 +64,18 @@ class ToolUsage:
         return (self.listed and self.listed.annotations) or {}
 
     @property
+    def only_acknowledges(self) -> bool:
+        """Whether it was seen to return something, and never more than "done" or `{"ok": true}`."""
+        return 0 < self.results == self.acknowledgements
+
+    @property
     def argument_names(self) -> list[str]:
         """The arguments that were passed or are in its schema, and that a policy can name."""
         return list(filter(names.is_field, dict.fromkeys([*self.arguments.members, *self.properties])))
+
+    def values_of(self, name: str) -> Values:
+        """Return what was passed as one argument, which is nothing if only a schema has it."""
+        return self.arguments.members.get(name) or Values()
 
     def describe(self, description: str, properties: dict[str, Any]) -> None:
         """Take in its definition."""
@@ -70,7 +84,10 @@ class ToolUsage:
             self.properties[name] = schema if isinstance(schema, dict) else {}
 
     def add_call(self, arguments: dict[str, Any], task: str, earlier: deque[str]) -> None:
-        """Take in a call. `task` has the human's words so far, and `earlier` has those and the results."""
+        """Take in a call.
+
+        `task` has the human's words so far. `earlier` has those and the results, in lower case.
+        """
         self.calls += 1
         self.arguments.add(arguments)
         if self.calls > _SAMPLE or not earlier:
@@ -81,15 +98,15 @@ class ToolUsage:
                 continue
             values.note_told(value, task)
             if type(value) is str:
-                is_copied = any(value in text for text in earlier)
-                values.copied += is_copied
-                values.composed += not is_copied
+                values.note_source(value, earlier)
 
     def add_result(self, content: Any) -> None:
         """Take in what a call returned."""
         if self.results < _SAMPLE:
             self.results += 1
-            self.structured_results += isinstance(decoded(content), dict | list)
+            data = decoded(content)
+            self.structured_results += isinstance(data, dict | list)
+            self.acknowledgements += _is_acknowledgement(data)
 
 
 class Survey:
@@ -134,7 +151,7 @@ class Survey:
             # A budget counts model calls too. A transcript shows them only by their outcome.
             calls += isinstance(event, Called | Replied) and not transcript.from_ledger
             if isinstance(event, Said):
-                earlier.append(event.text)
+                earlier.append(event.text.lower())
                 task = f"{task}\n{event.text}"[-_RECENT_TASK:]
             elif isinstance(event, Called) and event.ran and isinstance(event.arguments, dict):
                 asked[event.id] = self._usage(event.tool)
@@ -143,7 +160,7 @@ class Survey:
                 calls += 1
                 usd += max(_paid(event.tool, event.arguments), Decimal(event.usd))
             elif isinstance(event, Returned) and event.content:
-                earlier.append(str(event.content))
+                earlier.append(str(event.content).lower())
                 if event.id in asked and not event.failed:
                     asked.pop(event.id).add_result(event.content)
         for offered in transcript.tools:
@@ -154,6 +171,11 @@ class Survey:
         self.from_ledger |= transcript.from_ledger
         self.most_calls = max(self.most_calls, calls)
         self.most_usd = max(self.most_usd, usd)
+
+
+def _is_acknowledgement(data: Any) -> bool:
+    texts = [str(leaf).rstrip(".!") for leaf in leaves(data) if leaf is not True]
+    return bool(texts) and all(re.fullmatch(_ACKNOWLEDGEMENT, text) for text in texts)
 
 
 def _paid(tool: str, arguments: dict[str, Any]) -> Decimal:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any, Final
 from urllib.parse import urlsplit
@@ -23,6 +23,12 @@ _TIME_TESTS = {name: Constraint(format=name).tests()[0] for name in TIME_FORMATS
 _NO_CALL = Call("", {})
 _MAX_KEPT = 300  # characters of a value
 _SENTENCE = 8  # words
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_PART_OF_A_TIME = (
+    rf"\d{{1,4}}[-/]\d\d?[-/]\d{{1,4}}|\d\d?:\d\d(?: ?[ap]m)?|\d\d? ?[ap]m|{_MONTH} \d\d?(?:,? \d{{4}})?"
+    r"|today|tomorrow|(?:next )?(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+)
+_WRITTEN_TIME = rf"(?i)(?:{_PART_OF_A_TIME})(?:,? (?:at )?(?:{_PART_OF_A_TIME})){{0,2}}"
 
 
 class Values:
@@ -30,12 +36,13 @@ class Values:
 
     Attributes:
         kinds: How many values were of each kind: `number`, `word`, `phrase`, `prose`, `url`, `email`,
-            a format of time, or the name of any other type.
+            a format of time, `written time` (such as "Friday at 3pm"), or the name of any other type.
         choices: The first few words, booleans, hosts of URLs or domains of addresses.
         told: The choices that the human had named when they were passed.
         folder: What all the texts have in common, if they are paths.
         composed: How many texts stood neither in the task nor in a result, so that the agent wrote them.
         copied: How many stood in one of those.
+        own_choices: The first few short texts that the agent wrote, such as "In Progress", with their counts.
     """
 
     def __init__(self) -> None:
@@ -48,6 +55,7 @@ class Values:
         self.has_slash = False
         self.composed = 0
         self.copied = 0
+        self.own_choices: Counter[str] = Counter()
         self.members: dict[str, Values] = {}
 
     @property
@@ -88,6 +96,16 @@ class Values:
             if choice and choice in self.choices and choice not in self.told and stands_whole(value, task):
                 self.told.add(choice)
 
+    def note_source(self, text: str, earlier: Iterable[str]) -> None:
+        """Note whether a text that was just added stood in an earlier one. Those are in lower case."""
+        folded = text.lower()
+        if any(folded in each for each in earlier):
+            self.copied += 1
+            return
+        self.composed += 1
+        if len(self.own_choices) <= MAX_CHOICES:
+            self.own_choices[text[:_MAX_KEPT]] += 1
+
     def _add_text(self, text: str) -> str:
         kind, choice = _kind_of_text(text)
         if len(self.choices) <= MAX_CHOICES:
@@ -123,6 +141,8 @@ def _kind_of_text(text: str) -> tuple[str, str]:
         for name, test in _TIME_TESTS.items():
             if test(text, _NO_CALL):
                 return name, ""
+    if re.fullmatch(_WRITTEN_TIME, text):
+        return "written time", ""
     if address := re.fullmatch(r"[^\s@]+@([\w.-]+)", text[:_MAX_KEPT]):
         return "email", address[1].lower()
     length = len(text.split(maxsplit=_SENTENCE))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sayso.taint.links import WebLink, as_link, links_in
 from sayso.taint.memory import Memory
+from sayso.taint.spellings import spellings_in
 from sayso.taint.values import (
     core_of,
     folders_of,
@@ -110,7 +111,7 @@ class Sources:
             tokens = tokens_of(text)
             keys = [key for token in tokens for key in keys_of(token)]
             self._remember("trusted", keys)
-            self._remember("told", keys)
+            self._remember("told", [*keys, *spellings_in(text)])
             self._remember("told folders", [folder for token in tokens for folder in folders_of(token)])
             links = links_in(text)
             self._remember("told sites", [link.site for link in links])

@@ -16,6 +16,7 @@ from sayso.authority.rules import Rules
 from sayso.authority.usual_values import UsualValues
 from sayso.taint.links import WebLink, as_link, links_in
 from sayso.taint.provenance import FromField, Sources
+from sayso.taint.spellings import spellings_of
 from sayso.taint.untrusted import Untrusted
 from sayso.taint.values import is_field_name, is_traceable, key_of
 
@@ -171,7 +172,7 @@ class Tracing:
         if self._call.effect == "fetch" and type(value) is str and (link := as_link(value)):
             self._doubt(value)
             return self._fetch_objection(link)
-        if self._joins_told_parts(value):
+        if self._joins_told_parts(value) or self._respells_told_number(value):
             self._doubt(value)
             return None
         causes = [self._field_objection(path, part) for part in _mailboxes_or_self(value)]
@@ -196,6 +197,10 @@ class Tracing:
         if not (folder and name) or _is_risky_path(value) or is_url(value) or as_link(value):
             return False
         return self._sources.was_told_folder(folder) and self._sources.was_told(key_of(name))
+
+    def _respells_told_number(self, value: Any) -> bool:
+        """Whether a described tool's value is a number that the human wrote in another way."""
+        return self.subject.is_described and any(map(self._sources.was_told, spellings_of(value)))
 
     def _field_objection(self, path: Path, value: Any) -> Cause | None:
         if self._sources.vouch_for(value):
