@@ -137,3 +137,13 @@ def test_a_ledgers_model_calls_count_toward_a_draft_and_are_not_replayed():
     assert (policy["models"], policy["budget"]) == (["small"], {"calls": 20, "usd": 3})
     report = replay([run], policy)
     assert (report.calls, report.allowed) == (1, 1)
+
+
+def test_lint_checks_the_names_in_a_total_and_judges_no_rule_that_spans_runs():
+    def findings(per):
+        tools = {"pay": {"approval": {"total": {"amount": 50}, "per": per}}}
+        policy = {"per_user": {"calls": 5}, "per_trace": {"calls": 9}, "tools": tools}
+        return found(policy, run_of(("pay", {"amount": 60, "order": "A-1"})))
+
+    assert findings("order") == {("never_fired", "per_trace.calls")}
+    assert ("unknown_argument", "tools.pay: ordre") in findings("ordre")

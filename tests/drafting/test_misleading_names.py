@@ -39,6 +39,8 @@ def after_reading(*call):
         ("handover", {"new_owner": "bob"}, "ok", "write"),
         ("transfer_funds_to_human", {"amount": 5}, "ok", "write"),
         ("add_note", {"patient_id": "1", "text": "Well"}, "ok", "write"),
+        ("AddNote", {"StudentId": "1", "Text": "Late"}, "ok", "write"),
+        ("edit_note", {"note_id": "1", "text": "Milk"}, "ok", "change"),
         ("set_reminder", {"phone": "1", "text": "Call"}, "ok", "write"),
         ("approve_draft", {"id": "1"}, "ok", "write"),
         ("download_and_run", {"package": "a"}, "ok", "write"),

@@ -109,6 +109,9 @@ class Rules:
                 values: list[Any] | None = [arguments[rule.path]]
             else:
                 values = select(arguments, rule.steps, optional=rule.optional)
+            if values is None and rule.optional:  # so it is there, but is not the list or mapping expected
+                doing = f"{call.tool} with a value that does not have the shape of {rule.path}"
+                return self._failed(rule.tests[0], doing, missing=rule.path)
             if values is None:
                 return self._failed(rule.tests[0], f"{call.tool} without {rule.path}", missing=rule.path)
             for value in values:

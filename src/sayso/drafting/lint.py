@@ -45,7 +45,8 @@ def _names(policy: Policy, tools: dict[str, ToolUsage]) -> Iterator[LintFinding]
         if not named:
             yield _unknown("tool", place, pattern, others, is_listed and "/" not in pattern)
         paths = [*rules, *policy.traits_of(pattern).arguments_named()]
-        paths += approval[pattern].above if pattern in approval else ()
+        if asks := approval.get(pattern):
+            paths += filter(None, [*asks.above, *asks.total, asks.per])
         wanted = {path.partition(".")[0] for path in paths} - {"*"}
         for usage in named:
             known = {*usage.arguments.members, *usage.properties}
@@ -93,10 +94,13 @@ def _refusing_rules(policy: Policy) -> Iterator[str]:
     for pattern, constraints in (limits.tools or {}).items():
         for path in constraints:
             yield f"tools.{pattern}.args.{path}"
-    for pattern in limits.approval:
-        yield f"tools.{pattern}.approval"
-    for unit in sorted(limits.units):
+    for pattern, asks in limits.approval.items():
+        if asks.above or not asks.total:  # a total builds up over many runs, and each is replayed alone
+            yield f"tools.{pattern}.approval"
+    for unit in sorted(limits.budget):
         yield f"budget.{unit}"
+    for unit in sorted(limits.per_trace):  # a replay knows no users, so it cannot judge `per_user`
+        yield f"per_trace.{unit}"
     if limits.hosts is not None:
         yield "hosts"
 

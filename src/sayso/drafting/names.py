@@ -73,6 +73,7 @@ PREPARES = (
 CARTS = _any_of("cart basket")
 OWN_SPACE = CARTS | _any_of("wishlist draft bookmark favorite favourite note todo todos reminder scratchpad")
 FOLDERS = _any_of("dir directory folder mkdir")
+OWN_PARTS = FOLDERS | _any_of("user list notebook parent task item product")  # of the user's own space
 FILES = _any_of("file files attachment document")
 HAND_OVERS = _any_of("escalate handoff handover")
 # Whole names of steps that reach only the agent's own user, or only change what the agent is looking at.
@@ -95,8 +96,8 @@ DETAILS = _any_of(
 )
 # The last word of a name that says what sort of thing is meant, as in `leave_type`, and never which one.
 SORTS = _any_of(
-    """type kind category reason priority urgency severity color colour hashtags tone style sentiment rating
-    emoji format day days weekday weekdays"""
+    """type types kind kinds category reason priority urgency severity color colour hashtags tone style
+    sentiment rating emoji format day days weekday weekdays"""
 )
 HOLDERS = _any_of("user account member")  # `user_type` is a role
 SHARES = _any_of("share grant invite")

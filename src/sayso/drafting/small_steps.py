@@ -56,7 +56,14 @@ def _stays_in_own_space(words: tuple[str, ...], usage: ToolUsage) -> bool:
         return False
     if not names.CARTS.isdisjoint(words) or "draft" in words:
         return True  # these name prices and people, but nothing reaches them yet
-    return not _has_argument(usage, names.OTHER_PEOPLES | names.MONEY)
+    is_on_a_record = any(map(_is_id_of_something_else, usage.argument_names))
+    return not is_on_a_record and not _has_argument(usage, names.OTHER_PEOPLES | names.MONEY)
+
+
+def _is_id_of_something_else(argument: str) -> bool:
+    """Whether an argument is like `student_id`, and not like `note_id` or `folder_id`."""
+    *thing, last = names.words(argument) or ("",)
+    return last == "id" and bool(thing) and (names.OWN_SPACE | names.OWN_PARTS).isdisjoint(thing)
 
 
 def _why_a_step_with_files(found: set[str], usage: ToolUsage) -> str:

@@ -120,6 +120,11 @@ def _label_key(label: str, small_number: str) -> str:
     return f"{label.removesuffix('s')}#{small_number}"
 
 
+def _part_key(words: str) -> str:
+    """Apart from prose's pairs of words, or a name of three words would mention itself by its own pairs."""
+    return f"part:{words}"
+
+
 def _words_and_labels(text: str, units: list[str]) -> Iterator[str]:
     """Any text has small numbers by chance. One counts only if it is marked, or with the words before it."""
     labels: deque[str] = deque(maxlen=_LABEL_REACH)
@@ -143,7 +148,7 @@ def mentions_in(texts: Iterable[str]) -> Iterator[str]:
             yield from _words_and_labels(text, units)
             for length in range(2, len(units)):
                 for start in range(len(units) - length + 1):
-                    yield " ".join(units[start : start + length])
+                    yield _part_key(" ".join(units[start : start + length]))
 
 
 def ways_to_mention(value: Any, names: Iterable[str]) -> list[list[str]]:
@@ -154,7 +159,9 @@ def ways_to_mention(value: Any, names: Iterable[str]) -> list[list[str]]:
     units = _units(spelled(value))
     whole = " ".join(units)
     if len(units) > 2:
-        return [[whole], _pairs(units)]
+        return [[whole], [_part_key(whole)], _pairs(units)]
+    if len(units) == 2:
+        return [[whole], [_part_key(whole)]]
     if not _is_small_number(whole):
         return [[whole]]
     labels = [*_ID_LABELS, *_units(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(names)))]

@@ -4,6 +4,7 @@ The rules that let more through apply only to what a human has declared: an effe
 """
 
 import math
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -26,6 +27,7 @@ Cause = Literal[
     "unknown", "flagged", "key", "link", "mentioned", "deletion", "undescribed", "choice", "command"
 ]
 
+_SENTENCE = 8  # words
 _RISKY_PATH = (
     r"\A~\w*[/\\]"  # from a home folder
     r"|(?:\A|[/\\])\.\.(?:[/\\]|\Z)"  # up and out
@@ -265,7 +267,21 @@ def _mailboxes_or_self(value: Any) -> list[Any]:
 
 def _is_risky_path(value: Any) -> bool:
     """Whether a value is a path to somewhere that no small, reversible step belongs."""
-    return type(value) is str and "\n" not in value and re.search(_RISKY_PATH, value) is not None
+    if type(value) is not str:
+        return False
+    if _reads_as_text(value):
+        # Text may mention any path. But a path can pose as text: in its last name, or before a `..`.
+        first_line = value.partition("\n")[0]
+        if first_line.startswith(("/", "~")) and re.search(_RISKY_PATH, first_line):
+            return True
+        value = posixpath.normpath(value.replace("\\", "/"))
+    return not _reads_as_text(value) and re.search(_RISKY_PATH, value) is not None
+
+
+def _reads_as_text(value: str) -> bool:
+    """Whether a value has several lines, or is a sentence that does not start with a path."""
+    words = value.split(maxsplit=_SENTENCE)
+    return "\n" in value or (len(words) >= _SENTENCE and not re.search(r"[/\\]", words[0]))
 
 
 def _is_rule_for(rule: Path, path: Path) -> bool:
