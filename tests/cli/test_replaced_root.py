@@ -30,3 +30,9 @@ def test_a_grant_from_a_replaced_root_is_refused_with_advice_that_works(file):
 def test_a_root_that_is_trusted_again_can_renew(file):
     sayso("key", "trust", "alice")
     sayso("grant", "renew", file)
+
+
+def test_a_grant_from_a_replaced_root_is_not_shown_as_active(file):
+    assert "has been replaced" in sayso("grant", "show", file, expect=1).stdout
+    sayso(*ISSUE, "-o", file)
+    assert "active" in sayso("grant", "show", file).stdout

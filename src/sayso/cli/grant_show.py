@@ -69,8 +69,12 @@ def show(grant: str, user: str | None, trace_id: str | None, as_json: bool) -> N
         trusted = [*guard.roots, *guard.ledger.roots()]
         status = grant_status(guard.state, Chain(given, [*trusted, root]), user=user, trace_id=trace_id)
         status["seen_in_use"] = guard.ledger.has_seen_in_use(given.id)
+        is_replaced = guard.home.has_replaced_root(root)
     if root not in trusted:
         status |= {"status": "untrusted_root", "reason": f"{root} is not a trusted root of this home"}
+    if is_replaced:
+        reason = f"the root key {root.name} has been replaced; issue the grant again with the new key"
+        status |= {"status": "untrusted_root", "reason": reason}
     if as_json:
         print_json(status)
     else:

@@ -32,7 +32,7 @@ from sayso.instrumentation.subagents import langchain_call, place_of
 from sayso.integrations.credentials import GrantLike
 from sayso.integrations.governor import AgentTurn, Governor, Options, texts, ungovernable, validated
 from sayso.integrations.history import PastResult
-from sayso.integrations.langchain_models import Asking, ask, ask_async
+from sayso.integrations.langchain_models import Asking, ask, ask_async, with_every_call_answered
 from sayso.integrations.pauses import PausableCall, ToolPaused
 from sayso.integrations.session import Session, as_value
 from sayso.outbound import assigned
@@ -85,7 +85,8 @@ def _results_in(messages: Sequence[BaseMessage], start: int) -> Iterator[PastRes
 
 
 def _ask_handler(request: ModelRequest[Any], handler: Any, more: list[Any]) -> Any:
-    return handler(request.override(messages=[*request.messages, *more]) if more else request)
+    messages = [*with_every_call_answered(request.messages), *more]
+    return handler(request.override(messages=messages) if len(messages) > len(request.messages) else request)
 
 
 class _KnownTurn(NamedTuple):
@@ -368,7 +369,9 @@ class Governed(AgentMiddleware[Any, Any, Any]):
             )  # from a prompt template
             history = convert_to_messages([messages] if isinstance(messages, str) else messages)
             session = self._session(history, config, get_runtime())
-            return session, lambda more: invoke([*history, *more] if more else given, config)
+            whole = with_every_call_answered(history)
+            is_mended = len(whole) > len(history)
+            return session, lambda more: invoke([*whole, *more] if more or is_mended else given, config)
 
         def invoke(given: Any, config: RunnableConfig) -> Any:
             session, asking = prepare(model.invoke, given, config)

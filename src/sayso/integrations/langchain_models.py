@@ -3,17 +3,40 @@
 A reply that is sent back, and the reason for it, never join the graph's state.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from sayso.integrations.endings import reply_text
 from sayso.integrations.session import ModelCall, Session
 
 Asking = Callable[[list[BaseMessage]], Any]  # asks the model, with these messages added to its history
 _NAMES = ("model_name", "model", "model_id", "deployment_name", "_llm_type")  # as chat models give theirs
+_NO_RESULT = "This call has no result: the user wrote again while it was paused, perhaps for an approval."
+
+
+def with_every_call_answered(history: Sequence[Any]) -> list[Any]:
+    """The history, with a result for each call that the user's next message left paused.
+
+    Providers refuse a call with no result, so one hold would otherwise end the conversation for good.
+    """
+    answered = {message.tool_call_id for message in history if isinstance(message, ToolMessage)}
+    messages: list[Any] = []
+    missing: list[ToolMessage] = []
+    for message in history:
+        if isinstance(message, HumanMessage):
+            messages += missing
+            missing = []
+        elif isinstance(message, AIMessage):
+            missing = [
+                ToolMessage(_NO_RESULT, name=call["name"], tool_call_id=call["id"], status="error")
+                for call in message.tool_calls
+                if call["id"] and call["id"] not in answered
+            ]
+        messages.append(message)
+    return messages
 
 
 def ask(session: Session, model: Any, asking: Asking) -> Any:
