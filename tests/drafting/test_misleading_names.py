@@ -83,6 +83,7 @@ def test_no_choice_is_usual_if_a_result_supplied_it_or_it_decides_much(arguments
         ({"ReasonCode": "TOO_SMALL"}, {"ReasonCode": "TORN"}),
         ({"preferred-days": ["Mon"]}, {"preferred-days": ["Tue", "Wed"]}),
         ({"notify-patient": True}, {"notify-patient": False}),
+        ({"gift_wrap": "no"}, {"gift_wrap": "yes"}),
         ({"start": "2026-03-19 3:00 PM"}, {"start": "Friday at 9am"}),
     ],
 )

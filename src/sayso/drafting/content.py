@@ -55,7 +55,7 @@ def _decides_little(name: str, tool: str, usage: ToolUsage, effect: str) -> bool
         return True
     if names.mentions(name, names.PARTICULAR | names.URL):
         return False
-    if kinds == {"bool"}:
+    if kinds == {"bool"} or (kinds == {"word"} and values.choices.keys() <= {"yes", "no"}):
         return True
     if kinds <= _TIMES:  # in one ISO format, they get a bound instead
         return effect != "delete" and (len(kinds) > 1 or "written time" in kinds)
