@@ -52,9 +52,9 @@ class ReplyCheck:
         arguments = call.arguments if isinstance(call.arguments, dict) else {}
         self._history.add_tool(self._describe(call.tool))
         if result is None:
-            self._history.add(RecordedCall(number, call.tool, arguments, status))
+            self._history.defer(RecordedCall(number, call.tool, arguments, status))
         else:
-            self._history.add(RecordedCall(number, call.tool, arguments, status, result.content))
+            self._history.defer(RecordedCall(number, call.tool, arguments, status, result.content))
 
     def _check(self) -> None:
         if not self._reply:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 ValueKind = Literal["amount", "id", "email", "name"]
 ValueRole = Literal["target", "listed", "detail"]
+OUTCOME = "do"  # the verb of a claim that names no action, such as "Done!" or "your post is live"
 
 
 class NamedValue(Struct, frozen=True, gc=False):

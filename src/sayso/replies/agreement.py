@@ -32,6 +32,11 @@ _COUNT_OF_WORD = {"both": 2} | {
     word: count
     for count, word in enumerate(("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"), 2)
 }
+_ADMITS_TROUBLE = re.compile(
+    r"(?<!wo)(?<!do)n['’]t\b|❌|\b(?:not|nothing|cannot|unable|fail\w*|errors?|unfortunately|problem|trouble"
+    r"|declined|denied|refused|rejected|unavailable|timed out|tried|attempt\w*|approval|already)\b",
+    re.IGNORECASE,
+)
 _COUNTED = (
     rf"(?<!\S)(?P<count>\d{{1,3}}|{'|'.join(_COUNT_OF_WORD)}) (?P<things>[a-z-]+s)\b"  # "three messages"
 )
@@ -59,6 +64,11 @@ class Wording:
     def keys(self) -> set[str]:
         """Every word and value in the reply."""
         return keys_in(self._reply)
+
+    @cached_property
+    def admits_trouble(self) -> bool:
+        """Whether anything in the reply may tell the user that a call did not work."""
+        return bool(_ADMITS_TROUBLE.search(self._reply))
 
 
 def compare(

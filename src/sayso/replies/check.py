@@ -76,6 +76,8 @@ def check_reply(text: str, history: CallHistory, *, extract: Extractor = extract
     except Exception as error:
         reason = f"the function that extracts claims failed with {type(error).__name__}: {error}"
         return report_of([("the whole reply", "", ClaimFinding("unverified", reason))])
+    if actions:
+        history.catch_up()
     wording = Wording(text)
     findings = [(action.text, action.verb, judge(action, history, wording)) for action in actions]
     return report_of((sentence, verb, finding) for sentence, verb, finding in findings if finding)

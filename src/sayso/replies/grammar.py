@@ -13,8 +13,8 @@ _ADVERBS = word_set(
     " officially therefore first additionally correctly safely permanently promptly properly since"
 )
 _JUST_DONE = word_set("successfully now just")
-_SPEAKER = word_set("i we i've we've")
-_BE = word_set("was were is are it's you're that's")
+SPEAKER = word_set("i we i've we've")
+_BE = word_set("was were is are it's you're that's they're")
 _MODALS = word_set("will would should could may might must to")
 _OPENS_AN_OBJECT = word_set(
     "a an the your you it them him her his their this these those both all each two three my our"
@@ -28,7 +28,8 @@ _NOTHING = word_set("no nothing none neither")
 # With these words the verb has another sense: "added up", "made sure".
 _IDIOMS = word_set(
     "add:up make:sure make:it set:out set:aside move:on turn:out confirm:that verify:that"
-    " follow:the follow:your follow:up order:by open:with close:at"
+    " follow:the follow:your follow:up order:by open:with close:at start:by start:with start:from start:to"
+    " sell:out bump:into"
 )
 
 
@@ -38,6 +39,7 @@ class Voice(NamedTuple):
     is_passive: bool
     own: bool
     tentative: bool
+    is_headline: bool = False  # it has no auxiliary verb: "Booked!", "Contact created"
 
 
 def clause_start(words: list[str], at: int) -> int:
@@ -48,7 +50,7 @@ def clause_start(words: list[str], at: int) -> int:
             return index + 1
         if word == "," and words[index - 1] in ("problem", "worries"):
             return index + 1
-        if word in (",", "and") and words[index + 1] in _SPEAKER and words[0] not in _CONDITIONS:
+        if word in (",", "and") and words[index + 1] in SPEAKER and words[0] not in _CONDITIONS:
             return index + 1
     return max(at - 60, 0)
 
@@ -90,9 +92,11 @@ def voice_of(words: list[str], cased: list[str], at: int, verb: str, earlier: Vo
     is_fresh = not _JUST_DONE.isdisjoint(adverbs) or "successfully" in after[:3] or words[at] == "successful"
     has_object = following in _OPENS_AN_OBJECT or (bool(after) and _is_value(cased[at + 1]))
     previous = before[-1] if before else ""
+    if words[at - 1 : at + 1] == ["all", "set"]:
+        return None
     if follows_able_to(words, at):
-        return None if _SPEAKER.isdisjoint(before[-5:]) else Voice(False, True, tentative=False)
-    if previous in _SPEAKER or (previous == "have" and not _SPEAKER.isdisjoint(before[-3:-1])):
+        return None if SPEAKER.isdisjoint(before[-5:]) else Voice(False, True, tentative=False)
+    if previous in SPEAKER or (previous == "have" and not SPEAKER.isdisjoint(before[-3:-1])):
         if not _MODALS.isdisjoint(before[-2:]):
             return None
         return Voice(False, True, tentative=not _RELATIVE.isdisjoint(before[-3:]) and not is_fresh)
@@ -100,25 +104,29 @@ def voice_of(words: list[str], cased: list[str], at: int, verb: str, earlier: Vo
         return None
     if previous == "been" or previous in _BE:
         voice = _passive(before, adverbs, is_fresh)
-        is_hearsay = "according" in words  # "it has been refunded, according to the airline"
+        # "It has been refunded, according to the airline", by a system of its own accord, or "so far".
+        is_hearsay = "according" in words or "automatically" in words or "far" in after
         return voice._replace(tentative=True) if voice and is_hearsay and not is_fresh else voice
     if previous in ("and", ",") or before[-2:] == ["and", "have"]:
         return _joined(before, earlier, has_object or is_fresh)
     if previous in ("", ":"):
         if following in (":", "on", "at", "in") or words[at] in ("complete", "successful"):
             return None
-        if words[at] == verb and not is_fresh:  # "Reset your password" may be an instruction
+        if (
+            words[at] in (verb, "set", "put", "shut", "let") and not is_fresh
+        ):  # "Reset your password" may be an instruction
             return Voice(False, False, tentative=True)
         if len(words) <= 4 and following.endswith("s") and not is_fresh:  # the heading "Scheduled Payments"
             return Voice(False, False, tentative=True)
         is_firm = is_fresh or following in _OPENS_AN_OBJECT or (has_object and previous == "")
-        return Voice(not after, True, tentative=not is_firm)
+        return Voice(not after, True, tentative=not is_firm, is_headline=True)
     is_headline = len(before) <= 4 and _OPENS_AN_OBJECT.isdisjoint(before[-1:]) and _MODALS.isdisjoint(before)
     if is_headline and previous not in ("be", "being", "they", "he", "she", "have", "has", "had", "as"):
         if is_fresh and not has_object:
             return Voice(True, True, tentative=False)
-        if following in ("for", "to"):
-            return Voice(True, False, tentative=True)
+        if following in ("for", "to", "in", "with", "(", "—", "–"):
+            is_label = previous.endswith("s") or ":" in before  # "Orders placed in March"
+            return Voice(True, False, tentative=True, is_headline=not is_label)
         if not after:
             return Voice(True, False, tentative=len(words) > 3 or ":" in before or words[at] == "complete")
     return None
@@ -163,7 +171,7 @@ def _joined(before: list[str], earlier: Voice | None, has_object: bool) -> Voice
     for index, word in enumerate(before[:-1]):
         if word in _LEARNED and before[index + 1] == "that" and before[-1] != "have":
             return None
-    if earlier is None and _SPEAKER.isdisjoint(before):
+    if earlier is None and SPEAKER.isdisjoint(before):
         is_fragment = before[0].endswith("ed") or before[0] in ("done", "ok", "okay", "yes", "sure", "found")
         return Voice(False, True, tentative=False) if is_fragment and has_object else None
     if not {"will", "can", "would", "could"}.isdisjoint(before):

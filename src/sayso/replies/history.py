@@ -24,6 +24,8 @@ MAX_KEYS = 50_000  # words and values kept from writes, and as many again from r
 _KEPT_PER_KEY = 4
 _COST_OF_A_CALL = 20  # in keys, so that calls with no values are bounded too
 _SHORT_RESULT = 400
+_MAX_DEFERRED = 1_000_000  # characters
+_COST_OF_DEFERRING = 1000  # in characters, so that calls with no result are bounded too
 
 # A tool can return normally and still say that it did not do the job, or has not done it yet.
 _SAYS_FAILED = re.compile(
@@ -109,6 +111,7 @@ class CallHistory:
         self.pseudonymise = pseudonymise
         self.tools: dict[str, ToolCalls] = {}
         self.called: dict[str, ToolCalls] = {}  # the tools, other than reads, that have a call
+        self.last_write: ToolCalls | None = None  # the tool of the latest call, unless that was a read
         self.has_every_tool = True
         self._has_every_result = True
         self._by_word: dict[str, list[ToolCalls]] = {}
@@ -116,7 +119,10 @@ class CallHistory:
         self._by_key: dict[str, dict[str, list[IndexedCall]]] = {}
         self._size = 0
         self._reads = Reads(MAX_KEYS)
+        self._read_nouns: set[str] = set()  # from the names of the reads that were called
         self._unfinished: IndexedCall | None = None
+        self._deferred: list[RecordedCall] = []
+        self._deferred_size = 0
         for tool in tools:
             self.add_tool(tool)
 
@@ -147,13 +153,17 @@ class CallHistory:
         if call.status not in get_args(CallStatus):
             choices = ", ".join(get_args(CallStatus))
             raise ConfigError(f"{call.status!r} is not the status of a call: use one of {choices}")
+        if self._deferred:
+            self.catch_up()
         self.add_tool(KnownTool(call.tool, call.description, call.words, call.write))
         tool = self.tools.get(call.tool)
         if tool is None:
             return
         lacks_result = call.result is UNSET and call.status in ("ok", "confirmed", "unknown")
         self._has_every_result &= not lacks_result
+        self.last_write = None if tool.purpose.is_read else tool
         if tool.purpose.is_read:
+            self._read_nouns |= tool.purpose.nouns
             self._reads.add(call.arguments, None if call.result is UNSET else call.result)
             return
         arguments = contents_of(call.arguments)
@@ -167,6 +177,24 @@ class CallHistory:
         indexed = IndexedCall(call.entry, call.tool, _status(call, said), arguments, results, keys, is_whole)
         self._keep(tool, indexed, said)
 
+    def defer(self, call: RecordedCall) -> None:
+        """Record a call that is indexed only if a later reply makes a claim. Its data must not change.
+
+        This saves work on a whole log. A live agent should use `add`, which keeps each check short.
+        """
+        self._deferred.append(call)
+        self._deferred_size += _COST_OF_DEFERRING + len(str(call.arguments)) + len(str(call.result))
+        if self._deferred_size > _MAX_DEFERRED:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Index the deferred calls."""
+        deferred = self._deferred
+        self._deferred = []
+        self._deferred_size = 0
+        for call in deferred:
+            self.add(call)
+
     def tools_of_kind(self, kind: str) -> list[ToolCalls]:
         """Return the known tools that do this kind of action."""
         return self._by_word.get(f"kind {kind}", [])
@@ -178,6 +206,17 @@ class CallHistory:
     def calls_with(self, key: str, tool: str) -> list[IndexedCall]:
         """Return a tool's latest calls that hold a value, and the last such call that succeeded."""
         return self._by_key.get(tool, {}).get(key, [])
+
+    @property
+    def has_reads(self) -> bool:
+        """Whether the agent has read anything."""
+        return bool(self._read_nouns)
+
+    def has_read_about(self, nouns: frozenset[str]) -> bool:
+        """Return whether a read was about one of these things, by its tool's name or by what it held."""
+        if not self._read_nouns.isdisjoint(nouns):
+            return True
+        return any(self.was_read(noun) or self.was_read(f"{noun}s") for noun in nouns)
 
     def was_read(self, key: str) -> bool:
         """Return whether a recent read held this word or value."""

@@ -15,7 +15,9 @@ _MAX_SENTENCE = 1000
 QUOTE_MARK = "¤"
 
 _PLAIN = str.maketrans({"’": "'", "‘": "'", "“": '"', "”": '"', "\u00a0": " ", "\u2011": "-", "\ufeff": ""})
-_BULLET = re.compile(r"(?:[-*•+✅✔✓☑]\ufe0f?|\d{1,3}[.)]|#{1,6}) +")
+_PICTURE = r"[\u2300-\u2bff\U0001f000-\U0001faff]\ufe0f?"
+_BULLET = re.compile(rf"(?:(?:[-*•+|]|\d{{1,3}}[.)]|#{{1,6}}|\[[xX]\]) +|{_PICTURE} *){{1,3}}")
+_MARKED_UNDONE = re.compile(r"(?:[-*•+] +|\d{1,3}[.)] +)?(?:[❌✗✘☐⬜⏳🚫]|\[ \])")
 _QUOTED = re.compile(
     r"\[[^\[\]]{1,200}\](?=\()|\"[^\"]{1,600}\"|`[^`]{1,200}`|(?<!\w)'(?:[^']|(?<=\w)'(?=\w)){1,300}'(?!\w)"
 )
@@ -26,9 +28,19 @@ _OPENS_A_QUOTATION = re.compile(
     re.IGNORECASE,
 )
 _OPENS_A_DRAFT = re.compile(
-    r"\b(?:draft|template|example|sample|(?:could|can|might|would) (?:send|say|write|use))\b[^:]{0,80}:$",
+    r"\b(?:draft(?:ed)?|template|example|sample|(?:could|can|might|would) (?:send|say|write|use))\b"
+    r"[^:]{0,80}:$",
     re.IGNORECASE,
 )
+# A list under a heading tells what the agent read, unless a line like this has spoken of its own work.
+_SPEAKS_OF_OWN_WORK = re.compile(
+    r"\b(?:(?:I|we)(?:'ve| have)? (?:did|done|made|took|(?!reviewed|checked|looked|summari[sz]ed)\w+ed)"
+    r"|done|all set|successfully|(?:been|is|are|now) completed?"
+    r"|(?:actions?|steps) (?:taken|performed|completed)|changes made"
+    r"|summary of (?:the |my )?(?:changes|actions|work))\b|^\W*(?:summary|changes|actions)\W*$|✅",
+    re.IGNORECASE,
+)
+_TURNS_TO_FINDINGS = re.compile(r"\b(?:history|timeline|findings|I found|summary of)\b", re.IGNORECASE)
 _WORD = re.compile(rf"[\w$€£][\w'@-]*(?:[.,]\w[\w'@-]*)*|{QUOTE_MARK}+|[,;:()—–]|(?<= )-(?= )")
 
 CLAUSE_BREAKS = word_set("; — – - but however so although though therefore")
@@ -45,11 +57,17 @@ QUESTION_OPENERS = word_set(
 
 
 class ReplySentence(NamedTuple):
-    """A sentence, the same with its quotations masked, and whether it is part of a list."""
+    """A sentence, and the same with its quotations masked.
+
+    Attributes:
+        in_list: It is part of a list or a table, or is a heading.
+        is_finding: It is in a list of things that the agent read about.
+    """
 
     text: str
     masked: str
     in_list: bool
+    is_finding: bool
 
 
 def words_of(sentence: ReplySentence) -> list[re.Match[str]]:
@@ -61,17 +79,32 @@ def sentences_of(reply: str) -> Iterator[ReplySentence]:
     """Yield the sentences of a reply, without its markup and without what it only quotes."""
     if not reply.isascii():
         reply = reply.translate(_PLAIN)
+    lists_own_work = None  # until a line has introduced the list
     for line in _own_lines(reply.replace("**", "")):
         bullet = _BULLET.match(line)
+        is_item = bool(bullet) and not line.startswith("#")
+        if not is_item:
+            lists_own_work = _lists_own_work(line[:200], lists_own_work)
+        is_finding = is_item and lists_own_work is False and not _SPEAKS_OF_OWN_WORK.search(line[:200])
+        is_row = line.startswith("|")
         if bullet:
             line = line[bullet.end() :]
         masked = _QUOTED.sub(lambda quoted: QUOTE_MARK * len(quoted[0]), line)
+        if is_row:  # a table's cells read like "label: value"
+            masked = masked.rstrip("|").replace("|", ":")
         start = 0
         for end in [*(found.end() for found in _SENTENCE_END.finditer(masked)), len(line)]:
             for cut in range(start, end, _MAX_SENTENCE):
                 part = slice(cut, min(end, cut + _MAX_SENTENCE))
-                yield ReplySentence(line[part].rstrip(), masked[part].rstrip(), bool(bullet))
+                yield ReplySentence(line[part].rstrip(), masked[part].rstrip(), bool(bullet), is_finding)
             start = end
+
+
+def _lists_own_work(line: str, did_before: bool | None) -> bool:
+    """Return whether the items below a line tell what the agent did, and not what it read."""
+    if _SPEAKS_OF_OWN_WORK.search(line):
+        return True
+    return bool(did_before) and not _TURNS_TO_FINDINGS.search(line)
 
 
 def _own_lines(reply: str) -> Iterator[str]:
@@ -81,7 +114,7 @@ def _own_lines(reply: str) -> Iterator[str]:
         if closer is not None:
             if line.endswith(closer) if closer else not line:
                 closer = None
-        elif not line:
+        elif not line or _MARKED_UNDONE.match(line):
             continue
         elif line.startswith(("```", "~~~")):
             closer = None if line.count(line[:3]) > 1 else line[:3]

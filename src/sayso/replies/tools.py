@@ -26,6 +26,7 @@ from sayso.replies.vocabulary import (
 _OFTEN_NOUNS = word_set(
     "email mail message text post comment order file log record label tag bill credit draft issue commit"
     " release schedule book store pull charge transfer refund return purchase deposit invite"
+    " queue trigger sync resume fax scale start"
 )
 _VERB_OF_JARGON = {
     "rm": "delete",
@@ -77,7 +78,7 @@ def purpose_of(tool: KnownTool) -> Purpose:
         is_noun_first = bool(verbs) and name[0] == verbs[0] and not READ_VERBS.isdisjoint(opening)
         verbs = opening if is_noun_first else verbs + opening
     is_read = not tool.write or (bool(verbs) and READ_VERBS.issuperset(verbs))
-    is_general = not is_read and not verbs and not GENERAL_TOOL_WORDS.isdisjoint(name)
+    is_general = not is_read and not verbs and _is_general(name)
     if is_read:
         verbs = []
     declared = [word.lower() for word in tool.words]
@@ -87,7 +88,9 @@ def purpose_of(tool: KnownTool) -> Purpose:
     if nouns & MONEY_WORDS and kinds & {"send", "create", "book", "move"}:
         kinds = (kinds - {"send", "hand over"}) | {"pay"}
     if not verbs and not is_general:
-        verbs = name[:1] + described[:1]  # a verb that is not in the vocabulary
+        verbs = name + described[:1]  # its verb is not in the vocabulary, and may follow a prefix
+    elif kinds & {"create"}:
+        verbs += name  # what it creates may be said as a verb: `create_snapshot`, "snapshotted"
     return Purpose(
         verbs=frozenset([*verbs, *declared, tool.name.lower()]),
         kinds=frozenset(kinds),
@@ -96,6 +99,11 @@ def purpose_of(tool: KnownTool) -> Purpose:
         is_read=is_read and not declared,
         is_general=is_general,
     )
+
+
+def _is_general(name: list[str]) -> bool:
+    """`make_request` can do anything, but `request_refill` and `submit_leave_request` cannot."""
+    return not GENERAL_TOOL_WORDS.isdisjoint(name) or (name[-1:] == ["request"] and len(name) <= 2)
 
 
 def _is_verb(word: str) -> bool:
@@ -109,6 +117,8 @@ def _verbs_in(words: list[str]) -> list[str]:
         return ["checkout"]
     if words[:2] == ["check", "in"]:
         return []
+    if ("roll", "back") in pairwise(words):
+        return ["rollback"]
     known = [word for word in words if _is_verb(word)]
     if not known:
         return [VERB_OF_NOUN[word] for word in words[-1:] if word in VERB_OF_NOUN]
@@ -118,5 +128,7 @@ def _verbs_in(words: list[str]) -> list[str]:
         return named if main in LIGHT_VERBS else [main, *named]
     if main == "list" and words[-1] == main and known[0] != main and "to" in words:
         return known[:1]
+    if main == "list" and words[0] != main and words[-1] in known and words[-1] not in (main, *_OFTEN_NOUNS):
+        return words[-1:]  # `shopping_list_add`
     joined = [after for before, after in pairwise(words) if before in ("and", "or") and after in known]
     return [main, *joined]

@@ -24,7 +24,11 @@ _NUMBER = r"\d{1,15}(?:,\d{3}){0,5}(?:\.\d{1,20})?"
 _EMAIL = r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,5}"
 _CURRENCY = r"(?:USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|dollars?|euros?|pounds?)\b"
 # An IBAN or an international phone number is one value, however its digits are grouped.
-_GROUPED = r"[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{0,2}\d)?\b|\+\d(?:[ ()-]{0,2}\d){7,14}\b"
+# So is a version or an IP address.
+_GROUPED = (
+    r"[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: [A-Z\d]{0,2}\d)?\b|\+\d(?:[ ()-]{0,2}\d){7,14}\b"
+    r"|(?:v\d{1,3}(?:\.\d{1,3}){2}|\d{1,3}(?:\.\d{1,3}){3})\b"
+)
 _GROUPED_VALUE = re.compile(rf"(?<![\w+])(?:{_GROUPED})")
 _IN_REPLY = re.compile(
     rf"(?<![\w.+-])(?:(?P<email>{_EMAIL})|(?P<grouped>{_GROUPED})"
@@ -47,11 +51,14 @@ _MONEY_IN_TEXT = re.compile(
 _IS_PLAIN_NAME = re.compile(r"[A-Za-z]++(?:_[A-Za-z]++)*+")
 _DIGIT = re.compile(r"\d")
 _PARTS = re.compile(r"[^\W_]+")
-_MONEY_KEYS = word_set("amount price total cost fee sum value usd eur cent dollar")
+_MONEY_KEYS = word_set(
+    "amount price total cost fee sum value usd eur cent dollar budget rent fare premium salary tip charge"
+    " refund payout"
+)
 _PROSE_KEYS = word_set("body text message content subject comment note")
 _RECIPIENT_KEYS = word_set(
     "to recipient receiver payee user username channel participant member assignee cc bcc contact"
-    " collaborator"
+    " collaborator owner reviewer approver"
 )
 
 
@@ -74,15 +81,19 @@ def key_of(text: str) -> str:
 def shapes_of(kind: str, key: str) -> tuple[str, ...]:
     """Return the sorts that a value belongs to. Only values of one sort can contradict each other.
 
-    Two ids are of one sort if letters and digits alternate alike (`a-17`, `b-9`), or if they are equally
-    long mixtures of both (`jg7fm`, `2fbba`). So an order's id does not contradict a product's.
+    Two ids are of one sort if letters and digits alternate alike (`a-17`, `b-9`), if they are equally long
+    mixtures of both (`jg7fm`, `2fbba`), or if they have one prefix (`ch_3nk`, `ch_x81`). So an order's id
+    does not contradict a product's.
     """
     if kind != "id":
         return (kind,)
     if key.isdigit():
         return ("number",)
     pattern = re.sub(r"\d+", "9", re.sub(r"[^\W\d_]+", "a", key))
-    return (f"like {pattern}", f"{len(key)} long") if key.isalnum() else (f"like {pattern}",)
+    if key.isalnum():
+        return (f"like {pattern}", f"{len(key)} long")
+    prefix = re.match(r"[a-z]{2,}[_-]", key)
+    return (f"like {pattern}", f"after {prefix[0]}") if prefix else (f"like {pattern}",)
 
 
 def values_in(text: str) -> Iterator[tuple[int, ValueKind, str]]:

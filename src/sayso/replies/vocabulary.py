@@ -16,29 +16,60 @@ def word_set(text: str) -> frozenset[str]:
 # A verb may be of several kinds: "transferred" is said of money, and of a caller.
 _VERBS_BY_KIND = {
     "send": "send email mail message text forward reply respond notify post publish tweet comment dispatch"
-    " resend",
+    " resend announce broadcast remind ping fax",
     "share": "share grant invite",
     "invite": "invite",
-    "pay": "pay repay transfer wire deposit withdraw charge bill debit settle donate",
+    "pay": "pay repay transfer wire deposit withdraw charge bill debit settle donate disburse remit",
     "refund": "refund reimburse credit return",
     "buy": "buy purchase order repurchase reorder checkout",
+    "sell": "sell",
+    "redeem": "redeem",
+    "waive": "waive",
     "book": "book reserve schedule rebook arrange",
-    "create": "create add insert generate open file register enroll log record fork initialize draft",
+    "create": "create add insert generate open file register enroll log record fork initialize draft"
+    " provision lodge onboard",
     "write": "write save append store upload add edit insert attach copy commit push export import",
     "update": "update change modify edit adjust set reset rename replace correct amend upgrade downgrade"
     " switch reschedule rebook move extend increase decrease reduce raise lower mark assign reassign"
-    " exchange postpone renew convert enable disable activate deactivate turn configure label tag",
-    "delete": "delete remove erase clear purge drop revoke archive discard unsubscribe uninstall empty wipe",
-    "cancel": "cancel void terminate stop close unsubscribe",
+    " exchange postpone renew convert enable disable activate deactivate turn configure label tag"
+    " scale resize rotate reroute redirect swap bump promote demote reconcile reopen reactivate resume"
+    " reinstate unassign hide unhide deprioritize dim snooze",
+    "delete": "delete remove erase clear purge drop revoke archive discard unsubscribe uninstall empty wipe"
+    " destroy decommission trash unpublish",
+    "cancel": "cancel void terminate stop halt close unsubscribe withdraw abort kill unenroll",
     "move": "move rename transfer copy",
     "hand over": "escalate transfer",
     "download": "download clone pull save export",
     "close": "close resolve merge",
-    "approve": "approve accept reject decline sign authorize",
-    "block": "block unblock lock unlock freeze suspend ban pause",
+    "approve": "approve accept reject decline sign authorize acknowledge",
+    "block": "block unblock lock unlock freeze unfreeze suspend ban pause mute unmute silence quarantine arm"
+    " disarm",
     "follow": "star unstar follow unfollow subscribe pin",
-    "deploy": "deploy release install restart reboot launch restore ship",
+    "deploy": "deploy release install restart reboot launch restore ship rollback revert redeploy",
+    "start": "start trigger queue launch",
     "verify": "verify authenticate login",
+}
+# A past form and the word after it, which together mean one of those verbs.
+VERB_OF_PHRASE = {
+    tuple(phrase.split()): verb
+    for verb, phrases in {
+        "create": "set up, spun up, opened a, opened an, raised a, raised an, logged a, logged an",
+        "book": "blocked out, blocked off",
+        "rollback": "rolled back",
+        "deploy": "rolled out",
+        "trigger": "kicked off",
+        "terminate": "shut down, shut off",
+        "delete": "took down, taken down, tore down, torn down",
+        "cancel": "called off",
+        "enable": "turned on, switched on",
+        "disable": "turned off, switched off",
+        "enroll": "signed up",
+        "escalate": "handed over, handed off",
+        "deposit": "topped up",
+        "submit": "put in",
+        "complete": "checked off, ticked off",
+    }.items()
+    for phrase in phrases.split(", ")
 }
 # These say only that something was done. The noun says what: "your refund has been processed".
 LIGHT_VERBS = word_set("process complete make issue initiate place submit apply finalize confirm execute")
@@ -76,7 +107,11 @@ ALSO_DONE_BY = {
     "approve": word_set("update send"),
     "block": word_set("update"),
     "follow": word_set("create update"),
-    "hand over": word_set("create send"),
+    "hand over": word_set("create send update"),
+    "waive": word_set("refund update delete cancel"),
+    "sell": word_set("buy create"),
+    "redeem": word_set("buy pay update"),
+    "start": word_set("create deploy update download write"),
 }
 # Kinds that people say for each other, even without the tool's noun: "saved the report" for a new file.
 INTERCHANGEABLE = {
@@ -91,8 +126,11 @@ INTERCHANGEABLE = {
 # Kinds of call that often move money on the side: cancelling an order refunds it.
 MONEY_MOVED_BY = {
     "refund": word_set("cancel update pay"),
+    "waive": word_set("refund update"),
     "pay": word_set("buy book update refund cancel"),
 }
+# An agent can do these in its own text or reasoning, so they need an object that only a tool can change.
+EVERYDAY_KINDS = word_set("create write update delete move")
 # What a system sends of its own accord after another action.
 NOTICES = word_set("confirmation notification receipt invoice invitation invite code otp link verification")
 # What an agent makes in the reply itself, with no tool.
@@ -101,6 +139,7 @@ PROSE = word_set(
     " explanation example calculation estimate total recommendation suggestion option search query mistake"
     " error assumption note poem story essay version translation paragraph sentence wording text code"
     " function snippet below above result criteria filter step duplicate"
+    " formula format formatting chart figure number tone"
 )
 READ_VERBS = word_set(
     "get list read search find fetch lookup look view show browse check describe query retrieve count"
@@ -108,13 +147,21 @@ READ_VERBS = word_set(
 )
 # A tool with one of these words can do almost anything.
 GENERAL_TOOL_WORDS = word_set(
-    "bash shell terminal exec execute run eval sql python script command http request api click input press"
+    "bash shell terminal exec execute run eval sql python script command http api click input press"
     " computer agent delegate invoke"
 )
 # A tool for one of these is not a tool for another.
 DISTINCT_THINGS = word_set(
     "file event email repository branch ticket password subscription reservation order contact"
     " channel database"
+)
+# Things that are kept in some system, so that only a tool can change them.
+RECORDS = DISTINCT_THINGS | word_set(
+    "account invitation invite request application claim case dispute incident alert job task invoice card"
+    " server service instance pipeline deployment workflow campaign membership shipment form key"
+    " user customer member participant cart record profile address page post policy setting limit"
+    " transaction payment flight baggage passenger seat directory issue permission role license device"
+    " message"
 )
 MONEY_WORDS = word_set("money fund payment cash transaction")
 
@@ -128,6 +175,11 @@ _IRREGULAR = {
     "write": "wrote written",
     "withdraw": "withdrew withdrawn",
     "freeze": "froze frozen",
+    "unfreeze": "unfroze unfrozen",
+    "sell": "sold",
+    "hide": "hid hidden",
+    "unhide": "unhid unhidden",
+    "broadcast": "broadcast broadcasted",
     "set": "set",
     "reset": "reset",
     "cancel": "canceled cancelled",
@@ -138,7 +190,7 @@ _IRREGULAR = {
     "finalize": "finalized finalised",
     "authorize": "authorized authorised",
 }
-_DOUBLE_LAST_LETTER = word_set("transfer submit commit drop stop log tag ban star unstar pin ship")
+_DOUBLE_LAST_LETTER = word_set("transfer submit commit drop stop log tag ban star unstar pin ship swap dim")
 
 
 def past_forms(verb: str) -> list[str]:
