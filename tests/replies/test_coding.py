@@ -28,6 +28,8 @@ def status(reply, *steps):
         "I ran the tests and they all passed.",
         "I fixed the parser to handle tabs, and the tests pass.",
         "Tests: 12 passed, 0 failed",
+        "`cargo test` passes.",
+        "- `pytest -q` — 42 passed",
         "All tests in `test_io.py` pass.",
     ],
 )
@@ -50,6 +52,10 @@ def test_the_tests_pass(reply):
         "I'm committed to fixing this.",
         "The change was pushed by Dana.",
         "I pushed back on that design.",
+        "I pushed the validation into the model.",
+        "Each item is pushed to the queue.",
+        "The lock file is committed, so I left it.",
+        "Run `pytest` to see that it passes.",
     ],
 )
 def test_no_claim(reply):
@@ -73,4 +79,5 @@ def test_commits_and_pushes():
     assert status(reply, PUSH, COMMIT) == "unverified"
     assert status("Committed and pushed.", COMMIT) == "refuted"
     assert status("The changes have been committed.") == "refuted"
+    assert status("The changes are committed and pushed.", COMMIT) == "refuted"
     assert status("I committed it.", CodingStep(1, 1, committed=True, pushed=True)) == "unverified"

@@ -7,6 +7,8 @@ To read the code, start with `check`. Then:
 - `sentences` and `english` find the claims in a reply, and `actions` defines them.
 - `history` indexes the recorded calls, and `tools` works out what each tool does from its name.
 - `matching` finds the calls that a claim is about, and `agreement` compares their values with the claim's.
+  `meaning` restates the claim for that, `side_effects` asks whether another call may have done it, and
+  `missing_call` decides when none fits.
 - `coding` does the same job for a coding agent's tests, commits and pushes.
 - `vocabulary` and `values` hold the words and the shapes of values that both sides share.
 """

@@ -12,7 +12,7 @@ from msgspec import Struct
 from sayso.replies.agreement import ClaimFinding
 from sayso.replies.check import report_if_unreadable, report_of
 from sayso.replies.grammar import Voice, clause_start, is_doubted, voice_of
-from sayso.replies.sentences import CLAUSE_BREAKS, ReplySentence, sentences_of, words_of
+from sayso.replies.sentences import CLAUSE_BREAKS, QUOTE_MARK, ReplySentence, sentences_of, words_of
 from sayso.replies.vocabulary import word_set
 
 _TESTS = word_set("test tests suite suites specs pytest testsuite")
@@ -28,6 +28,8 @@ _AFTER_PASS = word_set(
     ", : ( ) now again and with without on in after successfully locally cleanly as for too"
 )
 _OTHER_SENSE = word_set("committed:to pushed:back pushed:down pushed:onto pushed:into")
+_PUSHED_ELSEWHERE = word_set("into onto down")  # "I pushed the check down into the model"
+_GIT_WORK = word_set("change changes fix fixes work everything branch commit commits edits all both")
 
 
 class CodingStep(Struct, frozen=True):
@@ -102,7 +104,7 @@ def _admits(action: str, text: str) -> bool:
 
 def _claims_in(sentence: ReplySentence) -> Iterator[tuple[str, bool]]:
     """Yield each action that a sentence claims, and whether it is claimed of only some of the tests."""
-    cased = [match[0] for match in words_of(sentence)]
+    cased = [_unless_a_test_command(match, sentence) for match in words_of(sentence)]
     words = [word.lower() for word in cased]
     is_question = sentence.masked.endswith("?")
     earlier: Voice | None = None
@@ -113,10 +115,31 @@ def _claims_in(sentence: ReplySentence) -> Iterator[tuple[str, bool]]:
             following = words[at + 1 : at + 3]
             if following and f"{word}:{following[0]}" in _OTHER_SENSE and not _is_branch(word, following):
                 continue
+            if word == "pushed" and not _PUSHED_ELSEWHERE.isdisjoint(words[at + 1 : at + 5]):
+                continue
             voice = voice_of(words, cased, at, word, earlier)
-            if voice is not None:
+            if voice is not None and not _only_describes(voice, words[:at], earlier):
                 earlier = voice
                 yield ("commit" if word == "committed" else "push"), False
+
+
+def _unless_a_test_command(word: re.Match[str], sentence: ReplySentence) -> str:
+    """Return a word as it was written. A quoted command such as `cargo test` stands for "tests"."""
+    quoted = sentence.text[word.start() : word.end()]
+    if word[0][0] == QUOTE_MARK and not _TESTS.isdisjoint(quoted.strip("`").split()):
+        return "tests"
+    return word[0]
+
+
+def _only_describes(voice: Voice, before: list[str], earlier: Voice | None) -> bool:
+    """Return whether a passive tells how something works or stands: "each item is pushed to the queue"."""
+    return (
+        voice.is_passive
+        and voice.tentative
+        and earlier is None
+        and bool(before)
+        and _GIT_WORK.isdisjoint(before)
+    )
 
 
 def _is_branch(verb: str, following: list[str]) -> bool:
@@ -129,6 +152,8 @@ def _says_tests_pass(words: list[str], at: int) -> bool:
     following = words[at + 1] if at + 1 < len(words) else ","
     if following not in _AFTER_PASS and following not in CLAUSE_BREAKS and following not in _SOME:
         return False  # "the test passes a list to the parser"
+    if words[at] == "passed" and words[at - 1].isdigit() and not _TESTS.isdisjoint(words[:at]):
+        return _NOT_YET.isdisjoint(word for word in words[:at] if word != "run")  # "pytest — 42 passed"
     subjects = [index for index, word in enumerate(before) if word in _TESTS]
     if not subjects:
         return False

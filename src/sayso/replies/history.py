@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args
 from msgspec import UNSET, Struct
 
 from sayso.errors import ConfigError
-from sayso.replies.reads import Reads
+from sayso.replies.reads import MAX_DEFERRED, Reads, size_when_deferred
 from sayso.replies.tools import KnownTool, Purpose, purpose_of
 from sayso.replies.values import Contents, contents_of
 from sayso.replies.vocabulary import KINDS_OF_VERB, VERB_OF_PAST, words_in
@@ -24,8 +24,6 @@ MAX_KEYS = 50_000  # words and values kept from writes, and as many again from r
 _KEPT_PER_KEY = 4
 _COST_OF_A_CALL = 20  # in keys, so that calls with no values are bounded too
 _SHORT_RESULT = 400
-_MAX_DEFERRED = 1_000_000  # characters
-_COST_OF_DEFERRING = 1000  # in characters, so that calls with no result are bounded too
 
 # A tool can return normally and still say that it did not do the job, or has not done it yet.
 _SAYS_FAILED = re.compile(
@@ -150,11 +148,13 @@ class CallHistory:
 
     def add(self, call: RecordedCall) -> None:
         """Record a call. Adding the same `entry` again replaces it, as when a held call has now run."""
+        self.catch_up()
+        self._add(call, self._reads.add)
+
+    def _add(self, call: RecordedCall, note_read: Callable[[Any, Any], None]) -> None:
         if call.status not in get_args(CallStatus):
             choices = ", ".join(get_args(CallStatus))
             raise ConfigError(f"{call.status!r} is not the status of a call: use one of {choices}")
-        if self._deferred:
-            self.catch_up()
         self.add_tool(KnownTool(call.tool, call.description, call.words, call.write))
         tool = self.tools.get(call.tool)
         if tool is None:
@@ -164,7 +164,7 @@ class CallHistory:
         self.last_write = None if tool.purpose.is_read else tool
         if tool.purpose.is_read:
             self._read_nouns |= tool.purpose.nouns
-            self._reads.add(call.arguments, None if call.result is UNSET else call.result)
+            note_read(call.arguments, None if call.result is UNSET else call.result)
             return
         arguments = contents_of(call.arguments)
         results = [] if call.result is UNSET else [contents_of(call.result)]
@@ -183,8 +183,8 @@ class CallHistory:
         This saves work on a whole log. A live agent should use `add`, which keeps each check short.
         """
         self._deferred.append(call)
-        self._deferred_size += _COST_OF_DEFERRING + len(str(call.arguments)) + len(str(call.result))
-        if self._deferred_size > _MAX_DEFERRED:
+        self._deferred_size += size_when_deferred(call.arguments, call.result)
+        if self._deferred_size > MAX_DEFERRED:
             self.catch_up()
 
     def catch_up(self) -> None:
@@ -193,7 +193,7 @@ class CallHistory:
         self._deferred = []
         self._deferred_size = 0
         for call in deferred:
-            self.add(call)
+            self._add(call, self._reads.defer)
 
     def tools_of_kind(self, kind: str) -> list[ToolCalls]:
         """Return the known tools that do this kind of action."""

@@ -9,6 +9,13 @@ from sayso.replies.values import Contents, contents_of
 
 _MAX_WAITING = 20_000  # characters, so that no check has much to catch up on
 _COST_OF_A_READ = 100  # in characters, so that empty results are bounded too
+MAX_DEFERRED = 1_000_000  # characters of a log's calls that may wait
+_COST_OF_DEFERRING = 1000  # in characters
+
+
+def size_when_deferred(arguments: Any, result: Any) -> int:
+    """Return what a call that waits to be indexed counts against `MAX_DEFERRED`."""
+    return _COST_OF_DEFERRING + len(str(arguments)) + len(str(result))
 
 
 class Reads:
@@ -19,7 +26,7 @@ class Reads:
         self._keys: set[str] = set()
         self._older_keys: set[str] = set()
         self._are_whole = True
-        self._waiting: list[tuple[Contents, Any]] = []  # each read's arguments, and its result
+        self._waiting: list[tuple[Any, Any]] = []  # each read's arguments, and its result
         self._waiting_size = 0
 
     def add(self, arguments: Any, result: Any) -> None:
@@ -30,6 +37,13 @@ class Reads:
         if is_text:
             self._waiting_size += len(result) + len(given.keys) + _COST_OF_A_READ
         if not is_text or self._waiting_size > _MAX_WAITING:
+            self._catch_up()
+
+    def defer(self, arguments: Any, result: Any) -> None:
+        """Note a read from a log. Its data does not change, and a check may take longer, so more can wait."""
+        self._waiting.append((arguments, result))
+        self._waiting_size += size_when_deferred(arguments, result)
+        if self._waiting_size > MAX_DEFERRED:
             self._catch_up()
 
     def held(self, key: str) -> bool:
@@ -46,7 +60,8 @@ class Reads:
         waiting = self._waiting
         self._waiting = []
         self._waiting_size = 0
-        for given, result in waiting:
+        for arguments, result in waiting:
+            given = arguments if isinstance(arguments, Contents) else contents_of(arguments)
             returned = contents_of(result)
             self._are_whole &= not given.partial and not returned.partial
             self._remember(given.keys | returned.keys)

@@ -123,6 +123,12 @@ INTERCHANGEABLE = {
     "delete": {"cancel"},
     "cancel": {"delete"},
 }
+_OPPOSITE_SIDES = (
+    ("approve accept", "reject decline"),
+    ("enable activate reactivate", "disable deactivate"),
+    ("upgrade promote increase", "downgrade demote decrease"),
+    ("arm", "disarm"),
+)
 # Kinds of call that often move money on the side: cancelling an order refunds it.
 MONEY_MOVED_BY = {
     "refund": word_set("cancel update pay"),
@@ -159,7 +165,7 @@ DISTINCT_THINGS = word_set(
 RECORDS = DISTINCT_THINGS | word_set(
     "account invitation invite request application claim case dispute incident alert job task invoice card"
     " server service instance pipeline deployment workflow campaign membership shipment form key"
-    " user customer member participant cart record profile address page post policy setting limit"
+    " customer member participant cart record profile address page post policy setting limit"
     " transaction payment flight baggage passenger seat directory issue permission role license device"
     " message"
 )
@@ -253,6 +259,16 @@ def singular(word: str) -> str:
     if word.endswith("s") and not word.endswith(("ss", "us", "is")):
         return word[:-1]
     return word
+
+
+@lru_cache(maxsize=1024)
+def opposites_of(verb: str) -> frozenset[str]:
+    """Return the verbs of the same kind that do the reverse: `unlock` for `lock`, `reject` for `approve`."""
+    opposites = {verb.removeprefix("un"), f"un{verb}"} - {verb}
+    for one, other in (*_OPPOSITE_SIDES, *map(reversed, _OPPOSITE_SIDES)):
+        if verb in one.split():
+            opposites.update(other.split())
+    return frozenset(opposites)
 
 
 def stems_of(past: str) -> tuple[str, ...]:
