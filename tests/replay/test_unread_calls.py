@@ -46,6 +46,10 @@ def test_an_answer_beside_the_request_is_read(run):
             {"input": [USER], "observations": [{"type": "GENERATION", "name": "chat", "output": ANSWER}]},
             "observations[0].output.tool_calls[0]",
         ),
+        (
+            {"messages": [USER], "intermediate_steps": [[{"tool": "pay", "tool_input": {"n": 5}}, "ok"]]},
+            "intermediate_steps[0][0]",
+        ),
         ({"messages": [USER], "raw": json.dumps([TOOL_USE])}, "raw[0]"),
         (
             {"messages": [USER], "response": {"parts": [{"functionCall": {"name": "pay", "args": {}}}]}},

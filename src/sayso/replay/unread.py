@@ -79,4 +79,6 @@ def _is_call(key: str, value: dict[str, Any]) -> bool:
         return False
     function = value.get("function")
     has_arguments = isinstance(function, dict) and "arguments" in function
+    if "tool" in value and "toolinput" in map(_plain, value):  # a step of a LangChain agent
+        return True
     return key.endswith(_CALL_KEYS) or kind.endswith(_CALL_WORDS) or has_arguments
