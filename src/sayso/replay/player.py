@@ -25,6 +25,7 @@ from sayso.pipeline import MAX_NAME, CallRequest, OpenCall, TaskCheck
 from sayso.replay.events import Called, Returned, Said
 from sayso.replay.replies import ReplyCheck
 from sayso.replay.report import QuotedReply, ReplayedCall, ReplayReport, add_example
+from sayso.replay.served_user import first_named_user, user_arguments
 from sayso.replay.transcripts import Transcript
 from sayso.replies import KnownTool
 from sayso.sanitize import PSEUDONYM
@@ -65,6 +66,11 @@ class Player:
         self.report = ReplayReport(not_checked=untimed)
         if policy.ceiling.per_user:  # a transcript does not say whom it served
             self.report.not_checked.append("per_user")
+        self._user_arguments = user_arguments(policy.ceiling)
+        if self._user_arguments:
+            self.report.not_checked.append("whether the first user that a run names is its own")
+        if any(rule.total for rule in policy.ceiling.approval.values()):
+            self.report.not_checked.append("running totals across runs")
         policy = policy.without(*UNTIMED, "ttl", "per_user")
         uncharged = _uncharged_units(policy)
         self.report.not_checked += [f"costs in {unit}" for unit in uncharged]
@@ -97,14 +103,16 @@ class Player:
         check = self._task_check(transcript)
         now = self.guard.clock()
         grant = Grant.issue(self.human, to=self.agent.public, policy=self.policy, ttl="1h", now=now)
-        run = self.guard.start(self.agent, grant, done=check)
+        events = list(transcript.events) if self._user_arguments else transcript.events
+        user = first_named_user(events, self._user_arguments) if self._user_arguments else None
+        run = self.guard.start(self.agent, grant, done=check, user=user)
         offered = [self._known_tool(tool.name, tool.description) for tool in transcript.tools]
         replies = ReplyCheck(offered, self._known_tool)
         refused_before = self.report.held + self.report.denied
         # Logs reuse call ids, so a result answers the oldest open call with its id.
         waiting: defaultdict[str | None, deque[CallRequest | OpenCall]] = defaultdict(deque)
         number = 0
-        for event in transcript.events:
+        for event in events:
             if not from_ledger:
                 replies.follow(event)
             if isinstance(event, Said):
