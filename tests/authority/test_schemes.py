@@ -16,6 +16,10 @@ ALLOWED = [
 REFUSED = [
     "file://example.com/x",
     "FILE://example.com/etc/passwd",
+    "jar:file://example.com/x",
+    "view-source:https://other.example",
+    "URL:https://other.example",
+    "blob://other.example",
     "ftp://example.com",
     "gopher://example.com:6379/_x",
     "javascript://example.com/%0aalert(1)",

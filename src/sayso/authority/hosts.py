@@ -6,7 +6,11 @@ from collections.abc import Iterable
 # Browsers and some clients skip leading controls, drop tabs and newlines, and forgive missing slashes.
 _SKIPPED = "".join(map(chr, range(0x21))) + "\x85\xa0\ufeff"
 _DROPPED = str.maketrans("", "", "\t\r\n")
-_ABSOLUTE = re.compile(r"[a-z][a-z0-9+.-]+:[/\\]{2}|(?:https?|wss?|ftp):\S|file:[/\\]", re.IGNORECASE)
+_WRAPPER = r"(?:blob|filesystem|jar|url|view-source):"  # some client opens the URL that follows one of these
+_ABSOLUTE = re.compile(
+    rf"(?:{_WRAPPER}){{0,4}}(?:[a-z][a-z0-9+.-]+:[/\\]{{2}}|(?:https?|wss?|ftp):\S|file:[/\\])",
+    re.IGNORECASE,
+)
 _HOST = r"(\[[0-9a-f:.]+\]|[\w-]+(?:\.[\w-]+)*)\.?(?::([0-9]{1,5}))?"
 _SCHEME = r"[a-z][a-z0-9+.-]*"
 _PLAIN_URL = rf"({_SCHEME})://(?:[a-z0-9._~%!$&'()*+,=:-]*@)?{_HOST}(?:[/?#]|\Z)"
