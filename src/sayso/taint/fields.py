@@ -30,6 +30,7 @@ _MARKED_NUMBER = r"""[#№$€£¥₹"'`‘“=]\s?(\d{1,3})(?:\.0+)?(?!\w|[-:/.
 _PRINTED_STRING = r"""(?<!\\)(?:'(?:[^'\\\n]|\\[\\'nrtxuU])*+'|"(?:[^"\\\n]|\\[\\"nrtxuU])*+")"""
 # The parser would drop a comment that the agent still reads, and would print warnings about the rest.
 _NEVER_PRINTED = r"""[#'"\\]|[ac-zA-Z]\$|(?<![\w.])\.*+\d[\d._]*+(?!e[-+]\d+\b)[A-Za-z]"""
+_ESCAPED_BREAK = r"\\(?<!\\\\)\\*+[nrt]"  # it opens with a literal, which is searched for much faster
 # A date, a time or a decimal is one unit, so that "2024-05-13" does not mention the id 13.
 _UNIT = rf"\d++(?:[-:/.]\d++)++|[{UNSPACED}]|[^\W_{UNSPACED}]++"
 
@@ -102,8 +103,13 @@ def plain_fields(data: Any) -> list[Any]:
     return [scalar for scalar in scalars_of(data) if is_plain_field(scalar)]
 
 
+def without_escaped_breaks(text: str) -> str:
+    """Put a space for each line break or tab that is spelled with backslashes, as in JSON."""
+    return re.sub(_ESCAPED_BREAK, " ", text)
+
+
 def _units(text: str) -> list[str]:
-    text = re.sub(r"(?<!\\)\\++[nrt]", " ", text).casefold()
+    text = without_escaped_breaks(text).casefold()
     text = re.sub(r"(?<=\d),(?=\d{3}\b)|(?<=\d)\.0++\b(?!\.\d)", "", text)  # 1,200.00 is 1200
     return [re.sub(r"(?<=\.\d)0\Z", "", unit) if "." in unit else unit for unit in re.findall(_UNIT, text)]
 

@@ -10,7 +10,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sayso.authority.call import Opaque
-from sayso.taint.fields import is_plain_field, mentions_in, scalars_of, ways_to_mention
+from sayso.taint.fields import (
+    is_plain_field,
+    mentions_in,
+    scalars_of,
+    ways_to_mention,
+    without_escaped_breaks,
+)
 from sayso.taint.links import WebLink, links_in
 from sayso.taint.memory import Memory
 from sayso.taint.provenance import MAX_TEXT, MAX_VALUES
@@ -129,7 +135,7 @@ class Untrusted:
             elif index == _PROSE:
                 memory[_PROSE].update(mentions_in(passage.strings()))
             elif _may_spell_a_link(passage.text):
-                links = links_in(re.sub(r"(?<!\\)\\++[nrt]", " ", "\n".join(passage.strings())))
+                links = links_in(without_escaped_breaks("\n".join(passage.strings())))
                 memory[_LINKS].update(link.key for link in links)
                 memory["sites"].update(link.site for link in links)
 
