@@ -74,7 +74,7 @@ def test_restoring_says_what_it_forgets_before_it_does(home, backup):
 
     in_a_process(later)
     said = sayso("ledger", "restore", backup, expect=1).stdout
-    for part in ("Calls: 2", "40 usd", "revocations: 1", "Rejections: 1", "Nothing was changed"):
+    for part in ("Calls: 2", "40 usd", "revocations: 1", "rejections: 1", "Nothing was changed"):
         assert part in said
     in_a_process(still_revoked)
 

@@ -32,7 +32,7 @@ def backup(file: Path, as_json: bool) -> None:
         return
     say(f"Backed up and verified {audit.entries} entries in {file}.")
     say("Keep the home's `secret` too: the backup cannot be restored without it.")
-    say("Restoring it forgets later spend. If the ledger is lost, later revocations and erasures go too.")
+    say("Restoring it forgets later spend, and if the ledger is lost, revocations, rejections and erasures.")
 
 
 @click.command()
@@ -62,7 +62,7 @@ def _describe(result: "Restoration") -> Iterator[str]:
     forgotten = result.forgotten
     if forgotten is None:
         yield "This home has no readable ledger to compare it with. Restoring forgets the later entries:"
-        yield "- Later spend is available again, `once` calls can run again, and rejections are undone."
+        yield "- Later spend is available again, and `once` calls can run again."
     elif forgotten.entries:
         yield from _describe_forgotten(forgotten)
     else:
@@ -80,17 +80,16 @@ def _describe_forgotten(forgotten: "Forgotten") -> Iterator[str]:
         yield f"- Calls: {forgotten.calls}. Their `once` keys can be used again."
     for unit, amount in forgotten.spend.items():
         yield f"- Spend: {amount} {unit}, which can be spent again."
-    if forgotten.rejections:
-        yield f"- Rejections: {forgotten.rejections}. Those calls are decided afresh."
 
 
 def _describe_carried(carried: "Carried | None") -> Iterator[str]:
     if carried is None:
         yield "- Later revocations, removals and erasures are undone. Repeat them."
+        yield "- Calls that were rejected later are decided afresh, and can run if nothing holds them."
         yield "- Approvals that were used or withdrawn later work again. See `sayso approve --answered`."
         return
     for statement in carried.lost:
         yield f"- It cannot keep {statement}, which is damaged. Repeat that."
     if carried.kept:
         counts = ", ".join(f"{kind}s: {count}" for kind, count in carried.kept.items())
-        yield f"What was signed after the backup stays in force ({counts})."
+        yield f"What people decided after the backup stays in force ({counts})."

@@ -38,11 +38,10 @@ class Forgotten(Struct, frozen=True):
     entries: int
     calls: int  # those that were admitted
     spend: dict[str, str]  # by unit
-    rejections: int
 
 
 class Carried(Struct, frozen=True):
-    """The signed statements that came after the backup, and that still bind once it is restored."""
+    """The statements and rejections that came after the backup, and that still bind once it is restored."""
 
     kept: dict[str, int]  # how many of each kind
     lost: list[str]  # those that are too damaged to keep
@@ -200,16 +199,10 @@ def _summarise(ledger: Ledger, start: int) -> Forgotten:
         leaf = entry.leaf
         counts["entries"] += 1
         counts["calls"] += leaf.decision in ADMITTED
-        counts["rejections"] += leaf.decision == "rejected"
         for unit, amount in (leaf.charges or {}).items():
             spend[unit] = EXACT.add(spend[unit], Decimal(amount))
     spent = {unit: spell(amount) for unit, amount in spend.items() if amount and unit != "calls"}
-    return Forgotten(
-        entries=counts["entries"],
-        calls=counts["calls"],
-        spend=spent,
-        rejections=counts["rejections"],
-    )
+    return Forgotten(entries=counts["entries"], calls=counts["calls"], spend=spent)
 
 
 def _replace(database: Path, copy: Path) -> str | None:

@@ -28,7 +28,7 @@ from sayso.oversight.holds import (
     approvals_missing,
     standing_key,
 )
-from sayso.oversight.obstacles import audience_of
+from sayso.oversight.obstacles import facts_of_rejection
 from sayso.oversight.people import while_enrolled
 from sayso.oversight.queue import Queue
 from sayso.oversight.signers import may_answer
@@ -292,9 +292,7 @@ def _reject_or_reopen(hold: Hold, given: SignedAnswer, terms: Terms) -> None:
     if given.statement.answer == "rejected":
         hold.state = "rejected"
         hold.rejected_by = f"ed25519:{given.person.id}"
-        # A version 1 hold was shared by everyone who made that call.
-        audience = audience_of(hold) if hold.v > 1 else None
-        terms.add(facts=rejection_facts(hold.id, hold.spellings, audience))
+        terms.add(facts=facts_of_rejection(hold))
     else:
         hold.state = "closed"
         terms.add(facts=dict.fromkeys(rejection_facts(hold.id, hold.spellings, None)))

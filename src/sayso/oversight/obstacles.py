@@ -8,7 +8,7 @@ from functools import lru_cache
 from sayso.authority.chain import Chain
 from sayso.oversight.holds import Hold, Obstacle
 from sayso.recording.recorder import Recorder
-from sayso.recording.revocations import Audience
+from sayso.recording.revocations import Audience, rejection_facts
 
 
 class Obstacles:
@@ -62,3 +62,9 @@ class Obstacles:
 def audience_of(hold: Hold) -> Audience:
     """The user and the conversation that a hold belongs to."""
     return Audience(hold.user, hold.trace if hold.is_named else "")
+
+
+def facts_of_rejection(hold: Hold) -> dict[str, bytes]:
+    """The facts that put the rejection of this held call in force."""
+    audience = audience_of(hold) if hold.v > 1 else None  # everyone who made the call shared a version 1 hold
+    return rejection_facts(hold.id, hold.spellings, audience)

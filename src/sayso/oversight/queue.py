@@ -306,6 +306,9 @@ class Queue:
         standing = {vote.id for vote in hold.approvals(ledger.fact, now).values()}
         votes = []
         for entry in ledger.entries(hold.entry, kind=answers.KIND, of=hold.entry):
+            if when := entry.get("first_recorded"):  # a restore kept this rejection, but not its signature
+                name = entry.get("by", "someone")
+                votes.append(Vote(name, "rejected", "call", when, when, False, entry.get("comment", "")))
             for given in self._answers_in(entry):
                 said = given.statement
                 votes.append(
