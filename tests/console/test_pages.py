@@ -57,6 +57,18 @@ def test_a_revoked_grant_says_who_when_and_why_and_has_nothing_left(world, web):
     assert "left" not in link_text(web, grant.id) + link_text(web, delegated.id)
 
 
+def test_a_renewal_does_not_look_like_a_second_budget(world, web):
+    first = world.grant(budget={"usd": 100})
+    renewed = first.renew(world.alice)
+    for grant in (first, renewed):
+        with world.acting(grant):
+            world.tool("pay", cost={"usd": "amount"})(amount=40)
+    assert "Given by alice" in link_text(web, first.id)
+    assert "continues" not in link_text(web, first.id)
+    assert "Renewed by alice" in link_text(web, renewed.id)
+    assert f"It continues {first.id[:12]}" in link_text(web, renewed.id)
+
+
 def test_narrowed_blocks_are_folded_and_a_prefix_finds_an_agent(world, web, monkeypatch):
     monkeypatch.setattr("sayso.console.grants.PATIENCE", 60)
     west, read = Identity.generate("worker-west"), world.tool("read", effect="read")

@@ -97,6 +97,16 @@ def test_an_approval_verifies_in_a_ledger_an_export_and_a_receipt(world, team, a
         assert (checked.approvals.approved, checked.approvals.by) == (1, [str(team.key("bea"))])
 
 
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_card_tells_an_approver_when_they_answer_for_their_root(world, team, by_name):
+    bea = team.join("bea")
+    with world.acting(approval=team.rule("bea") if by_name else ["pay"]):
+        hold(world.tool("pay"))
+    page = words(bea.client.get("/approvals").text)
+    assert "Approve as bea" in page
+    assert ("You may answer for alice, who invited you" in page) != by_name
+
+
 def test_an_auditor_needs_no_optional_package(world, team, tmp_path):
     pay = world.tool("pay")
     with world.acting(approval=["pay"]):

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from sayso.audit.views import Story
 from sayso.authority.answers import Answer, Scope
+from sayso.authority.people import Person
 from sayso.console.access import Viewer
 from sayso.console.query import Content, Query, tag_of_user
 from sayso.console.reading import PAGE, Scan, newest_first
@@ -32,6 +33,7 @@ class QueueCard(NamedTuple):
     answers: tuple[str, ...]  # those that the viewer could give now
     task: str | None
     stated: str | None  # the agent's own reason for the call
+    stands_in_for: str  # the root in whose place the viewer could approve it, if there is one
 
 
 class Result(NamedTuple):
@@ -63,7 +65,9 @@ def approvals(guard: Guard, query: Query, viewer: Viewer) -> Content:
             told = story.tell(guard.ledger[call.entry])
         except ConfigError:
             raise Tampered("the entry of a held call is missing", entry=call.entry) from None
-        return QueueCard(call, viewer.answers_open(call.id), told["task"], told["stated"])
+        answers = viewer.answers_open(call.id)
+        root = _root_stood_in_for(guard, viewer, call) if "approved" in answers else ""
+        return QueueCard(call, answers, told["task"], told["stated"], root)
 
     filters = _filters(guard, query)
     waiting = queue.waiting(after=(query.at or 0) - 1, **filters)
@@ -85,6 +89,14 @@ def approvals(guard: Guard, query: Query, viewer: Viewer) -> Content:
         "totals": {name: len(calls) for name, calls in in_force.items()},
         "latest": [card(call) for call in map(queue.at, _latest_answered(guard)) if viewer.may_read(call)],
     }
+
+
+def _root_stood_in_for(guard: Guard, viewer: Viewer, call: HeldCall) -> str:
+    """The name of the root who invited the viewer, unless the call asks for the viewer by name."""
+    if not isinstance(viewer.key, Person):
+        return ""
+    hold = guard.state.approvals.queue.open_hold(call.id, guard.clock())
+    return viewer.key.root.name if hold and viewer.key not in hold.approvers else ""
 
 
 def _filters(guard: Guard, query: Query) -> Filters:
