@@ -17,6 +17,7 @@ from tests.support import PROJECT
 PAGES = [*sorted(PROJECT.glob("*.md")), *sorted(PROJECT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 UPGRADE = PROJECT / "docs" / "guides" / "upgrade.md"
+FLEET = PROJECT / "docs" / "guides" / "deploy-a-fleet.md"  # run by tests/ledger/test_fleet_guide.py
 OLD_SERVICE = """
 from sayso import Guard, Identity
 from tests.fixtures.test_v1 import PASSPHRASE, text, tools
@@ -82,7 +83,7 @@ def run_page(page, program, folder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if as_one_program(page) and page != UPGRADE], ids=name_of
+    "page", [page for page in PAGES if as_one_program(page) and page not in (UPGRADE, FLEET)], ids=name_of
 )
 def test_the_examples_run(page, tmp_path):
     run_page(page, as_one_program(page), tmp_path / "work")
