@@ -33,7 +33,7 @@ class _RemotePeople:
     """What `People` does for a root, through a shared console."""
 
     def __init__(self, url: str, root: Identity) -> None:
-        self._link = ServerLink(console_origin(url), root, sends_token=False)
+        self._link = ServerLink(console_origin(url), root, is_console=True)
 
     def roster(self) -> Roster:
         return self._link.read(self._link.post(people.LIST_PATH, _Nothing()), Roster)
@@ -82,6 +82,9 @@ def list_people(console: str | None, signer: str | None, as_json: bool) -> None:
     if as_json:
         print_json(msgspec.to_builtins(members))
         return
+    if not members:
+        say(f"Nobody was invited{_where(console)}.")
+        return
     rows = [
         (
             each.name,
@@ -105,12 +108,17 @@ def remove(name: str, console: str | None, signer: str | None) -> None:
     root = private_key(signer)
     team = _RemotePeople(console, root) if console else People(existing_guard().recorder)
     roster = team.roster()
-    member = _named(roster, name)
+    member = _named(roster, name, _where(console))
     entry = team.remove(people.sign_removal(root, roster, member, time.time()))
     say(f"Removed {member.name} (entry {entry}). Their approvals that have not been used no longer count.")
 
 
-def _named(roster: Roster, name: str) -> Member:
+def _where(console: str | None) -> str:
+    """A root's own machine has a ledger too, so forgetting --console must not look like an empty team."""
+    return f" at {console}" if console else " in this home's ledger. For a console elsewhere, give --console"
+
+
+def _named(roster: Roster, name: str, where: str) -> Member:
     def is_meant(member: Member) -> bool:
         key = PublicKey.parse(member.key)
         if "ed25519:" in name:
@@ -119,7 +127,7 @@ def _named(roster: Roster, name: str) -> Member:
 
     found = list(filter(is_meant, roster.members))
     if not found:
-        raise ConfigError(f"nobody was invited as {name}: see `sayso people list`")
+        raise ConfigError(f"nobody was invited as {name}{where}. `sayso people list` shows who was")
     if len(found) > 1:
         keys = ", ".join(member.key for member in found)
         raise ConfigError(f"several roots invited someone as {name}. Give one of these keys: {keys}")

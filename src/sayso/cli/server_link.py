@@ -1,6 +1,7 @@
-"""A person's connection to `sayso serve` on another machine. Their key signs here, and is never sent."""
+"""A person's connection to `sayso serve` or a shared console. Their key signs here, and is never sent."""
 
 import os
+import ssl
 import time
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from sayso.errors import ConfigError, Denied, TrustError
 T = TypeVar("T")
 _TIMEOUT = 30  # seconds
 _MAX_ANSWER = 256 << 20
+_PROXY_ERRORS = (502, 503, 504)
 
 
 class _ServerProblem(Struct):
@@ -29,10 +31,11 @@ class _ServerRefusal(Struct):
 
 
 class ServerLink:
-    """Signs each request as `person`, and with `sends_token`, sends SAYSO_TOKEN if that is set."""
+    """Signs each request as `person`. It sends SAYSO_TOKEN if that is set, but never to a console."""
 
-    def __init__(self, url: str, person: Identity, *, sends_token: bool = True) -> None:
-        self._token = os.environ.get("SAYSO_TOKEN", "").strip() if sends_token else ""
+    def __init__(self, url: str, person: Identity, *, is_console: bool = False) -> None:
+        self._token = "" if is_console else os.environ.get("SAYSO_TOKEN", "").strip()
+        self._program = "sayso console --shared" if is_console else "sayso serve"
         self.origin = origin_of(url)
         if urlsplit(url).path.strip("/"):
             raise ConfigError(f"--server: give the server's address with no path, such as {self.origin}")
@@ -60,7 +63,7 @@ class ServerLink:
             return msgspec.json.decode(body, type=shape)
         except (ValueError, RecursionError):
             raise ConfigError(
-                f"{self.origin} does not answer as this version of `sayso serve` does"
+                f"{self.origin} does not answer as this version of `{self._program}` does"
             ) from None
 
     def _send(self, path: str, body: bytes | None, headers: dict[str, str]) -> bytes:
@@ -69,12 +72,30 @@ class ServerLink:
         try:
             reply = http_client.send(self.origin + path, body, headers, timeout=_TIMEOUT, limit=_MAX_ANSWER)
         except OSError as error:
-            raise TrustError(f"{self.origin} gave no answer: {error}", code="unreachable") from None
+            raise TrustError(self._why_no_answer(error), code="unreachable") from None
         if reply.status == 200:
             return reply.body
-        if reply.headers.get_content_type() != "application/json":
-            raise TrustError(f"{self.origin} answered HTTP {reply.status}", code="unreachable")
+        if reply.status == 404 or reply.headers.get_content_type() != "application/json":
+            raise TrustError(self._why_unexpected(reply.status), code="unreachable")
         problem = self.read(reply.body, _ServerRefusal).error
         if problem.code == "bad_token":
             raise Denied(f"{self.origin} needs its token: set SAYSO_TOKEN", code=problem.code)
+        if problem.code == "wrong_server":
+            fix = f"Give the address that `{self._program}` has as its --url, or start it with this one"
+            raise Denied(f"{problem.message}. {fix}", code=problem.code)
         raise Denied(problem.message, code=problem.code)
+
+    def _why_no_answer(self, error: OSError) -> str:
+        cause = getattr(error, "reason", None)  # urllib wraps what the connection raised
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return (
+                f"the certificate of {self.origin} is not accepted: {cause.verify_message}."
+                " If your own authority issued it, name that authority's certificate in SSL_CERT_FILE"
+            )
+        return f"{self.origin} gave no answer: {cause or error}"
+
+    def _why_unexpected(self, status: int) -> str:
+        fix = f"Check that this is the address of `{self._program}`"
+        if status in _PROXY_ERRORS:
+            fix = f"Check that `{self._program}` is running, on the port to which the proxy forwards"
+        return f"{self.origin} answered HTTP {status}. {fix}"

@@ -94,7 +94,8 @@ class Gate:
 
     def _check(self, headers: dict[bytes, bytes], path: str, access: Access | None) -> None:
         if headers.get(b"host", b"").lower().removesuffix(b":80").removesuffix(b":443") not in self.hosts:
-            raise Denied("this server does not go by that Host; name it with `--url`", code="wrong_host")
+            reason = "this server does not go by that Host; name it with `--url`"
+            raise Denied(f"{reason}, and have any proxy pass the Host header on", code="wrong_host")
         if (origin := headers.get(b"origin")) and origin not in self.origins:
             raise Denied("pages from other origins may not call this server", code="wrong_origin")
         # An SDK that asks for more of its provider's API has a key, and no token.
