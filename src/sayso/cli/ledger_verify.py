@@ -77,6 +77,8 @@ def verify(
             found = _export(target, verifier, **checks)
         else:
             found = _tree(target, verifier, **checks)
+        if since is not None:
+            found.lines.append("extends the earlier checkpoint: nothing that it covers was rewritten")
         if witness or quorum is not None:
             witnessed = ledger_witness.witnessed(target, verifier, found.checkpoint, witnesses, quorum)
             found.fields["witnessed"] = witnessed._asdict()

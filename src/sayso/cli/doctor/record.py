@@ -51,7 +51,8 @@ def check_sealing(guard: Guard) -> Iterator[Diagnosis]:
         is_intact = sealed.size <= size and range_hash(tables.tile, 0, sealed.size) == sealed.root
     if not is_intact:
         message = "The ledger does not match its signed checkpoint."
-        fix = "`sayso ledger verify` names the first bad entry. `sayso ledger restore` goes back to a backup."
+        restore = "sayso ledger restore" if isinstance(ledger.store, SqliteStore) else "pg_restore"
+        fix = f"`sayso ledger verify` names the first bad entry. `{restore}` goes back to a backup."
         yield Diagnosis("ledger", "problem", message, fix)
     elif sealed.size < size and guard.clock() - ledger[sealed.size].time > _SEALING_SECONDS:
         message = (
