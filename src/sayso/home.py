@@ -167,7 +167,7 @@ class Home:
         keys = []
         for path in self.key_files():
             with suppress(ConfigError):  # one damaged file must not keep the owner from revoking
-                keys.append(_read_public(path))
+                keys.append(read_public_key(path))
         return keys
 
     def owner(self) -> PublicKey:
@@ -224,7 +224,7 @@ class Home:
         named = {key for key in (*self.keys(), *self.roots()) if key.name == reference}
         if len(named) > 1:
             raise ConfigError(f"several keys are called {reference!r}: give the public key in full")
-        return named.pop() if named else _read_public(self._find(reference))
+        return named.pop() if named else read_public_key(self._find(reference))
 
     def _find(self, reference: str) -> Path:
         for path in (self.path / "keys" / f"{reference}.key", Path(reference).expanduser()):
@@ -260,7 +260,8 @@ def _is_key_line(line: str) -> bool:
     return bool(line.strip()) and not line.lstrip().startswith("#")
 
 
-def _read_public(path: Path) -> PublicKey:
+def read_public_key(path: Path) -> PublicKey:
+    """The public key in one of a home's key files, or in a `.pub` file."""
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), "replace")
     if "PRIVATE KEY-----" in text:

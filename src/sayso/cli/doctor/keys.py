@@ -8,7 +8,7 @@ from sayso.authority.keys import Identity
 from sayso.cli.doctor.diagnosis import Diagnosis, command_line
 from sayso.errors import ConfigError
 from sayso.guard.guard import Guard
-from sayso.home import Home
+from sayso.home import Home, read_public_key
 
 _ANY_ACCESS = 0o077  # for the group or for everyone
 _WRITE_ACCESS = 0o022
@@ -38,7 +38,7 @@ def check_keys(home: Home) -> Iterator[Diagnosis]:
     """Each key file can be read, and somebody is trusted to sign grants."""
     for path in home.key_files():
         try:
-            home.public_key(str(path))
+            read_public_key(path)
         except ConfigError as error:
             yield Diagnosis("keys", "problem", str(error), "Restore that file from a copy, or delete it.")
     if roots := home.roots():
