@@ -153,6 +153,7 @@ def test_holds_and_standing_approvals_survive_a_renewal_to_a_new_key(scene):
         id, other = (hold(scene.pay, n=n) for n in (1, 2))
     renewed = scene.restricted.renew(scene.alice, ttl="1h", to=scene.helper.public)
     scene.guard.revoke(scene.bot.public, by=scene.alice)
+    assert "needs a grant that was renewed to another key" in scene.queue.find(id).obstacle.reason
     scene.guard.approve(id, by=scene.alice)
     with scene.guard.acting(scene.helper, renewed):
         assert [held.id for held in scene.guard.pending()] == [other]

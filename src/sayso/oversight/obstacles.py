@@ -48,6 +48,9 @@ class Obstacles:
     def of_hold(self, hold: Hold, now: float) -> Obstacle | None:
         """Why this call could not run now."""
         if obstacle := self.of_chain(self.current_chain(hold.link, now), now):
+            if obstacle.code == "revoked" and self.may_move_to_new_key(hold):
+                condition = "so it needs a grant that was renewed to another key"
+                return Obstacle("revoked", f"the agent's key is revoked, {condition}")
             return obstacle
         audience = audience_of(hold)
         for rejection in self._recorder.stops.rejections(hold.spellings):
