@@ -217,7 +217,8 @@ def application(provider: Provider, url: str) -> Router:
         try:
             # A web page can point a name of its own at a private address.
             if request.headers.get("host", "").lower() != host:
-                raise Denied("this agent does not go by that Host; name it with url=", code="wrong_host")
+                fix = "name it with url=, and have any proxy pass the Host header on"
+                raise Denied(f"this agent does not go by that Host; {fix}", code="wrong_host")
             body = await read_body(request.scope, request.receive, MAX_MESSAGE)
             # Starlette has no public way to put back a body that was read.
             request._body = body  # noqa: SLF001, RUF100
