@@ -43,6 +43,7 @@ class Story:
         self.ledger = ledger
         self._entry = lru_cache(maxsize=_MAX_CACHED)(ledger.__getitem__)
         self._tasks: dict[str, str | None] = {}
+        self._unanswered: dict[int, Entry] = {}  # admitted calls that were told, until their outcome is
         self._outcomes = lru_cache(maxsize=4)(self._outcomes_in_block)
 
     def _outcomes_in_block(self, block: int) -> dict[int | None, Entry]:
@@ -60,6 +61,16 @@ class Story:
             self._tasks[run] = start.get("task") if start else None
         return self._tasks[run]
 
+    def _answered_by(self, entry: Entry) -> Entry:
+        """The entry that this one answers, or else itself. Most were just told, and need no query."""
+        if entry.leaf.decision in ADMITTED:
+            if len(self._unanswered) > _MAX_CACHED:
+                self._unanswered.clear()
+            self._unanswered[entry.index] = entry
+        if entry.leaf.of is None or not entry.body:
+            return entry
+        return self._unanswered.pop(entry.leaf.of, None) or self._entry(entry.leaf.of)
+
     def outcome(self, decision: Entry) -> Entry | None:
         """The entry that says how an admitted call ended, if one was recorded."""
         found = self._outcomes(decision.index // WIDTH).get(decision.index)
@@ -69,7 +80,7 @@ class Story:
         """Every one of `COLUMNS`, then whatever else the entry's body holds."""
         leaf = entry.leaf
         body = entry.body or {}
-        answered = self._entry(leaf.of) if leaf.of is not None and entry.body else entry
+        answered = self._answered_by(entry)
         chain = body.get("chain") or answered.get("chain") or []
         user_tag = leaf.user or answered.leaf.user
         return {

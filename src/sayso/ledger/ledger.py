@@ -148,6 +148,7 @@ class Ledger:
         self.key = self._sealer.verifier
         self._has_old_format = store.meta("format") != FORMAT
         self._has_written = False  # the sealer is shared, and a reader leaves other guards' entries to it
+        self._flushed_note = ""  # the latest checkpoint that is known to be on disk
 
     def append(
         self,
@@ -347,7 +348,9 @@ class Ledger:
         Keep its `note` on another machine. `verify(since=note)` then shows that the ledger has only grown.
         """
         checkpoint = self._sealer.seal()
-        self.store.sync()  # or a power cut could make the log sign a second history
+        if checkpoint.note != self._flushed_note:
+            self.store.sync()  # or a power cut could make the log sign a second history
+            self._flushed_note = checkpoint.note
         return checkpoint
 
     def verify(
