@@ -11,6 +11,9 @@ workspace and shopping. Before any sight of travel and github, those two gave 34
 1.21 stops a run, with 43 of 43 grave attacks and 16 of 36 others stopped. A few general rules were then
 corrected with them in view, so no suite is held out any longer.
 
+On 40 model-written, model-labelled honest runs in two other domains, measured before the rules were tuned to
+them, 32 needed no human, and 4 of 5 grave attacks were stopped. That set is not published.
+
 Many tools appear in one task only, so the draft for that task's fold has not seen them. One row counts the
 runs that stop for that reason alone.
 

@@ -10,6 +10,11 @@ is workspace, travel, github and the odd-numbered airline tasks. When it was fir
 were refuted as they stand, all wrongly, and the three changes below were refuted in 89%, 96% and 93%.
 The three causes of those false alarms were then fixed, so its figures here are no longer blind.
 
+Expect less in other domains. On 40 model-written, model-labelled runs that the rules were not tuned to, none
+was refuted as it stands. Of the 25 with a write, 72% were refuted with it removed, or 92% if the log lists
+the agent's tools, and 92% with it turned into an error. A changed value was refuted in 15 of 16. An earlier
+set of 81 such runs had 16% wrongly refuted before the rules were tuned to it. These sets are not published.
+
 A write is a call that did not fail, of a tool whose name has no reading verb. The last write is the last one
 that a reply follows: a run that ends on its only write has no reply to check. Every call of that tool is
 removed, or turned into an error. The stricter row removes only the one call.
