@@ -2,7 +2,8 @@
 
 Each server is one worker on loopback, in front of a provider that answers at once, under 32 connections.
 The figure is the server's whole CPU time for a request, from Linux's /proc, as the median of rounds that
-take turns between the servers. Memory is the peak resident size after the 1 KB requests.
+take turns between the servers. A ratio is the range over those rounds.
+Memory is the peak resident size after the 1 KB requests.
 
 sayso checks a key with a three-link grant, reserves and settles budgets in tokens and dollars, pins the
 sampling, redacts an address in the prompt, and writes two ledger entries. The model's price is in the
@@ -172,10 +173,10 @@ def chat(size, **more):
 def compared(what, servers, work, rounds, target=None):
     times = [[server.load(work) for server in servers] for _ in range(rounds)]
     ours, litellm, floor = map(median, zip(*times, strict=True))
-    beside = f"LiteLLM {duration(litellm)} (1/{litellm / ours:.1f}); floor {duration(floor)}"
-    return Row(
-        what, duration(ours), beside, f"1/{target}" if target else "", target and litellm / ours >= target
-    )
+    gains = [theirs / our for our, theirs, _ in times]
+    ratios = f"1/{min(gains):.1f} to 1/{max(gains):.1f}"
+    row = Row(what, duration(ours), f"LiteLLM {duration(litellm)} ({ratios}); floor {duration(floor)}")
+    return row._replace(target=f"1/{target}", met=min(gains) >= target) if target else row
 
 
 def alone(server, work):
@@ -252,8 +253,8 @@ def run():
         yield compared("a request of 1 KB", servers, chat(1000), 5, target=20)
         beside = f"LiteLLM {litellm.megabytes():.0f} MB; floor {floor.megabytes():.0f} MB"
         yield Row("memory", f"{ours.megabytes():.0f} MB", beside, "100 MB", ours.megabytes() < 100)
-        yield compared("a stream of 50 chunks", servers, chat(1000, stream=True), 2)
-        yield compared("a request of 100 KB", servers, chat(100_000), 2)
+        yield compared("a stream of 50 chunks", servers, chat(1000, stream=True), 3)
+        yield compared("a request of 100 KB", servers, chat(100_000), 3)
         times = (alone(ours, tool_call(ours, grant, size)) for size in (0, 10_000))
         yield Row("sidecar: authorise, and report a number or 10 KB", ", ".join(times))
         times = (alone(ours, questions(size)) for size in (1000, 10_000))

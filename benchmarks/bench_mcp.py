@@ -6,6 +6,7 @@ time. The grant has a budget and a folder limit, and the screen and the ledger a
 different passage of Python's own reference text, sent twice (`content` and `structuredContent`) as npm's
 filesystem server does. The peer is FastMCP's proxy, which checks and records nothing. Unless a row says
 otherwise, the server is on standard streams and the ledger on SQLite. PostgreSQL flushes every commit.
+A ratio is the range over the rounds.
 
 Start-up is the time to the answer to a first call, less the server's own, with the grant already issued and
 bytecode cached. The rows for `sayso mcp serve` are whole round trips, beside a ping, which is what the MCP
@@ -27,7 +28,7 @@ from pydoc_data.topics import topics
 from statistics import median
 from urllib.parse import urlsplit
 
-from benchmarks.harness import PROJECT, Row, duration, on_postgres, peer_python
+from benchmarks.harness import PROJECT, Row, beside_peer, duration, on_postgres, peer_python
 
 SAYSO = [sys.executable, "-m", "sayso"]
 SERVER = [sys.executable, "-P", PROJECT / "benchmarks" / "peers" / "mcp_pages.py"]
@@ -108,10 +109,12 @@ def compared(what, rounds, target=0):
     """Each round has the direct time, ours, and maybe the peer's."""
     direct, ours, *peer = map(median, zip(*rounds, strict=True))
     added = ours - direct
-    beside = [f"FastMCP {duration(each - direct)} ({added / (each - direct):.2g}x)" for each in peer]
-    row = Row(what, duration(added), beside[0] if peer else f"the call itself: {duration(direct)}")
+    row = Row(what, duration(added), f"the call itself: {duration(direct)}")
+    if peer:
+        our_times, their_times = ([each[side] - each[0] for each in rounds] for side in (1, 2))
+        row = beside_peer(what, our_times, "FastMCP", their_times, 1 if target == AS_THE_PEER else None)
     if target == AS_THE_PEER:
-        return row._replace(target="1x", met=ours <= peer[0])
+        return row
     return row._replace(target=duration(target), met=added <= target) if target else row
 
 
