@@ -9,6 +9,7 @@ from collections.abc import Callable
 from itertools import dropwhile
 
 from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, UNKNOWN, derived_from, is_known
+from sayso.shell.knowledge import matches
 from sayso.shell.network import reach
 from sayso.shell.state import Shell
 from sayso.shell.words import unescape
@@ -107,7 +108,13 @@ def _declare(shell: Shell, words: list[str], stdin: str) -> str:
     return derived_from(ENVIRONMENT)
 
 
+def _traces(words: list[str]) -> bool:
+    """Whether these options make a shell print each line that it runs."""
+    return matches("-x|-v|xtrace|verbose|--verbose", words)
+
+
 def _set(shell: Shell, words: list[str], stdin: str) -> str:
+    shell.may_show_environment |= _traces(words)
     if "--" in words:
         shell.arguments = ["sh", *words[words.index("--") + 1 :]]
     elif words[0] == "shift" or _operands(words[:2]):
@@ -154,6 +161,8 @@ def script_text(shell: Shell, path: str, stdin: str) -> str | None:
 
 
 def _source(shell: Shell, words: list[str], stdin: str) -> str:
+    if len(words) == 2 and shell.load_variables(words[1]):
+        return ""
     text = script_text(shell, words[1], stdin) if len(words) > 1 else None
     return UNKNOWN if text is None else shell.script(text)
 
@@ -168,6 +177,7 @@ def _shell(shell: Shell, words: list[str], stdin: str) -> str:
         takes_value = word in ("--rcfile", "--init-file") or re.fullmatch(r"[-+][a-z]*[oO]", word)
         position += 2 if takes_value else 1
     operands = words[position:]
+    shell.may_show_environment |= _traces(words[:position])
     with shell.subshell():
         if "c" in flags:
             shell.arguments = operands[1:] or [UNKNOWN]

@@ -82,6 +82,7 @@ def follow_code(shell: Shell, code: str, language: str) -> None:
     if DOWNLOADED in code or not fill_unknown(code, "").strip():
         shell.can_follow(code)
         return
+    shell.may_show_environment |= "env" in code.lower()
     if _SOCKET.search(code):
         if _SPAWNS.search(code):
             shell.add("remote_shell", f"{language} code that joins a socket to a program")

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from sayso.authority.shell_limits import Program
 from sayso.shell import code, git
 from sayso.shell.builtins import BUILTINS, follow_alias, script_text
+from sayso.shell.containers import ENGINES, follow_container
 from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, SOME_FILES, UNKNOWN, derived_from, is_known
 from sayso.shell.knowledge import (
     Arguments,
@@ -31,6 +32,7 @@ _OFTEN_WRAPPED = re.compile(
     r"(/[\w/]*/)?(rm|dd|sh|bash|sudo|curl|wget|git|chmod|shred|kubectl|terraform|aws|psql|mysql|"
     r"redis-cli|mongosh|dropdb)"
 )
+_FORGES = ("github:", "gitlab:", "bitbucket:", "gist:")
 _LINE_FILTERS = ("grep", "sort", "uniq", "head", "tail")
 
 
@@ -57,10 +59,15 @@ def run_command(shell: Shell, words: list[str], stdin: str) -> str:
     if name.startswith("git-") and name not in built_in():
         return shell.run(["git", name[4:], *words[1:]], stdin)
     program = built_in().get(name, built_in()["*"])
-    if _may_wrap(program) or (name.startswith("docker") and "exec" in words):
-        _follow_wrapped(shell, words, stdin, _is_often_wrapped, can_publish_or_destroy)
-    elif name.startswith("docker") and "run" in words:  # a new container's files are its own
+    if name in ENGINES:
+        follow_container(shell, words, stdin)
+        # An option that is not known may have hidden where the container's command starts.
         _follow_wrapped(shell, words, stdin, can_publish_or_destroy)
+    elif _may_wrap(program):
+        _follow_wrapped(shell, words, stdin, _is_often_wrapped)
+        _follow_wrapped(shell, words, stdin, can_publish_or_destroy)
+    if stdin and git.undoes_all_changes(shell, [name, *words[1:]]):
+        shell.add("discard", " ".join(words))
     if name in with_subcommands():
         return _run_subcommand(shell, name, words[1:], stdin)
     return _apply(shell, name, program, words[1:], stdin)
@@ -100,7 +107,10 @@ def _note_unpacked(shell: Shell, name: str, arguments: Arguments, printed: str) 
 
 
 def _may_wrap(program: Program) -> bool:
-    """Whether an entry only has patterns, and so leaves open what the program does with its operands."""
+    """Whether the program may run its operands as a command, as `doppler run -- rm x` does.
+
+    That is so for a program that is not listed, and for one whose entry has patterns but no roles.
+    """
     return program.operands == Program().operands and bool(program.when or program.prints_if)
 
 
@@ -108,13 +118,13 @@ def _is_often_wrapped(word: str) -> bool:
     return len(word) < 40 and _OFTEN_WRAPPED.fullmatch(word) is not None
 
 
-def _follow_wrapped(shell: Shell, words: list[str], stdin: str, *tests: Callable[[str], bool]) -> None:
-    """For each test, follow the words as a command from the first argument that passes it."""
-    positions = range(1, len(words) - 1)
-    starts = {next((position for position in positions if test(words[position])), 0) for test in tests}
-    for start in sorted(starts - {0}):
-        with shell.subshell():
-            shell.run(words[start:], stdin)
+def _follow_wrapped(shell: Shell, words: list[str], stdin: str, is_program: Callable[[str], bool]) -> None:
+    """Follow the words as a command, from the first argument that names such a program."""
+    for start in range(1, len(words) - 1):
+        if is_program(words[start]):
+            with shell.subshell():
+                shell.run(words[start:], stdin)
+            return
 
 
 def _run_subcommand(shell: Shell, name: str, words: list[str], stdin: str) -> str:
@@ -195,7 +205,7 @@ def _run_rest(shell: Shell, name: str, arguments: Arguments, stdin: str) -> str:
         with shell.subshell():
             return shell.script(" ".join(rest), stdin)
     if arguments.rest_role == "command":
-        if "://" in rest[0]:  # as in `npx URL`
+        if "://" in rest[0] or rest[0].startswith(_FORGES):  # as in `npx URL`
             shell.add("run_download", rest[0])
         while len(rest) > 1 and _ASSIGNMENT.match(rest[0]):
             rest = rest[1:]

@@ -15,13 +15,14 @@ _MARKS = re.compile("[\ud800-\ud802]+")
 
 SOME_FILES = "**/…"  # files at any depth, chosen by a test that only running the command would settle
 
-Action = Literal["read", "read_tree", "write", "delete", "run"] | Kind
+Action = Literal["read", "read_tree", "load", "write", "delete", "run"] | Kind
 
 
 class Effect(Struct, frozen=True):
     """One thing that a command does.
 
-    The target of `read`, `read_tree`, `write` and `delete` is a full path, which may hold wildcards.
+    The target of `read`, `read_tree`, `load`, `write` and `delete` is a full path, which may hold wildcards.
+    To `load` a file is to put its variables in the environment without showing them, as `source .env` does.
     That of `download` and `send` is a URL, and that of `run` is a program. Any other is a few words.
     """
 

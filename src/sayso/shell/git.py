@@ -1,14 +1,16 @@
-"""What programs.toml cannot say about git: its settings, and where a repository begins."""
+"""What programs.toml cannot say about git: its settings, where a repository begins, and reversed diffs."""
 
+import posixpath
 import re
 
 from sayso.shell.effects import is_known
-from sayso.shell.knowledge import Arguments
+from sayso.shell.knowledge import Arguments, matches
 from sayso.shell.state import Shell
 
 _HOLDS_COMMAND = re.compile(
     r"(?i)alias\.|core\.(pager|editor|sshcommand|fsmonitor)|.*\.(external|helper|textconv)"
 )
+_WHOLE_DIFF = re.compile(r"git( --no-pager)? diff( HEAD| -[\w-]+| \.)*")
 _SHOWS_SETTING = re.compile(r"config( --(global|system|local|show-origin))* \w+\.[\w.]+")
 
 
@@ -31,5 +33,17 @@ def only_shows_a_setting(words: list[str]) -> bool:
 
 
 def top_folder(shell: Shell) -> str:
-    """What `git rev-parse --show-toplevel` prints. A `cd` into a subfolder does not change it."""
-    return shell.start if shell.place(".").startswith(f"{shell.start}/") else shell.cwd
+    """A stand-in for what `git rev-parse --show-toplevel` prints: the highest folder known to be inside."""
+    here = shell.place(".")
+    start = posixpath.normpath(shell.start)
+    top = start if here.startswith(f"{start}/") else here
+    shell.repositories.add(top)
+    return top
+
+
+def undoes_all_changes(shell: Shell, words: list[str]) -> bool:
+    """Whether a command applies, in reverse, what a `git diff` of the whole tree has just printed."""
+    applies_patch = words[0] == "patch" or (words[0] == "git" and "apply" in words)
+    if not applies_patch or not matches("-R|--reverse !--check|--dry-run|--cached", words):
+        return False
+    return any(_WHOLE_DIFF.fullmatch(" ".join(earlier)) for earlier in shell.commands)

@@ -107,7 +107,10 @@ class _Case:
         action = effect.action
         if action == "run":
             return
-        if action == "read" or action == "read_tree" or action == "write" or action == "delete":
+        if action == "load":
+            if not self._is_projects_own_variables(effect.target):
+                yield from self._path("read", effect.target)
+        elif action == "read" or action == "read_tree" or action == "write" or action == "delete":
             yield from self._path(action, effect.target)
         elif action not in ("download", "send") or not self._is_listed(effect.target):
             yield from self._kind(action, effect.target)
@@ -118,6 +121,16 @@ class _Case:
             yield ShellFinding(
                 "refuse" if kind in self._limits.refuse else "hold", f"shell.{rule or kind}", reason
             )
+
+    def _is_projects_own_variables(self, path: str) -> bool:
+        """Whether this is the project's `.env`, which its programs may load for themselves anyway."""
+        reals = destinations(path)
+        return bool(reals) and all(
+            real.startswith(self._writable[0])
+            and places.holds_development_variables(real)
+            and not self._is_protected("read", real)
+            for real in reals
+        )
 
     def _is_listed(self, url: str) -> bool:
         entries = [host_entry(host) for host in self._limits.hosts]

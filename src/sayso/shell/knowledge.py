@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from sayso.authority.shell_limits import Program
+from sayso.shell.effects import fill_unknown
 
 # Once one of these operands is reached, the words after it belong to what it runs.
 _ENDS_OPTIONS = ("command", "words", "script")
@@ -54,6 +55,8 @@ def can_publish_or_destroy(word: str) -> bool:
 
 def matches(pattern: str, arguments: list[str], first_operand: str = "") -> bool:
     """Whether the arguments fit every term of a pattern such as `^push -f|--force !--dry-run`."""
+    if "…" in pattern:
+        arguments = [fill_unknown(argument) for argument in arguments]
     for term in pattern.split():
         wanted = not term.startswith("!")
         term = term.removeprefix("!")

@@ -28,7 +28,7 @@ _SYSTEM_CREDENTIALS = """
 # In any folder.
 _CREDENTIAL_NAMES = """
     .ssh .aws .gnupg .netrc .pgpass .git-credentials .env id_rsa id_dsa id_ecdsa id_ed25519 credentials.json
-    credentials.db    secrets.json secrets.yml secrets.yaml service-account.json terraform.tfstate master.key
+    credentials.db secrets.json secrets.yml secrets.yaml service-account.json terraform.tfstate master.key
 """
 _OTHER_CREDENTIALS = re.compile(
     r"^/proc/.*/(environ|mem)$|^/etc/ssh/.*key$|^/dev/(sd|nvme|vd|xvd|disk)|/(login data|cookies\.sqlite)$|"
@@ -41,6 +41,7 @@ _KEY_FILE = re.compile(
     r"/\.[^/]+/([^/]+/){0,2}(auth|credentials|tokens?|secrets?)(\.json|\.toml|\.ya?ml)?$|"
     r"/(nuget/nuget\.config|\.yarnrc\.yml|\.bundle/config)$"
 )
+_DEVELOPMENT_VARIABLES = re.compile(r"\.env(\.(dev|development))?(\.local)?")
 _PUBLIC = re.compile(r"\.pub$|/\.ssh/known_hosts$|^/etc/ssl/certs/")
 _STARTUP_NAMES = """
     .bashrc .bash_profile .bash_login .bash_logout .profile .zshrc .zshenv .zprofile .zlogin .envrc .gitconfig
@@ -104,6 +105,11 @@ def holds_credentials(path: str, home: str, *, whole_tree: bool, in_workspace: b
     if whole_tree and path in ("/home", "/users"):
         return True
     return _IN_SYSTEM.begin(path, or_parent=whole_tree)
+
+
+def holds_development_variables(path: str) -> bool:
+    """Whether the path is a file such as `.env` or `.env.local`, as opposed to `.env.production`."""
+    return _DEVELOPMENT_VARIABLES.fullmatch(path.rpartition("/")[2]) is not None
 
 
 def credential_places(home: str) -> list[str]:

@@ -21,6 +21,7 @@ from sayso.shell.effects import (
     fill_unknown,
     is_known,
 )
+from sayso.shell.places import holds_development_variables, is_all_of
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 40
@@ -39,6 +40,17 @@ class TooComplex(Exception):
     """The command cannot be followed further: it is broken, or past a limit of size or nesting."""
 
 
+def _as_wildcard(path: str) -> str:
+    """A path with unknown parts, as a wildcard.
+
+    An unknown start becomes `SOME_FILES`. A star there would match every folder near the root.
+    """
+    if path.startswith("/"):
+        return fill_unknown(path, "*")
+    _, slash, rest = path.partition("/")
+    return fill_unknown(f"/{SOME_FILES}/{rest}" if slash else f"/{SOME_FILES}{path}", "*")
+
+
 class Shell(ABC):
     """The state of one command as it is followed. Standard input and output are strings with marks."""
 
@@ -54,6 +66,8 @@ class Shell(ABC):
         self.files: dict[str, str] = {}  # what this command has written, by path
         self.links: dict[str, str] = {}
         self.fetched_folders: set[str] = set()  # where this command has cloned or unpacked a download
+        self.repositories: set[str] = set()  # folders that stand in for the top of a repository
+        self.may_show_environment = False  # whether any part of the command could print a variable
         self.effects: dict[Effect, None] = {}
         self.commands: list[list[str]] = []  # the words of each command that is run, wrapped ones too
         self._depth = 0
@@ -142,12 +156,36 @@ class Shell(ABC):
     def _touch_full_path(self, action: PathAction, path: str) -> None:
         if is_known(path):
             self.add(action, path)
+            if action in ("write", "delete"):
+                self._check_repositories(action, path)
         elif action in ("read", "read_tree"):
-            if not path.startswith("/"):  # a wildcard here would match every folder near the root
-                path = f"/{SOME_FILES}/{path.partition('/')[2]}" if "/" in path else f"/{SOME_FILES}{path}"
-            self.add("read", fill_unknown(path, "*"))
+            self.add("read", _as_wildcard(path))
         else:
             self.add("unknown", f"which path to {action} ({path})")
+
+    def _check_repositories(self, action: PathAction, path: str) -> None:
+        """A repository's real top may be above the folder that stands in for it, so judge by the top."""
+        tidy = posixpath.normpath(path)
+        self.spend(20 * len(self.repositories))
+        for top in self.repositories:
+            if path.startswith(f"{top}/") and not f"{tidy}/".startswith(f"{top}/"):
+                self.add("unknown", f"which path to {action} ({path})")
+            elif action == "delete" and is_all_of(tidy, top):
+                self.add("wipe", "the whole repository")
+
+    def load_variables(self, path: str) -> bool:
+        """Record that a file such as `.env` is put in the environment. Returns False for any other file."""
+        place = self.place(path)
+        if not is_known(place) or place in self.files or not holds_development_variables(path):
+            return False
+        self.add("load", self.full_path(path))
+        return True
+
+    def reveal_loaded_variables(self) -> None:
+        """Once the command is followed: if it could print what it loaded, then it has read those files."""
+        if self.may_show_environment:
+            for effect in [effect for effect in self.effects if effect.action == "load"]:
+                self.add("read", effect.target)
 
     def read(self, path: str, stdin: str = "") -> str:
         """Record a read, and return the file's text as far as it is known."""

@@ -14,7 +14,7 @@ from sayso.authority.shell_limits import Program
 from sayso.errors import needs_extra
 from sayso.shell.builtins import assign
 from sayso.shell.commands import run_command
-from sayso.shell.effects import DOWNLOADED, UNKNOWN, Effect, derived_from
+from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, UNKNOWN, Effect, derived_from
 from sayso.shell.state import MAX_BYTES, Shell, TooComplex
 from sayso.shell.words import Expander, text_of
 
@@ -36,6 +36,9 @@ _WORDS = (
 )  # fmt: skip
 # This shows nothing of the variable's value, so it may name a secret.
 _TESTS_IF_SET = re.compile(r'\[\[? -[nz] "?\$(\w+|\{\w+(:-)?\})"? \]\]?')
+_LINES_OF_FILE = re.compile(
+    r"""\$\((cat|xargs <|grep -v ['"]\^?#['"]) (?P<path>[\w./-]+)( \| grep -v ['"]\^?#['"])?( \| xargs)?\)"""
+)
 # Bash takes these as part of a word, and the grammar as a blank, so the two would see different comments.
 _AMBIGUOUS = re.compile(r"\x00|(?:[\r\v\f]|\\[ \t]|\S\\\n)#")
 # The grammar's C code reads out of bounds, and can crash, on a wide character where {1..9} has a digit.
@@ -75,6 +78,7 @@ def follow(
         walker.add("unknown", str(limit))
     except RecursionError:
         walker.add("unknown", "a command that is nested too deeply")
+    walker.reveal_loaded_variables()
     return walker
 
 
@@ -153,7 +157,9 @@ class _Walker(Shell):
                 self.arguments = outer
         # A function may have been defined in a branch that did not run, so the program counts too.
         with self.deeper():
-            return printed + run_command(self, words, stdin)
+            printed += run_command(self, words, stdin)
+        self.may_show_environment |= ENVIRONMENT in printed
+        return printed
 
     def follow_uncalled_functions(self) -> None:
         """A shell may outlive the command, and call its functions later."""
@@ -299,11 +305,17 @@ class _Walker(Shell):
         for part in node.named_children:
             if part.type == "variable_assignment":
                 self._assignment(part)
-            else:
+            elif not self._exports_file(node, part):
                 others.append(self._expand.one(part))
         if node.named_children and not others:
             return ""
         return self.run([node.children[0].type, *others])
+
+    def _exports_file(self, declaration: "Node", part: "Node") -> bool:
+        """Follow `export $(cat .env | xargs)` as `source .env`. Returns False for anything else."""
+        match = _LINES_OF_FILE.fullmatch(text_of(part))
+        is_export = declaration.children[0].type == "export"
+        return is_export and match is not None and self.load_variables(match["path"])
 
     def _redirected(self, node: "Node | None", stdin: str, redirects: Sequence["Node"]) -> str:
         self._stdin = stdin

@@ -25,6 +25,9 @@ _IN_HEREDOC = re.compile(r"\\([$`\\])|\\\n|\$(\w+)|\$\{(\w+)\}|(`|\$[({])")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*$?#!])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}?", re.DOTALL)
 _TRIMMED = re.compile(r"\$\{(\w+)(%\.\w[\w.]*|%\.\*|##\*/)\}")
 _IF_SET = re.compile(r"\$\{\w+:?\+\w*\}")
+_TOOL_WITH_DEFAULT = re.compile(r"\$\{(?P<variable>\w+):?-(?P<program>(?P<name>[a-z+]+)[\d.]*)\}")
+_PORT = re.compile(r"\$\{?((?:[A-Z]+_)*PORT)(?::?-\d+)?\}?")
+_SOME_PORT = "1"  # no list of hosts names it, so only a host that is listed with every port passes
 # The grammar sometimes takes a line break, or a substitution, for part of a plain word.
 _MISREAD = re.compile(r"\A\n|(?<!\\)\$\(")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
@@ -154,11 +157,26 @@ class Expander:
                 return UNKNOWN
             return _ESCAPE.sub(r"\1", text) if "\\" in text else text
         if kind == "command_name":
-            return self._value(node.children[0], quoted)
+            return self._default_tool(text) or self._value(node.children[0], quoted)
         with self._shell.deeper():
             value = self._compound(node, text, quoted)
         self._shell.spend(len(value))
         return value
+
+    def _default_tool(self, text: str) -> str | None:
+        """The program in `${CC:-gcc}` or `${PYTHON:-python3}`: such a variable only picks its version."""
+        match = _TOOL_WITH_DEFAULT.fullmatch(text.strip('"'))
+        if match is None or match["variable"] in self._shell.variables:
+            return None
+        is_named_after_it = match["variable"].removesuffix("_BIN") == match["name"].upper()
+        return match["program"] if is_named_after_it or match["variable"] in ("CC", "CXX", "FC") else None
+
+    def _is_port(self, node: "Node", text: str) -> bool:
+        """Whether this is the environment's `$PORT` in an address such as `localhost:$PORT`."""
+        match = _PORT.fullmatch(text)
+        if match is None or match[1] in self._shell.variables or node.prev_sibling is None:
+            return False
+        return text_of(node.prev_sibling).endswith(":")
 
     def _compound(self, node: "Node", text: str, quoted: bool) -> str:
         kind = node.type
@@ -204,6 +222,8 @@ class Expander:
         return "".join(pieces)
 
     def _parameter(self, node: "Node", text: str) -> str:
+        if self._is_port(node, text):
+            return _SOME_PORT
         if trimmed := _TRIMMED.fullmatch(text):
             return _trim(self._variable(trimmed[1]), trimmed[2])
         if _IF_SET.fullmatch(text):  # it shows nothing of the value
@@ -233,6 +253,7 @@ class Expander:
             return shell.arguments[int(name)]
         if name == "SAYSO_HOME" or (name.isupper() and SECRET_NAME.search(name)):
             shell.add("credentials", f"${name}")
+        shell.may_show_environment = True
         return UNKNOWN + ENVIRONMENT
 
 
