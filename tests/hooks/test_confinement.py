@@ -81,6 +81,22 @@ def test_another_granted_checkout_keeps_its_git_hooks(bench, tmp_path):
 
 
 @pytest.mark.parametrize("bench", ["claude"], indirect=True)
+def test_a_link_left_in_a_granted_folder_opens_no_other_folder(bench, tmp_path):
+    require(shutil.which("bwrap"), "bubblewrap")
+    cache = tmp_path / "cache"
+    other = tmp_path / "other"
+    cache.mkdir()
+    other.mkdir()
+    (cache / ".git").symlink_to(other)
+    bench.edit_policy('write = ["/tmp", "/var/tmp"]', f'write = ["{cache}"]')
+    bench.project.sign("claude", bench.owner)
+    (bench.home.path / "hooks" / "socket").mkdir()
+    run_confined(bench.project, "claude", ["touch", str(cache / "marker"), str(other / "marker")])
+    assert (cache / "marker").exists()
+    assert not (other / "marker").exists()
+
+
+@pytest.mark.parametrize("bench", ["claude"], indirect=True)
 def test_nothing_runs_where_it_cannot_be_confined(bench, tmp_path, monkeypatch):
     marker = tmp_path / "marker"
     script = [sys.executable, "-c", f"open({str(marker)!r}, 'w')"]

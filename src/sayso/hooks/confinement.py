@@ -92,9 +92,11 @@ def _mounts(project: GovernedProject, client: CodingClient) -> list[str]:
     options += _bound("--ro-bind", [home, Path("/etc/resolv.conf"), *readable])
     checkouts = dict.fromkeys([project.folder, *writable])
     # A folder that is mounted cannot be renamed, which would take its read-only files out of the way.
-    options += _bound("--bind", [*writable, *state, *(folder / ".git" for folder in checkouts)])
+    repositories = _leading_into([*writable, *state], [folder / ".git" for folder in checkouts])
+    options += _bound("--bind", [*writable, *state, *repositories])
     settings = [client.settings, *(client.folder / name for name in client.other_settings)]
-    settings += [folder / name for folder in checkouts for name in _PROJECT_SETTINGS]
+    in_checkouts = [folder / name for folder in checkouts for name in _PROJECT_SETTINGS]
+    settings += _leading_into([*writable, *state], in_checkouts)
     own_code = [Path(sys.prefix), Path(sys.base_prefix), Path(relay.__file__).parents[1]]
     options += _bound("--ro-bind", [*settings, *own_code])
 
@@ -135,6 +137,14 @@ def _granted_folders(project: GovernedProject, client: str) -> tuple[list[Path],
 
     readable = (set(signed.read) & set(current.read)) - {"/"}
     return real(readable), real({signed.project, *signed.write} & {current.project, *current.write})
+
+
+def _leading_into(folders: Sequence[Path], paths: Sequence[Path]) -> list[Path]:
+    """The paths that really lie in one of the folders.
+
+    An earlier run may have left a link at one of them, and mounting that would open up the link's target.
+    """
+    return [path for path in paths if any(map(Path(os.path.realpath(path)).is_relative_to, folders))]
 
 
 def _bound(option: str, paths: Sequence[Path]) -> list[str]:
