@@ -8,7 +8,7 @@ import json
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sayso import wire
 from sayso.errors import ConfigError
@@ -34,31 +34,54 @@ def is_plain_utf8(path: Path) -> bool:
 def save_hooks(path: Path, hooks: dict[str, Any]) -> None:
     """Set `hooks` in a file that holds a JSON object, or take that member out if `hooks` is empty."""
     text = _read_text(path)
-    bare = _blank_comments(text)
-    separators = _top_level_separators(bare)
-    for before, after in pairwise(separators):
-        member = bare[before + 1 : after]
-        if "hooks" not in json.loads(f"{{{member}}}"):
-            continue
-        start = after - len(member.lstrip())
-        end = before + 1 + len(member.rstrip())
-        if text[start:end] != bare[start:end]:
-            raise ConfigError(
-                f"{path} was left as it is: move the comments out of `hooks`, or they would be lost"
-            )
-        if hooks:
-            changed = text[:start] + _spell_hooks(hooks, text).lstrip() + text[end:]
-        elif bare[after] == ",":
-            changed = _without_last_line_break(text[:start]) + text[end:after] + text[after + 1 :]
-        else:
-            kept = text[:before] + text[before:start].removeprefix(",")
-            changed = _without_last_line_break(kept) + text[end:]
-        break
+    member = _find_hooks(text)
+    if member is None:
+        changed = _with_first_member(text, _spell_hooks(hooks, text))
+    elif text[member.start : member.end] != _blank_comments(text)[member.start : member.end]:
+        raise ConfigError(
+            f"{path} was left as it is: move the comments out of `hooks`, or they would be lost"
+        )
+    elif hooks:
+        changed = text[: member.start] + _spell_hooks(hooks, text).lstrip() + text[member.end :]
     else:
-        opening = separators[0] + 1
-        has_members = bool(bare[opening : separators[-1]].strip())
-        changed = text[:opening] + _spell_hooks(hooks, text) + ("," if has_members else "") + text[opening:]
+        changed = _without_member(text, member)
     replace_file(path, changed)
+
+
+class _Member(NamedTuple):
+    """Where a `"name": value` stands in the text, and where the brace or comma on each side of it does."""
+
+    separator_before: int
+    start: int
+    end: int
+    separator_after: int
+
+
+def _find_hooks(text: str) -> _Member | None:
+    bare = _blank_comments(text)
+    for before, after in pairwise(_top_level_separators(bare)):
+        between = bare[before + 1 : after]
+        if "hooks" in json.loads("{" + between + "}"):
+            return _Member(before, after - len(between.lstrip()), before + 1 + len(between.rstrip()), after)
+    return None
+
+
+def _with_first_member(text: str, member: str) -> str:
+    bare = _blank_comments(text)
+    inside = bare.index("{") + 1
+    is_empty = bare[inside:].strip() == "}"
+    return text[:inside] + member + ("" if is_empty else ",") + text[inside:]
+
+
+def _without_member(text: str, member: _Member) -> str:
+    """Take out the member and one comma: the one after it or, if it is the last, the one before it."""
+    before = text[: member.start]
+    after = text[member.end :]
+    if text[member.separator_after] == ",":
+        after = text[member.end : member.separator_after] + text[member.separator_after + 1 :]
+    elif text[member.separator_before] == ",":
+        before = text[: member.separator_before] + text[member.separator_before + 1 : member.start]
+    return _without_last_line_break(before) + after
 
 
 def _read_text(path: Path) -> str:
