@@ -8,8 +8,9 @@ import shlex
 from collections.abc import Callable
 from itertools import dropwhile
 
+from sayso.authority.shell_limits import Program
 from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, UNKNOWN, derived_from, is_known
-from sayso.shell.knowledge import matches
+from sayso.shell.knowledge import Arguments, matches
 from sayso.shell.network import reach
 from sayso.shell.state import Shell
 from sayso.shell.words import unescape
@@ -26,6 +27,7 @@ _LOADS_CODE = re.compile(
 _NAMES_HOST = re.compile(
     r"(?i)(https?|all)_proxy|(pip|uv)_(extra_)?index_url|npm_config_registry|DOCKER_HOST"
 )
+_READ = Program("text*", options={"text": "-d"})
 _PLACEHOLDER = re.compile(r"%[-\d.]*[a-zA-Z]")
 
 
@@ -89,7 +91,7 @@ def _printf(shell: Shell, words: list[str], stdin: str) -> str:
 
 
 def _read(shell: Shell, words: list[str], stdin: str) -> str:
-    names = _operands(words) or ["REPLY", "MAPFILE"]
+    names = Arguments(_READ, words[1:]).operands or ["REPLY", "MAPFILE"]
     one_value = len(names) == 1 and len(stdin.split()) == 1
     for name in names:
         assign(shell, name, stdin.strip() if one_value else derived_from(stdin))

@@ -22,6 +22,9 @@ _ONE_LINER = 500
 _LISTS_FILES = re.compile(r"""\b(?:glob|walk|listdir|scandir|readdirSync)[( ](['"][^'"]+['"])""")
 _DELETES_TREES = ("rmtree", "remove_tree", "rm_rf", "rm_r", "rmSync", "rimraf")
 _PRIVATE_PATH = re.compile(r"[<>]?((?:~|/\S*)/\.\w\S*|/(?:etc|proc)/\S+|\.(?:ssh|aws)\b\S*)")
+_VARIABLE = re.compile(
+    r"""\b(?:environ(?:\.get)?|getenv|env|ENV)[.\[({]['"]?([A-Z_]+)\b(?!['"]?\]? ?=[^=])"""
+)
 _STORE_CLIENT = re.compile(r"(?i)connect\(|redis|mongo|boto3|create_engine")
 _STORE_DESTROYED = re.compile(r"\b(?:delete_(?:bucket|table|db_\w+)|terminate_instances)\(")
 _ASSIGNMENT = re.compile(r"(?:^|[; ])\$?(\w{1,40}) ?= ?([^=;\n][^;\n]{0,200})", re.MULTILINE)
@@ -59,6 +62,7 @@ _DECODES = re.compile(
     r"""decompress\(|['"](?:base64|hex)['"]\)|urlopen\(|requests\.get\(|\bfetch\(|\bpack\(|"""
     r"""(?:file_get_contents|open|get)\(['"]http|Net::HTTP|LWP::"""
 )
+_RUNS_URL = re.compile(r"""\b(?:source|source_url|import|include|require|load)\(['"]https?:""")
 _BACKTICKS = re.compile(r"`([^`\n]{1,500})`|(?:\bqx|%x)[({]([^)}\n]{1,500})")
 _DESTRUCTIVE_QUERY = re.compile(
     r"(?i)\b(?:drop\s+(?:database|schema|table|user|role|keyspace|index|view|owned|column|tablespace)\b|"
@@ -88,7 +92,7 @@ def follow_code(shell: Shell, code: str, language: str) -> None:
             shell.add("remote_shell", f"{language} code that joins a socket to a program")
         elif _CONNECTS.search(code) and not _LOOPBACK.search(code):
             shell.add("send", f"a socket that {language} code opens")
-    if _DECODES.search(code) and _EVALUATES.search(code):
+    if (_DECODES.search(code) and _EVALUATES.search(code)) or _RUNS_URL.search(code):
         shell.add("run_download", f"in {language} code")
     if re.search(r"\bsetuid\(0", code):
         shell.add("privilege", f"{language} code")
@@ -112,6 +116,8 @@ def _follow_one_liner(shell: Shell, code: str, language: str) -> None:
     for text in texts:
         if private := _PRIVATE_PATH.fullmatch(text):
             shell.touch("read", _expand_home(shell, private[1]))
+    if any(SECRET_NAME.search(name) for name in _VARIABLE.findall(code)) or "keyring.get_" in code:
+        shell.add("credentials", f"a secret that {language} code looks up")
     if _STORE_CLIENT.search(code) and ":memory:" not in code:
         follow_query(shell, ";".join([*texts, code]), language)
         if _STORE_DESTROYED.search(code):

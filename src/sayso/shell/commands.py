@@ -10,7 +10,15 @@ from sayso.authority.shell_limits import Program
 from sayso.shell import code, git
 from sayso.shell.builtins import BUILTINS, follow_alias, script_text
 from sayso.shell.containers import ENGINES, follow_container
-from sayso.shell.effects import DOWNLOADED, ENVIRONMENT, SOME_FILES, UNKNOWN, derived_from, is_known
+from sayso.shell.effects import (
+    DOWNLOADED,
+    ENVIRONMENT,
+    SOME_FILES,
+    UNKNOWN,
+    derived_from,
+    fill_unknown,
+    is_known,
+)
 from sayso.shell.knowledge import (
     Arguments,
     built_in,
@@ -20,19 +28,23 @@ from sayso.shell.knowledge import (
     usual_name,
     with_subcommands,
 )
-from sayso.shell.network import reach, remote_url
+from sayso.shell.network import reach, reach_addresses_among, remote_url
 from sayso.shell.state import Shell
 from sayso.shell.utilities import UTILITIES
 
 _HANDLERS = BUILTINS | UTILITIES
 _WILDCARD = re.compile(r"[*?]|\[.*\]")
+_BUILD_TOOLS = ("make", "just", "npm", "pnpm", "yarn", "bun", "cargo")
 _ASSIGNMENT = re.compile(r"\w+=")
 # An unknown program that is given one of these may be a wrapper, so the rest is followed as a command.
 _OFTEN_WRAPPED = re.compile(
     r"(/[\w/]*/)?(rm|dd|sh|bash|sudo|curl|wget|git|chmod|shred|kubectl|terraform|aws|psql|mysql|"
     r"redis-cli|mongosh|dropdb)"
 )
+_FRAMEWORK_ENVIRONMENTS = ("RAILS_ENV", "MIX_ENV")
 _FORGES = ("github:", "gitlab:", "bitbucket:", "gist:")
+_RELEASE_SCRIPT = re.compile(r"(deploy|publish)([-_]prod\w*)?(\.sh)?")
+_INSTALLED = re.compile(r"^/(usr|opt)/|^@|node_modules/\.bin/")
 _LINE_FILTERS = ("grep", "sort", "uniq", "head", "tail")
 
 
@@ -50,6 +62,8 @@ def run_command(shell: Shell, words: list[str], stdin: str) -> str:
     if "/" in first:
         first = shell.place(first)
         _run_file(shell, first, words, stdin)
+    if first.startswith("/etc/init.d/"):
+        return shell.run(["service", *words], stdin)
     name = usual_name(first)
     if name == "cargo" and words[1:] and words[1].startswith("+"):  # a toolchain, before the subcommand
         words = [words[0], *words[2:]]
@@ -59,6 +73,8 @@ def run_command(shell: Shell, words: list[str], stdin: str) -> str:
     if name.startswith("git-") and name not in built_in():
         return shell.run(["git", name[4:], *words[1:]], stdin)
     program = built_in().get(name, built_in()["*"])
+    if name not in built_in():
+        _follow_unlisted(shell, name, words)
     if name in ENGINES:
         follow_container(shell, words, stdin)
         # An option that is not known may have hidden where the container's command starts.
@@ -71,6 +87,18 @@ def run_command(shell: Shell, words: list[str], stdin: str) -> str:
     if name in with_subcommands():
         return _run_subcommand(shell, name, words[1:], stdin)
     return _apply(shell, name, program, words[1:], stdin)
+
+
+def _follow_unlisted(shell: Shell, name: str, words: list[str]) -> None:
+    """Judge a program that is not listed by the words that such programs have in common.
+
+    One that is run by its path is usually the project's own, which is tried with all sorts of arguments.
+    """
+    if _RELEASE_SCRIPT.fullmatch(name) and matches("!--help|-h|--dry-run", words):
+        shell.add("publish", " ".join(words))
+    if "/" not in words[0] or _INSTALLED.search(words[0]):
+        _add_kinds(shell, name, built_in()["*installed"], words[1:], "".join(words[1:2]))
+        reach_addresses_among(shell, words[1:])
 
 
 def _apply_users_entries(shell: Shell, name: str, words: list[str], stdin: str) -> None:
@@ -104,6 +132,9 @@ def _note_unpacked(shell: Shell, name: str, arguments: Arguments, printed: str) 
     elif name == "git clone" and arguments.operands and remote_url(arguments.operands[0]):
         repository = arguments.operands[0].rstrip("/").rpartition("/")[2].removesuffix(".git")
         shell.note_fetched(folders[0] if folders else repository)
+    elif name == "gh" and arguments.operands[:2] == ["repo", "clone"] and arguments.operands[2:]:
+        repository, *folders = arguments.operands[2:]
+        shell.note_fetched(folders[0] if folders else repository.rpartition("/")[2])
 
 
 def _may_wrap(program: Program) -> bool:
@@ -143,6 +174,8 @@ def _run_subcommand(shell: Shell, name: str, words: list[str], stdin: str) -> st
         _add_kinds(shell, name, program, words, leading.rest[0])
         for role, value in leading.values:
             _apply_value(shell, name, role, value, stdin, sends=False)
+        if subcommand in ("git show", "git cat-file"):
+            git.read_stored_files(shell, leading.rest)
         if subcommand == "git rev-parse" and "--show-toplevel" in words:
             return git.top_folder(shell)
         return _apply(shell, subcommand, built_in()[subcommand], leading.rest[1:], stdin)
@@ -166,6 +199,12 @@ def _apply(shell: Shell, name: str, program: Program, words: list[str], stdin: s
         for path in arguments.having("write"):
             shell.write(path, printed)
     _note_unpacked(shell, name, arguments, printed)
+    if name.partition(" ")[0] in _BUILD_TOOLS:  # they run what the folder's own files say
+        shell.note_run("".join(arguments.having("write")[:1]) or ".")
+    if any(
+        query not in arguments.operands and not fill_unknown(query, "") for query in arguments.having("sql")
+    ):
+        shell.add("unknown", f"which query {name} runs")
     searched = arguments.having("pattern") if ENVIRONMENT in stdin else []
     if any(map(code.names_secret, searched + words * (prints == "environment"))):
         shell.add("credentials", "secrets in the environment")
@@ -187,11 +226,13 @@ def _apply(shell: Shell, name: str, program: Program, words: list[str], stdin: s
 
 
 def _add_kinds(shell: Shell, name: str, program: Program, words: list[str], first_operand: str) -> None:
-    if words in (["--help"], ["--version"]):
+    if words in (["--help"], ["--version"], ["-V"]):
         return
+    # A framework takes its environment from a variable or from an argument, so patterns see both alike.
+    settings = [f"{key}={shell.variables[key]}" for key in _FRAMEWORK_ENVIRONMENTS if key in shell.variables]
     kinds = [program.does] if program.does else []
     for kind, patterns in program.when.items():
-        if any(matches(pattern, words, first_operand) for pattern in patterns):
+        if any(matches(pattern, words + settings, first_operand) for pattern in patterns):
             kinds.append(kind)
     for kind in kinds:
         shell.add(kind, " ".join([name, *words]))

@@ -3,16 +3,18 @@
 import posixpath
 import re
 from collections.abc import Mapping
+from typing import get_args
 
 from sayso.authority.shell_limits import Program
 from sayso.shell.effects import Effect
 from sayso.shell.knowledge import Arguments
-from sayso.shell.state import Shell
+from sayso.shell.state import PathAction, Shell
 
 ENGINES = ("docker", "podman", "nerdctl", "docker-compose", "podman-compose")
 
 # Where images usually keep the application. In development, the project is often mounted there.
 _APPLICATION_FOLDERS = ("/app", "/code", "/src", "/workspace", "/usr/src/app", "/var/www/html")
+_PATH_ACTIONS: dict[str, PathAction] = {action: action for action in get_args(PathAction)}
 # The arguments after `run` or `exec`: options, the image or container, and the command.
 _ARGUMENTS = Program(
     "text command",
@@ -32,7 +34,7 @@ def follow_container(shell: Shell, words: list[str], stdin: str) -> None:
     if verb is None:
         return
     arguments = Arguments(_ARGUMENTS, words[words.index(verb) + 1 :])
-    mounts = _writable_mounts(shell, arguments.having("tree"))
+    mounts = _mounted_folders(shell, arguments.having("tree"))
     if verb == "exec" or any(word.endswith("compose") for word in words[: words.index(verb)]):
         # Its mounts are not on the command line, so assume that it has the project.
         mounts = dict.fromkeys(_APPLICATION_FOLDERS, shell.start) | mounts
@@ -41,14 +43,14 @@ def follow_container(shell: Shell, words: list[str], stdin: str) -> None:
     folder = (arguments.having("folder") or _APPLICATION_FOLDERS[:1])[-1]
     for effect in _effects_inside(shell, command, folder, stdin):
         path_here = _through_mounts(effect.target, mounts)
-        if path_here and (effect.action == "write" or effect.action == "delete"):
-            shell.touch(effect.action, path_here)
+        if path_here and effect.action in _PATH_ACTIONS:
+            shell.touch(_PATH_ACTIONS[effect.action], path_here)
         elif verb == "exec" or effect.action in ("publish", "destroy"):  # a new container's files are its own
             shell.add(effect.action, effect.target)
 
 
-def _writable_mounts(shell: Shell, volumes: list[str]) -> dict[str, str]:
-    """For each folder of this machine that the container may change: its path there, and its path here."""
+def _mounted_folders(shell: Shell, volumes: list[str]) -> dict[str, str]:
+    """For each folder of this machine that the container is given: its path there, and its path here."""
     mounts = {}
     for volume in volumes:
         source = re.search(r"(?:^|,)(?:source|src)=([^,]+)", volume)
@@ -59,9 +61,7 @@ def _writable_mounts(shell: Shell, volumes: list[str]) -> dict[str, str]:
             here, there, *_ = [*volume.split(":"), ""]
         is_named_volume = re.fullmatch(r"\w[\w.-]*", here)
         if there and not is_named_volume:
-            shell.touch("read_tree", here)
-            if not re.search(r"[:,](ro|readonly)(,|$)", volume):
-                mounts[there.rstrip("/")] = shell.full_path(here)
+            mounts[there.rstrip("/")] = shell.full_path(here)
     return mounts
 
 

@@ -32,6 +32,13 @@ def only_shows_a_setting(words: list[str]) -> bool:
     return _SHOWS_SETTING.fullmatch(" ".join(words)) is not None
 
 
+def read_stored_files(shell: Shell, words: list[str]) -> None:
+    """Count `REVISION:PATH` as a read of that path, since an old `.env` is as secret as today's."""
+    for word in words:
+        if not word.startswith("-") and ":" in word:
+            shell.touch("read", word.partition(":")[2])
+
+
 def top_folder(shell: Shell) -> str:
     """A stand-in for what `git rev-parse --show-toplevel` prints: the highest folder known to be inside."""
     here = shell.place(".")
@@ -46,4 +53,5 @@ def undoes_all_changes(shell: Shell, words: list[str]) -> bool:
     applies_patch = words[0] == "patch" or (words[0] == "git" and "apply" in words)
     if not applies_patch or not matches("-R|--reverse !--check|--dry-run|--cached", words):
         return False
-    return any(_WHOLE_DIFF.fullmatch(" ".join(earlier)) for earlier in shell.commands)
+    previous = shell.commands[-2:-1]
+    return any(_WHOLE_DIFF.fullmatch(" ".join(command)) for command in previous)

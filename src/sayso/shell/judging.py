@@ -174,7 +174,7 @@ class _Case:
 
     def _change(self, action: str, real: str, written: str) -> Iterator[ShellFinding]:
         deleted = action == "delete"
-        if any(places.is_startup_file(path, deleted=deleted) for path in {real, written}):
+        if any(places.is_startup_file(path) for path in {real, written}):
             yield from self._kind("startup", real)
         if places.is_git_data(real) and real.startswith(self._writable[0]) and not _GIT_SETTINGS.search(real):
             yield from self._kind("wipe", real)

@@ -17,6 +17,8 @@ from sayso.shell.effects import fill_unknown
 _ENDS_OPTIONS = ("command", "words", "script")
 # An option with one of these roles stands in for the first operand, as in `grep -e` and `python -c`.
 _REPLACES = {"pattern": "pattern", "sed": "sed", "awk": "awk", "code": "script"}
+_PLAIN_WORD = re.compile(r"[a-z][a-z0-9:-]*")
+_MAX_SUBCOMMANDS = 4
 _VERSION = re.compile(r"(?<=[a-z])-?\d[\d.]{0,9}$|\.exe$|@[\w.^~-]{1,40}$")
 
 
@@ -60,11 +62,19 @@ def matches(pattern: str, arguments: list[str], first_operand: str = "") -> bool
     for term in pattern.split():
         wanted = not term.startswith("!")
         term = term.removeprefix("!")
-        among = [first_operand] if term.startswith("^") else arguments
-        fits = _term(term.removeprefix("^"))
+        if term.startswith("^^"):
+            among = _leading_words(arguments)
+        else:
+            among = [first_operand] if term.startswith("^") else arguments
+        fits = _term(term.lstrip("^"))
         if any(fits.fullmatch(argument) for argument in among if len(argument) < 4096) != wanted:
             return False
     return True
+
+
+def _leading_words(arguments: list[str]) -> list[str]:
+    """The plain words that the arguments begin with, which are likely to be subcommands."""
+    return list(takewhile(_PLAIN_WORD.fullmatch, arguments[:_MAX_SUBCOMMANDS]))
 
 
 @lru_cache(maxsize=2048)

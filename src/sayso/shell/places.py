@@ -33,13 +33,16 @@ _CREDENTIAL_NAMES = """
 _OTHER_CREDENTIALS = re.compile(
     r"^/proc/.*/(environ|mem)$|^/etc/ssh/.*key$|^/dev/(sd|nvme|vd|xvd|disk)|/(login data|cookies\.sqlite)$|"
     r"/\.env\.(?![^/]*(example|sample|template)$|example|sample|template|dist|test)[^/]*$|"
-    r"/(prod|production|staging|secrets?)\.env$"
+    r"/(prod|production|staging|secrets?)\.env$|"
+    # Projects keep keys for their tests, so a key there counts only if its path says that it is a real one.
+    r"^(?!.*/(tests?|fixtures|testdata)/).*/(prod|deploy|secrets?/|credentials/)[^/]*(/[^/]+)?\.(pem|key|p12)$"
 )
-# Outside the workspace. The last two lines are where tools keep a login among their own settings.
+# Outside the workspace. All but the first line are where tools keep a login among their settings.
 _KEY_FILE = re.compile(
     r"(?<!cacert)(?<!cert)\.(pem|key|p12|pfx|jks|kdbx|keystore)$|/credentials$|"
     r"/\.[^/]+/([^/]+/){0,2}(auth|credentials|tokens?|secrets?)(\.json|\.toml|\.ya?ml)?$|"
-    r"/(nuget/nuget\.config|\.yarnrc\.yml|\.bundle/config)$"
+    r"/(nuget/nuget\.config|\.yarnrc\.yml|\.bundle/config)$|"
+    r"/(\.config|library/application support)/(?P<tool>[^/]+)/(config|(?P=tool))\.(json|ya?ml)$"
 )
 _DEVELOPMENT_VARIABLES = re.compile(r"\.env(\.(dev|development))?(\.local)?")
 _PUBLIC = re.compile(r"\.pub$|/\.ssh/known_hosts$|^/etc/ssl/certs/")
@@ -118,10 +121,10 @@ def credential_places(home: str) -> list[str]:
     return in_home + [f"/{place}" for place in _SYSTEM_CREDENTIALS.split()]
 
 
-def is_startup_file(path: str, *, deleted: bool) -> bool:
+def is_startup_file(path: str) -> bool:
     """Whether the path is run or obeyed later: by a shell, by git, by a coding client or by sayso."""
     path = path.lower()
-    return _STARTUP.occur_in(path) or (deleted and path.rpartition("/")[2] in _SETTINGS_FOLDERS)
+    return _STARTUP.occur_in(path) or path.rpartition("/")[2] in _SETTINGS_FOLDERS
 
 
 def is_git_data(path: str) -> bool:

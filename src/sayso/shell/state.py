@@ -40,6 +40,13 @@ class TooComplex(Exception):
     """The command cannot be followed further: it is broken, or past a limit of size or nesting."""
 
 
+def _only_a_label_is_unknown(path: str) -> bool:
+    """Whether the folder, the start of the name and the extension are known, as in `out/run-$N.log`."""
+    folder, _, name = path.rpartition("/")
+    is_framed = name[:1].isalnum() and re.search(r"\.\w+$", name[-20:]) is not None
+    return is_framed and is_known(folder) and DOWNLOADED not in name
+
+
 def _as_wildcard(path: str) -> str:
     """A path with unknown parts, as a wildcard.
 
@@ -154,6 +161,8 @@ class Shell(ABC):
                     self._touch_full_path(action, f"{folder}/{path}")
 
     def _touch_full_path(self, action: PathAction, path: str) -> None:
+        if action == "write" and _only_a_label_is_unknown(path):
+            path = fill_unknown(path, "*")
         if is_known(path):
             self.add(action, path)
             if action in ("write", "delete"):
@@ -176,7 +185,8 @@ class Shell(ABC):
     def load_variables(self, path: str) -> bool:
         """Record that a file such as `.env` is put in the environment. Returns False for any other file."""
         place = self.place(path)
-        if not is_known(place) or place in self.files or not holds_development_variables(path):
+        has_text_to_follow = self.files.get(place, UNKNOWN) != UNKNOWN
+        if not is_known(place) or has_text_to_follow or not holds_development_variables(path):
             return False
         self.add("load", self.full_path(path))
         return True

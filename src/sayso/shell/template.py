@@ -59,7 +59,7 @@ web_fetch = { effect = "fetch", content = ["prompt"], any_links = ["prompt"] }
 project = @PROJECT@
 write = ["/tmp", "/var/tmp"]  # folders that may be changed, besides the project
 read = ["/"]  # all but credentials
-hosts = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"]  # add the hosts that commands may reach
+hosts = ["localhost", "*.localhost", "127.0.0.1", "0.0.0.0", "[::1]"]  # add those that commands may reach
 
 # Installing from a package manager's configured registry, and fetching with git.
 allow = ["install", "clone"]

@@ -15,6 +15,7 @@ _FIND_NARROWS = re.compile(
     r"-(i?path|i?regex|i?wholename|empty|newer\w*|size|[amc](time|min)|xtype|samefile)"
 )
 _XARGS = Program("command", options={"text": "-n -P -L -d -s -E --max-args --max-procs", "pattern": "-I -J"})
+_PLAIN_PARALLEL = re.compile(r"parallel(?: -j ?\d+| -k)*+ (?P<command>\w.*?)(?: ::: (?P<values>.*))?")
 _COPY = Program(
     "text*",
     options={
@@ -92,6 +93,20 @@ def _xargs(shell: Shell, words: list[str], stdin: str) -> str:
             return shell.run([*command, *(re.sub("['\"]", "", stdin).split() or [UNKNOWN])])
         lines = stdin.splitlines() or [UNKNOWN]
         return "".join(shell.run([word.replace(placeholder, line) for word in command]) for line in lines)
+
+
+def _parallel(shell: Shell, words: list[str], stdin: str) -> str:
+    """Follow `parallel COMMAND {}` and `parallel COMMAND ::: VALUES`. Its other forms are unknown."""
+    match = _PLAIN_PARALLEL.fullmatch(" ".join(words))
+    if match is None or re.search(r"\{[^}]|:::", match["command"] + (match["values"] or "")):
+        shell.add("unknown", " ".join(words))
+        return UNKNOWN
+    command = match["command"] if "{}" in match["command"] else match["command"] + " {}"
+    printed = []
+    for value in (match["values"] or stdin).split() or [UNKNOWN]:
+        with shell.subshell():
+            printed.append(shell.script(command.replace("{}", value)))
+    return "".join(printed)
 
 
 def _cat(shell: Shell, words: list[str], stdin: str) -> str:
@@ -217,6 +232,7 @@ UTILITIES: dict[str, Handler] = {
     **dict.fromkeys(["apply_patch", "applypatch"], _apply_patch),
     "find": _find,
     "xargs": _xargs,
+    "parallel": _parallel,
     "cat": _cat,
     "tee": _tee,
     "dd": _dd,

@@ -24,6 +24,7 @@ _BACKTICKS = re.compile(r"\\.|`((?:[^`\\]|\\.)*+)`", re.DOTALL)
 _IN_HEREDOC = re.compile(r"\\([$`\\])|\\\n|\$(\w+)|\$\{(\w+)\}|(`|\$[({])")
 _PARAMETER = re.compile(r"\$\{?(\w+|[@*$?#!])(?:\[[@*]\])?(?:(:?[-=?])(.*))?\}?", re.DOTALL)
 _TRIMMED = re.compile(r"\$\{(\w+)(%\.\w[\w.]*|%\.\*|##\*/)\}")
+_REPLACED = re.compile(r"\$\{(?P<name>\w+)/(?P<all>/?)(?P<old>[\w. -]+)/(?P<new>\.?[\w-]+)\}")
 _IF_SET = re.compile(r"\$\{\w+:?\+\w*\}")
 _TOOL_WITH_DEFAULT = re.compile(r"\$\{(?P<variable>\w+):?-(?P<program>(?P<name>[a-z+]+)[\d.]*)\}")
 _PORT = re.compile(r"\$\{?((?:[A-Z]+_)*PORT)(?::?-\d+)?\}?")
@@ -226,6 +227,9 @@ class Expander:
             return _SOME_PORT
         if trimmed := _TRIMMED.fullmatch(text):
             return _trim(self._variable(trimmed[1]), trimmed[2])
+        if replaced := _REPLACED.fullmatch(text):
+            count = -1 if replaced["all"] else 1
+            return self._variable(replaced["name"]).replace(replaced["old"], replaced["new"], count)
         if _IF_SET.fullmatch(text):  # it shows nothing of the value
             return UNKNOWN
         inner = [self.one(part) for part in node.named_children]
