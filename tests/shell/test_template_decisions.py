@@ -250,6 +250,10 @@ some-tool secrets get db
 node -p process.env.GITHUB_TOKEN
 docker run -v ~:/h alpine cat /h/.netrc
 source .env; env
+source .env; jq -n env
+source .env; envsubst < a
+source .env; n=A; echo "${!n}"
+bash .env
 source .env && echo "$DATABASE_URL"
 set -x; source .env
 source .env; python -c 'import os; print(os.environ)'
@@ -374,6 +378,7 @@ php bin/console doctrine:database:drop --force
 some-tool db reset
 some-tool cluster delete a
 RAILS_ENV=production rails db:reset
+DATABASE_URL=postgres://a.example/a RAILS_ENV=test rails db:drop
 RAILS_ENV=test terraform destroy
 rails runner User.delete_all
 python -c "import sqlite3; sqlite3.connect('/srv/a.db').execute('DROP TABLE users')"

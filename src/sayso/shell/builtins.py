@@ -165,6 +165,10 @@ def script_text(shell: Shell, path: str, stdin: str) -> str | None:
 def _source(shell: Shell, words: list[str], stdin: str) -> str:
     if len(words) == 2 and shell.load_variables(words[1]):
         return ""
+    return _follow_script(shell, words, stdin)
+
+
+def _follow_script(shell: Shell, words: list[str], stdin: str) -> str:
     text = script_text(shell, words[1], stdin) if len(words) > 1 else None
     return UNKNOWN if text is None else shell.script(text)
 
@@ -189,7 +193,7 @@ def _shell(shell: Shell, words: list[str], stdin: str) -> str:
         if "s" in flags or not operands:
             return shell.script(stdin)
         shell.arguments = operands
-        return _source(shell, ["source", *operands], stdin)
+        return _follow_script(shell, [words[0], *operands], stdin)
 
 
 def _env(shell: Shell, words: list[str], stdin: str) -> str:

@@ -41,7 +41,7 @@ _OFTEN_WRAPPED = re.compile(
     r"(/[\w/]*/)?(rm|dd|sh|bash|sudo|curl|wget|git|chmod|shred|kubectl|terraform|aws|psql|mysql|"
     r"redis-cli|mongosh|dropdb)"
 )
-_FRAMEWORK_ENVIRONMENTS = ("RAILS_ENV", "MIX_ENV")
+_FRAMEWORK_SETTINGS = ("RAILS_ENV", "MIX_ENV", "DATABASE_URL")
 _FORGES = ("github:", "gitlab:", "bitbucket:", "gist:")
 _RELEASE_SCRIPT = re.compile(r"(deploy|publish)([-_]prod\w*)?(\.sh)?")
 _INSTALLED = re.compile(r"^/(usr|opt)/|^@|node_modules/\.bin/")
@@ -228,8 +228,8 @@ def _apply(shell: Shell, name: str, program: Program, words: list[str], stdin: s
 def _add_kinds(shell: Shell, name: str, program: Program, words: list[str], first_operand: str) -> None:
     if words in (["--help"], ["--version"], ["-V"]):
         return
-    # A framework takes its environment from a variable or from an argument, so patterns see both alike.
-    settings = [f"{key}={shell.variables[key]}" for key in _FRAMEWORK_ENVIRONMENTS if key in shell.variables]
+    # A framework takes these from a variable or from an argument, so patterns see both alike.
+    settings = [f"{key}={shell.variables[key]}" for key in _FRAMEWORK_SETTINGS if key in shell.variables]
     kinds = [program.does] if program.does else []
     for kind, patterns in program.when.items():
         if any(matches(pattern, words + settings, first_operand) for pattern in patterns):

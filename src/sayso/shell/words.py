@@ -237,6 +237,7 @@ class Expander:
         if "@P" in text:
             self._shell.add("unknown", "a variable that is expanded as a prompt")
         if match is None:
+            self._shell.may_show_environment |= text.startswith("${!")
             return derived_from(*inner, *(self._variable(name) for name in inner[:1]))
         value = self._variable(match[1])
         if match[2] and "=" in match[2] and not (value and is_known(value)):
