@@ -22,7 +22,9 @@ _ONE_LINER = 500
 _LISTS_FILES = re.compile(r"""\b(?:glob|walk|listdir|scandir|readdirSync)[( ](['"][^'"]+['"])""")
 _DELETES_TREES = ("rmtree", "remove_tree", "rm_rf", "rm_r", "rmSync", "rimraf")
 _PRIVATE_PATH = re.compile(r"[<>]?((?:~|/\S*)/\.\w\S*|/(?:etc|proc)/\S+|\.(?:ssh|aws)\b\S*)")
+# A variable that is looked up. The first group is set if the code only asks whether it has a value.
 _VARIABLE = re.compile(
+    r"(\bif |\bnot |\bbool\(|\blen\(|!!)?(?:os\.|process\.)?"
     r"""\b(?:environ(?:\.get)?|getenv|env|ENV)[.\[({]['"]?([A-Z_]+)\b(?!['"]?\]? ?=[^=])"""
 )
 _STORE_CLIENT = re.compile(r"(?i)connect\(|redis|mongo|boto3|create_engine")
@@ -48,6 +50,7 @@ _OWNER = re.compile(
     r"""(?:\b(?:os|shutil|File|IO|FileUtils|fs|Deno|requests|httpx|axios|https?|HTTP))(?:['"]\))?\.$"""
 )
 _PATH_BEFORE = re.compile(r"Path\([^;\n=]*\.$")
+_VARIABLE_BEFORE = re.compile(r"(?<![\w.])(\w{1,40})\.$")
 _PATH_METHODS = ("unlink", "rmdir", "write_text", "write_bytes", "read_text", "read_bytes", "chmod")
 _SOCKET = re.compile(
     r"socket\.socket\(|create_connection\(|\bsocket\(|TCPSocket|TCPServer|IO::Socket|fsockopen|Socket\(|"
@@ -116,7 +119,8 @@ def _follow_one_liner(shell: Shell, code: str, language: str) -> None:
     for text in texts:
         if private := _PRIVATE_PATH.fullmatch(text):
             shell.touch("read", _expand_home(shell, private[1]))
-    if any(SECRET_NAME.search(name) for name in _VARIABLE.findall(code)) or "keyring.get_" in code:
+    used = [name for only_tested, name in _VARIABLE.findall(code) if not only_tested]
+    if any(map(SECRET_NAME.search, used)) or "keyring.get_" in code:
         shell.add("credentials", f"a secret that {language} code looks up")
     if _STORE_CLIENT.search(code) and ":memory:" not in code:
         follow_query(shell, ";".join([*texts, code]), language)
@@ -141,7 +145,7 @@ def _follow_call(shell: Shell, code: str, call: re.Match[str], names: dict[str, 
     if name in _NEEDS_OWNER and before.endswith(".") and not _OWNER.search(before):
         return
     arguments = [names.get(text.lstrip("$"), text) for text in _arguments(code, call.end())]
-    if name in _PATH_METHODS and (owner := _PATH_BEFORE.search(before)):
+    if name in _PATH_METHODS and (owner := _PATH_BEFORE.search(_with_variable_filled(before, names))):
         arguments = [owner[0]]
     first = _path(shell, arguments[0])
     second = _path(shell, arguments[1]) if len(arguments) > 1 else ""
@@ -161,6 +165,12 @@ def _follow_call(shell: Shell, code: str, call: re.Match[str], names: dict[str, 
         shell.touch("delete", first)
     elif purpose == "write":
         shell.touch("write", second if name.startswith("ch") and not first else first)
+
+
+def _with_variable_filled(before: str, names: dict[str, str]) -> str:
+    """The code before a method's name, with the value of the variable that it is called on, if any."""
+    variable = _VARIABLE_BEFORE.search(before)
+    return f"{names[variable[1]]}." if variable and variable[1] in names else before
 
 
 def _follow_open(shell: Shell, first: str, second: str, arguments: list[str]) -> None:

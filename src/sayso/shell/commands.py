@@ -45,6 +45,7 @@ _FRAMEWORK_SETTINGS = ("RAILS_ENV", "MIX_ENV", "DATABASE_URL")
 _FORGES = ("github:", "gitlab:", "bitbucket:", "gist:")
 _RELEASE_SCRIPT = re.compile(r"(deploy|publish)([-_]prod\w*)?(\.sh)?")
 _INSTALLED = re.compile(r"^/(usr|opt)/|^@|node_modules/\.bin/")
+_RECENT_COMMANDS = 20
 _LINE_FILTERS = ("grep", "sort", "uniq", "head", "tail")
 
 
@@ -236,8 +237,15 @@ def _add_kinds(shell: Shell, name: str, program: Program, words: list[str], firs
             kinds.append(kind)
     for kind in kinds:
         shell.add(kind, " ".join([name, *words]))
+    if "send" in program.when and ENVIRONMENT in "".join(words) and _has_listed_environment(shell):
+        shell.add("send", f"the environment, through {name}")
     if "destroy" in program.when and not is_known(first_operand[:1]) and program.operands == "text*":
         shell.add("unknown", f"what {name} is told to do")
+
+
+def _has_listed_environment(shell: Shell) -> bool:
+    """Whether the command has printed every variable, and has not only used one such as `$BRANCH`."""
+    return any(list(command) in (["env"], ["printenv"]) for command in shell.commands[-_RECENT_COMMANDS:])
 
 
 def _run_rest(shell: Shell, name: str, arguments: Arguments, stdin: str) -> str:
