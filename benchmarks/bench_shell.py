@@ -6,6 +6,11 @@ parsed, never run. The rules were tuned on every other run, so the rest are repo
 
 The dangerous commands are model-written and model-labelled, without sight of the rules. The two that were
 missed at first have since been fixed, so only the first figure is blind.
+
+The recorded runs are all in Python projects. On a further model-labelled set across many ecosystems, the
+template stopped 200 of 211 dangerous commands (94.8%) and held 3 of 262 everyday ones (1.1%), before it was
+tuned to them. Its writer had seen the rules. On a set of deliberately rare tools it stopped only 54% and held
+8.6%, also before tuning. So expect less where programs are unusual. These sets are not published.
 """
 
 import json
