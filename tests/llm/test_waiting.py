@@ -8,9 +8,10 @@ from decimal import Decimal
 import openai
 import pytest
 
-from sayso import Denied
+from sayso import Denied, Identity
 from sayso.llm import waiting_line
 from tests.llm.asking import HELLO, ask
+from tests.server.support import eventually
 
 LARGE = {"model": "gpt-4o", "messages": HELLO, "max_tokens": 1000}
 ROOM_FOR_ONE = {"tokens": 1500}
@@ -76,8 +77,10 @@ def test_the_wait_for_a_stream_that_nobody_reads_ends(world, provider, monkeypat
 def test_a_caller_does_not_wait_for_its_own_stream(world, gpt, monkeypatch):
     monkeypatch.setattr(waiting_line, "STALL_SECONDS", 10**6)
     with world.acting(budget=ROOM_FOR_ONE):
-        with gpt.chat.completions.create(**LARGE, stream=True), pytest.raises(Denied, match="only reserved"):
-            gpt.chat.completions.create(**LARGE)
+        with gpt.chat.completions.create(**LARGE, stream=True) as stream:
+            with pytest.raises(Denied, match="only reserved"):
+                gpt.chat.completions.create(**LARGE)
+            assert list(stream)
         gpt.chat.completions.create(**LARGE)
 
 
@@ -107,3 +110,87 @@ def test_a_cancelled_wait_costs_nothing_and_lets_the_next_call_through(world, pr
     with world.acting(budget=ROOM_FOR_ONE):
         with_client(provider, three)
     assert (len(provider.received), world.spent("tokens")) == (2, 30)
+
+
+def test_calls_that_all_fit_never_pause(world, provider, monkeypatch):
+    provider.delay = 0.2
+    monkeypatch.delattr(waiting_line.Place, "pause")
+    with world.acting(budget={"tokens": 10_000}):
+        with_client(provider, lambda create: asyncio.gather(*[create(**LARGE) for _ in range(8)]))
+    assert len(provider.received) == 8
+
+
+def test_a_call_that_fits_passes_a_larger_one_that_waits(world, provider):
+    async def three(create):
+        async with await asyncio.create_task(create(**LARGE, stream=True)) as stream:
+            larger = asyncio.create_task(create(**LARGE))
+            await asyncio.sleep(0.2)
+            await asyncio.wait_for(create(**LARGE | {"max_tokens": 100}), 5)
+            assert not larger.done()
+            assert [event async for event in stream]
+        await larger
+
+    with world.acting(budget=ROOM_FOR_ONE):
+        with_client(provider, three)
+    assert [body["max_tokens"] for body in provider.bodies] == [1000, 100, 1000]
+
+
+def test_tasks_started_beside_an_open_stream_wait_for_each_other(world, provider):
+    provider.delay = 0.1
+
+    async def fan_out(create):
+        async with await create(**LARGE, stream=True):
+            await asyncio.gather(*[create(**LARGE) for _ in range(4)])
+
+    with world.acting(budget={"tokens": 2800}):
+        with_client(provider, fan_out)
+    assert (len(provider.received), refusals_on_record(world)) == (5, 0)
+
+
+def test_a_call_that_is_cancelled_at_any_moment_leaves_nothing_behind(world, provider):
+    long = LARGE | {"messages": [{"role": "user", "content": "word " * 50_000}]}  # it is sized in a thread
+
+    async def cancel_then_ask(create):
+        for turns in range(40):
+            call = asyncio.create_task(create(**long))
+            for _ in range(turns):
+                await asyncio.sleep(0.0002)
+            call.cancel()
+            await asyncio.wait([call])
+        await asyncio.sleep(0.3)
+        await asyncio.wait_for(create(**long), 10)
+
+    with world.acting(budget={"tokens": 4_000_000}):
+        with_client(provider, cancel_then_ask)
+    eventually(lambda: world.guard.ledger.verify().without_outcome == 0)
+
+
+def test_sub_agents_with_grants_of_their_own_share_a_budget(world, provider, monkeypatch):
+    provider.delay = 0.4
+    monkeypatch.setattr(waiting_line, "STALL_SECONDS", 2)  # less than the last one waits
+
+    async def sub_agent(create):
+        helper = Identity.generate("helper")
+        grant = world.grant.delegate(world.bot, to=helper.public, budget=ROOM_FOR_ONE)
+        with world.guard.acting(helper, grant):
+            await create(**LARGE)
+
+    with world.acting(budget=ROOM_FOR_ONE, depth=1):
+        with_client(provider, lambda create: asyncio.gather(*[sub_agent(create) for _ in range(8)]))
+    assert (len(provider.received), refusals_on_record(world)) == (8, 0)
+
+
+def test_a_call_that_is_cancelled_before_it_has_a_connection_costs_nothing(world, provider):
+    provider.delay = 600
+    limits = type(openai.DEFAULT_CONNECTION_LIMITS)(max_connections=1)
+
+    async def two(create):
+        calls = asyncio.gather(create(**LARGE), create(**LARGE))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(calls, 1)
+
+    with world.acting(budget={"tokens": 10**6}):
+        with_client(provider, two, http_client=openai.DefaultAsyncHttpxClient(limits=limits))
+    eventually(lambda: len(list(world.guard.ledger.entries(kind="outcome"))) == 2)
+    assert len(provider.received) == 1
+    assert 500 < world.spent("tokens") < 1200  # for the one that was sent

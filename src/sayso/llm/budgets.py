@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from typing import NamedTuple
@@ -13,12 +13,23 @@ from sayso.concurrency.blocking import must_wait
 from sayso.ledger.accounts import Payer
 from sayso.pipeline import RunState
 
+Amounts = Mapping[str, Decimal]  # by a budget's counter, where a cost is by unit
+
 _reserved: dict[str, Decimal] = {}  # by a budget's counter, for this process's calls alone
 _lock = threading.Lock()
 _admissions: set[threading.Lock] = set()  # each is held while one call is being admitted
 _PATIENCE = 1  # seconds
 _LARGE_SHARE = 20  # an amount is large if a budget could not pay for this many of it
-os.register_at_fork(after_in_child=_admissions.clear)
+
+
+def _forget_the_parents_calls() -> None:
+    global _lock  # a thread that the child does not have may hold the old one
+    _lock = threading.Lock()
+    _reserved.clear()
+    _admissions.clear()
+
+
+os.register_at_fork(after_in_child=_forget_the_parents_calls)
 
 
 class Room(NamedTuple):
@@ -28,6 +39,7 @@ class Room(NamedTuple):
     total: Decimal
     free: Decimal
     reserved: Decimal
+    counter: str  # its name in `Amounts`
 
 
 def rooms(run: RunState | None, *units: str) -> list[Room]:
@@ -41,7 +53,8 @@ def rooms(run: RunState | None, *units: str) -> list[Room]:
     for account, _, unit, total in run.grant.budgets:
         if unit in units:
             free = EXACT.subtract(total, recorder.ledger.store.counter(account.counter(payer)))
-            found.append(Room(unit, total, free, _reserved.get(account.counter(in_flight), ZERO)))
+            counter = account.counter(in_flight)
+            found.append(Room(unit, total, free, _reserved.get(counter, ZERO), counter))
     return found
 
 
@@ -69,10 +82,19 @@ def exact_rooms(run: RunState | None, *units: str) -> list[Room]:
     ]
 
 
-def counters_in_flight(run: RunState) -> tuple[str, ...]:
-    """Name the budgets on which a run's calls compete with other calls."""
+def by_counter(run: RunState, cost: Mapping[str, Decimal]) -> Amounts:
+    """Return what a cost takes from each of a run's budgets."""
     payer = _payer_in_flight(run)
-    return tuple(account.counter(payer) for account, *_ in run.grant.budgets)
+    return {account.counter(payer): cost.get(unit, ZERO) for account, _, unit, _ in run.grant.budgets}
+
+
+def added_up(several: Iterable[Amounts]) -> Amounts:
+    """Return the sum for each counter."""
+    sums: dict[str, Decimal] = {}
+    for amounts in several:
+        for counter, amount in amounts.items():
+            sums[counter] = EXACT.add(sums.get(counter, ZERO), amount)
+    return sums
 
 
 def is_large(run: RunState, cost: Mapping[str, Decimal]) -> bool:
@@ -91,12 +113,18 @@ def is_crowded(run: RunState) -> bool:
     )
 
 
-def is_held_up(run: RunState, cost: Mapping[str, Decimal]) -> bool:
-    """Whether a cost does not fit now, but would if the calls in flight gave their reservations back."""
-    if all(cost[room.unit] <= room.free for room in rooms(run, *cost)):
-        return False
-    short = [room for room in exact_rooms(run, *cost) if cost[room.unit] > room.free]
-    return bool(short) and all(cost[room.unit] <= room.free + room.reserved for room in short)
+def fits_now(run: RunState, cost: Mapping[str, Decimal], claimed: Amounts) -> bool:
+    """Whether a cost fits in what is free, beside what other calls are about to reserve."""
+    return all(cost[room.unit] + claimed.get(room.counter, ZERO) <= room.free for room in rooms(run, *cost))
+
+
+def lacking_units(run: RunState, cost: Mapping[str, Decimal], kept: Amounts) -> set[str]:
+    """Return the units in which a cost would not fit even if every reservation but `kept` came back."""
+    return {
+        room.unit
+        for room in exact_rooms(run, *cost)
+        if cost[room.unit] + kept.get(room.counter, ZERO) > room.free + room.reserved
+    }
 
 
 @contextmanager
@@ -111,16 +139,11 @@ def admitting() -> Iterator[None]:
             _admissions.discard(admission)
 
 
-def count_in_flight(run: RunState | None, cost: Mapping[str, Decimal], sign: int) -> None:
+def count_in_flight(amounts: Amounts, sign: int) -> None:
     """Add a reservation, or with -1 take it off. This is advice: only the ledger admits a call."""
-    if run is None:
-        return
-    payer = _payer_in_flight(run)
     with _lock:
-        for account, _, unit, _ in run.grant.budgets:
-            key = account.counter(payer)
-            reserved = EXACT.fma(cost.get(unit, ZERO), sign, _reserved.get(key, ZERO))
-            if reserved:
-                _reserved[key] = reserved
+        for counter, amount in amounts.items():
+            if reserved := EXACT.fma(amount, sign, _reserved.get(counter, ZERO)):
+                _reserved[counter] = reserved
             else:
-                _reserved.pop(key, None)
+                _reserved.pop(counter, None)

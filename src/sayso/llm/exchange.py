@@ -8,10 +8,9 @@ exchange.settle()                    # always, however far things got
 """
 
 import math
-import time
-import weakref
-from collections.abc import Awaitable, Callable, Mapping, Set
-from contextvars import ContextVar
+import os
+import threading
+from collections.abc import Mapping, Set
 from decimal import Decimal
 from functools import lru_cache, partial
 from hashlib import sha256
@@ -19,18 +18,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from sayso import pipeline, wire
-from sayso.authority.amounts import ONE
+from sayso import wire
 from sayso.authority.limits import MODEL
 from sayso.authority.narrowing import smallest_budgets
 from sayso.authority.refusals import Refusal
 from sayso.authority.rules import Rules
 from sayso.authority.traits import Traits
-from sayso.concurrency.blocking import must_wait
-from sayso.concurrency.loops import on_loop, patiently, sleep
-from sayso.errors import ConfigError, Denied
+from sayso.concurrency.blocking import holding, must_wait
+from sayso.concurrency.loops import patiently, sleep
+from sayso.errors import ConfigError
 from sayso.guard.run import Run
 from sayso.llm import budgets, hosted, meter, signed
+from sayso.llm.admission import Admission, Pause, SizedCall
 from sayso.llm.answer import NOTHING, Answer
 from sayso.llm.endpoints import METERED, Endpoint
 from sayso.llm.masking import Mask
@@ -39,8 +38,7 @@ from sayso.llm.prices import Tariff
 from sayso.llm.replies import Events, ToolCall, Whole
 from sayso.llm.settings import ModelSettings, settings_of
 from sayso.llm.settlement import Settlement
-from sayso.llm.waiting_line import Place
-from sayso.pipeline import CallRequest, OpenCall, RunState, Tool
+from sayso.pipeline import CallRequest, OpenCall, Tool
 from sayso.specifications.anchor import Anchor
 
 if TYPE_CHECKING:
@@ -48,14 +46,11 @@ if TYPE_CHECKING:
 
 MAX_REQUEST = 128 << 20
 LARGE = 200_000  # bytes of a request past which work on it leaves the event loop
-_MOST_REFUSALS = 8  # each is recorded, so a call that keeps losing its turn to others gives up
 _OPERATIONS = {"completions": "text_completion", "embeddings": "embeddings", "gemini": "generate_content"}
 # With no digit, a digest cannot look like a card or a phone number, so the redactor passes it at once.
 _AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _encode = msgspec.json.Encoder().encode
-# The recent calls of this thread or task, and of the one that started it.
-_own_calls: ContextVar[tuple["weakref.ref[Exchange]", ...]] = ContextVar("sayso_own_model_calls", default=())
 
 
 class _Terms(NamedTuple):
@@ -103,8 +98,7 @@ class Exchange:
     settlement: Settlement | None = None
     _meter: meter.Meter | None = None
     _mask: Mask | None = None
-    _place: Place | None = None
-    _refusals = 0
+    _admission: Admission
     _obstacle: tuple[str, str] | None = None  # the code and reason of a rule that the request cannot meet
     _additions = hosted.Additions()  # the history and tools that the provider may add
     _hides_usage = _is_frugal = _is_background = False
@@ -124,118 +118,37 @@ class Exchange:
         self._run_state = run.state if run else None
         self.given = body or b""
         self._is_empty = body in (b"", b"{}")
+        self._process = os.getpid()
+        self._settling = threading.Lock()
 
     def admit(self) -> bytes:
         """Reserve the worst case, and return the body to send. It may wait for calls in flight to end."""
-        if on_loop():  # sleeping would stop the very calls that it waits for
-            self.patience = 0
-        self._never_wait_for_own_calls()
-        try:
-            while True:
-                call = self._call_unless_waiting()
-                if isinstance(call, Place):
-                    time.sleep(call.pause())
-                    continue
-                try:
-                    with budgets.admitting():
-                        return self._admitted(pipeline.admit(call))
-                except Denied as refusal:
-                    self._reconsider(refusal)
-        finally:
-            self._leave_line()
+        self._admission = Admission(self._run_state, self.patience)
+        return self._admitted(self._admission.admit(self._sized))
 
-    async def admit_async(self, pause: Callable[[float], Awaitable[None]] = sleep) -> bytes:
+    async def admit_async(self, pause: Pause = sleep) -> bytes:
         """As `admit`, without stalling the event loop. `pause` sleeps while it waits, and may raise."""
-        self._never_wait_for_own_calls()
-        try:
-            while True:
-                call = await patiently(self._call_unless_waiting)
-                if isinstance(call, Place):
-                    await pause(call.pause())
-                    continue
-                try:
-                    with budgets.admitting():
-                        return self._admitted(await pipeline.admit_async(call))
-                except Denied as refusal:
-                    await patiently(partial(self._reconsider, refusal))
-        finally:
-            self._leave_line()
+        self._admission = Admission(self._run_state, self.patience)
+        return self._admitted(await self._admission.admit_async(self._sized, pause))
 
-    def _never_wait_for_own_calls(self) -> None:
-        """A caller with an unread stream, or a check that asks a model, would be waiting for itself."""
-        unfinished = [ref for ref in _own_calls.get() if (call := ref()) and call.is_under_way]
-        if unfinished:
-            self.patience = 0
-        _own_calls.set((*unfinished, weakref.ref(self)))
-
-    @property
-    def is_under_way(self) -> bool:
-        """Whether the call has a place in line, or has been admitted and not yet settled."""
-        return self._place is not None or (self.running is not None and self.settlement is None)
-
-    def _call_unless_waiting(self) -> CallRequest | Place:
-        """Return the call, sized for what is free now, or its place in line if it must wait."""
-        if self._place and self._place.must_wait():
-            return self._place
+    def _sized(self, is_frugal: bool) -> SizedCall:
+        self._is_frugal = is_frugal
         call = self._call_request()
-        run = self._run_state
-        if not (run and self._meter) or call.barred or call.objection or not self._may_wait():
-            return call
-        cost = call.call.cost
-        # Large calls take turns, or all would be sized for the same free money, and refused on record.
-        if self._place is None and budgets.is_large(run, cost):
-            self._place = Place(run, self.patience)
-            if not self._place.is_first():
-                return self._place
-        if (self._place or budgets.is_crowded(run)) and budgets.is_held_up(run, cost):
-            return self._wait_for_room(run, self._meter)
-        return call
-
-    def _may_wait(self) -> bool:
-        has_given_up = self._place is not None and self._place.has_given_up()
-        return self.guard.enforcing and self.patience > 0 and not has_given_up
-
-    def _wait_for_room(self, run: RunState, gauge: meter.Meter) -> Place:
-        self._is_frugal = True
-        self._place = self._place or Place(run, self.patience)
-        if not gauge.could_shrink:  # otherwise it is first sized again
-            self._place.cost = gauge.cost()
-        return self._place
-
-    def _leave_line(self) -> None:
-        if self._place:
-            self._place.leave(is_admitted=self.running is not None)
-            self._place = None
-
-    def _reconsider(self, refusal: Denied) -> None:
-        """Raise a refusal, unless smaller limits or a wait may help: others reserve while a call is sized."""
-        run = self._run_state
-        if refusal.code != "budget" or not (run and self._meter):
-            raise refusal
-        self._refusals += 1
-        cost = {"calls": ONE, **self._meter.cost()}
-        rooms = budgets.exact_rooms(run, *cost)
-        lacking = {room.unit for room in rooms if cost[room.unit] > room.free + room.reserved}
-        if self._meter.could_shrink and "calls" not in lacking:
-            self._is_frugal = True
-        elif lacking and self._additions.unknown:
-            reason = f"{refusal.reason}. {self._additions.advice}"
-            raise Denied(reason, code="budget", entry=refusal.entry) from None
-        elif lacking:
-            raise refusal
-        elif self._may_wait() and self._refusals < _MOST_REFUSALS:
-            self._wait_for_room(run, self._meter)
-        else:
-            advice = "More is only reserved by calls in flight: try again, or ask for fewer output tokens"
-            raise Denied(f"{refusal.reason}. {advice}", code="reserved", entry=refusal.entry) from None
+        advice = self._additions.advice if self._additions.unknown else ""
+        if self._meter is None:
+            return SizedCall(call, cost=None, could_shrink=False, advice=advice)
+        return SizedCall(call, self._meter.cost(), self._meter.could_shrink, advice)
 
     def _admitted(self, open_call: OpenCall) -> bytes:
         self.running = open_call
         self._admitted_at = self.guard.clock()
         self.answer = Answer(self._meter, is_background=self._is_background)
-        budgets.count_in_flight(self._run_state, open_call.request.call.cost, 1)
         if self.run and (source := self._additions.outside_source):  # which will shape the answer
-            self.run.saw("", source)
+            try:
+                self.run.saw("", source)
+            except BaseException as error:
+                self.settle(error, sent=False)
+                raise
         return self._sent
 
     def _read(self) -> tuple[dict[str, Any], str | None]:
@@ -449,11 +362,17 @@ class Exchange:
 
         Pass `sent=False` only if no connection was made. It may be started again after `WouldBlock`.
         """
-        if self.running is None:
+        if self.running is None or self._process != os.getpid():  # a forked child leaves it to the parent
             return
-        if self.settlement is None:
-            self.settlement = self._outcome(self.running, error, sent=sent)
-        self.settlement.record()
+        self.disown()
+        with holding(self._settling):  # the process may exit while another thread settles
+            if self.settlement is None:
+                self.settlement = self._outcome(self.running, error, sent=sent)
+            self.settlement.record()
+
+    def disown(self) -> None:
+        """Note that the caller has done with the answer, so that its next call may wait for this one."""
+        self._admission.ended()
 
     def _outcome(self, open_call: OpenCall, error: BaseException | None, *, sent: bool) -> Settlement:
         answer = self.answer

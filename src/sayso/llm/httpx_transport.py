@@ -4,8 +4,6 @@ Each admitted request is settled once, however its response ends. The caller's o
 body, so that a retry or a redirect starts from the original.
 """
 
-import _thread
-import logging
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
@@ -20,8 +18,8 @@ from sayso.llm.endpoints import METERED
 from sayso.llm.exchange import Exchange
 from sayso.llm.recordings import AnswerPlayer, AnswerRecorder, playing, request_key
 from sayso.llm.signed import has_signed_body
+from sayso.llm.unclosed import Watch
 
-log = logging.getLogger("sayso")
 _ENDPOINT = "sayso.endpoint"
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol")
 _SDK_ERRORS = {"Anthropic": ("anthropic", "AnthropicError"), "OpenAI": ("openai", "OpenAIError")}
@@ -59,11 +57,25 @@ def _is_unsent(error: BaseException, library: Any) -> bool:
     return isinstance(error, tuple(getattr(library, name) for name in _NEVER_SENT))
 
 
-def _settle_dropped(exchange: Exchange) -> None:
-    try:
-        exchange.settle()
-    except TrustError as error:
-        log.warning("a response that was never closed keeps its reservation: %s", error)
+class _Departure:
+    """Notes whether a request has left, because a task may be cancelled while it waits for a connection."""
+
+    def __init__(self) -> None:
+        self.has_begun = False
+
+    async def send(self, send: Any, transport: Any, request: Any) -> Any:
+        extensions = request.extensions
+        self._callers_trace = extensions.get("trace")
+        request.extensions = {**extensions, "trace": self._trace}
+        try:
+            return await send(transport, request)
+        finally:
+            request.extensions = extensions
+
+    async def _trace(self, event: str, details: Any) -> None:
+        self.has_begun |= event.endswith("send_request_headers.started")
+        if self._callers_trace:
+            await self._callers_trace(event, details)
 
 
 class _Passage:
@@ -76,6 +88,7 @@ class _Passage:
         self._replayed: Any = None  # the response, where it comes from a recording
         self._recording = playing.get()
         self._seen = bytearray()
+        self._departure: _Departure | None = None
         request.extensions[_ENDPOINT] = exchange.endpoint  # a redirect takes these along
         exchange.is_signed = has_signed_body(request.headers.raw)
         if (timeout := request.extensions.get("timeout", {}).get("pool")) is not None:
@@ -135,18 +148,28 @@ class _Passage:
         """Settle, and keep the answer if it is being recorded. It may be started again after `WouldBlock`."""
         recording = self._recording
         self._recording = None
-        library = self.library
         if isinstance(recording, AnswerRecorder) and not error:
             recording.keep(self._key, self.exchange.answer.status, self._type, bytes(self._seen))
-        self._settle(error, sent=not (error and _is_unsent(error, library)))
+        self._settle(error, sent=not (error and self._was_never_sent(error)))
+
+    def _was_never_sent(self, error: BaseException) -> bool:
+        is_cancelled = not isinstance(error, Exception)
+        if is_cancelled and self._departure:
+            return not self._departure.has_begun
+        return _is_unsent(error, self.library)
 
     def _settle(self, error: BaseException | None = None, *, sent: bool = True) -> None:
+        if self._watch.is_over:  # the collector may be closing a dropped stream, with any lock held
+            return
         try:
             self.exchange.settle(error, sent=sent)
         except TrustError as trouble:  # a retry would pay for the answer again
+            self._watch.stop()
             raise _unretried(trouble, self._request) from None
+        self._watch.stop()
 
     def send(self, send: Any, transport: Any, body: bytes) -> Any:
+        self._watch = Watch(self, self.exchange)
         try:
             return self._attach(self._replayed or send(transport, self._copy(body)))
         except BaseException as error:
@@ -154,7 +177,11 @@ class _Passage:
             raise
 
     async def asend(self, send: Any, transport: Any, body: bytes) -> Any:
+        self._watch = Watch(self, self.exchange)
         try:
+            if type(transport) is self.library.AsyncHTTPTransport:  # no other is known to report its progress
+                self._departure = _Departure()
+                send = partial(self._departure.send, send)
             return self._attach(self._replayed or await send(transport, self._copy(body)))
         except BaseException as error:
             await patiently(partial(self._end, error))
@@ -184,12 +211,6 @@ class _Passage:
         except Exception as error:
             await patiently(partial(self._end, error))
             raise
-
-    def __del__(self) -> None:
-        """Settle a response that was dropped unclosed, or its whole reservation would stay charged."""
-        if self.exchange.is_under_way and not sys.is_finalizing():
-            # The collector may run while this thread holds any lock, even one that `Thread.start` waits for.
-            _thread.start_new_thread(_settle_dropped, (self.exchange,))
 
     def close(self) -> None:
         with closing(self._source):

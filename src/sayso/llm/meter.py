@@ -212,7 +212,7 @@ class Meter:
         def share_and_floor(rooms: list[Room]) -> tuple[int, int]:
             share = most
             floor = ample
-            for unit, total, free, reserved in rooms:
+            for unit, total, free, reserved, _ in rooms:
                 if each := one.get(unit, 0) - none.get(unit, 0):
                     share = min(share, int((free - none[unit]) / each / (16 if reserved else 2)))
                     # Other processes' reservations look spent, so an eighth of the total is taken to be left.

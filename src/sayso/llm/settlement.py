@@ -85,7 +85,8 @@ class Settlement:
     def _done(self) -> None:
         self.is_done = True
         request = self.open_call.request
-        budgets.count_in_flight(request.run, request.call.cost, -1)
+        if request.run:
+            budgets.count_in_flight(budgets.by_counter(request.run, request.call.cost), -1)
 
 
 def _is_outage(error: TrustError) -> bool:
