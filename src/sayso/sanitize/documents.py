@@ -7,6 +7,7 @@ pieces, and may stop being JSON at any point.
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -14,7 +15,17 @@ import msgspec
 from sayso.errors import ConfigError
 from sayso.sanitize.deferred import regex
 from sayso.sanitize.findings import SECRETS, Edit, Editor, edited
-from sayso.sanitize.lists import HEADER_KEYS, MAX_COLUMNS, Header, Items, Place, header_of, key_within
+from sayso.sanitize.lists import (
+    HEADER_KEYS,
+    LONE_NAMES,
+    MAX_COLUMNS,
+    Header,
+    Items,
+    Place,
+    header_of,
+    key_among,
+    key_within,
+)
 from sayso.sanitize.rules import builtin
 
 MAX_DEPTH = 100_000
@@ -36,6 +47,10 @@ _SCRAP = rf'(?:{_EMPTY}){{1,16}}+(?:"[A-Za-z_]++":\s*+)?+(?!{_GOES_ON})'
 OPENS_JSON = regex(rf'(?m)^(?:\ufeff|[ \t]*+)(?=\[(?:[\s\[{{"]|[-\d.]+[,\]])|\{{\s*")(?!{_SCRAP})')
 NAMING = ("name", "key", "Name", "Key")  # in {"name": "password", "value": ...}, the name is the label
 _CLOSES = regex(r"\s*+\]")
+_FIELDS_NEARBY = 16  # how many earlier fields of an object can show that its `name` is a person's
+_FIELDS_AHEAD = 256  # and how many characters of later fields
+_PLAIN_FIELD = regex(rf'\s*+,\s*+"(?P<name>[^"\\]*+)"\s*+:(?:\s*+(?:{_STRING}|[\w.+-]++))?')
+_ENDS_PLAIN_FIELDS = regex(rf'(?:{_STRING}|[^"{{}}\[])*+[{{}}\[]')
 
 
 def distinct(key: str, taken: dict[str, int]) -> str:
@@ -78,6 +93,7 @@ class _Container(msgspec.Struct):
     cells: list[Any] | None = None  # its items so far, if it may be a header
     # For an object:
     name: str = ""  # the current key, as it is written
+    names: tuple[str, ...] = ()  # the latest keys
     header: Header = ()  # from a member such as `columns`
     has_list: bool = False
     taken: dict[str, int] = {}  # for `distinct`
@@ -120,6 +136,9 @@ class JsonEditor:
                 return
             if self._current.items:
                 self._current.index += text.count(",", token.start(), start)
+            if kind == "string" and not final and self._awaits_later_fields(text, end):
+                self.offset = start
+                return
             if kind == "other" or (kind == "string" and _BLANK.match(text, end)):
                 self.offset = start
                 self.has_ended = final or not _UNFINISHED.match(text, start)
@@ -139,6 +158,12 @@ class JsonEditor:
                 edits = self._key_edits(value) if kind == "key" else self._string_edits(value, text, end)
                 if edits:
                     yield from _within_literal(edits, literal, start)
+
+    def _awaits_later_fields(self, text: str, end: int) -> bool:
+        """Return whether the string before `end` is a lone name whose later fields are yet to come."""
+        if self._key not in LONE_NAMES or self._current.items or len(text) - end >= _FIELDS_AHEAD:
+            return False
+        return not _ENDS_PLAIN_FIELDS.match(text, end)
 
     def _begin_value(self, item: str | int, text: str = "]", end: int = 0) -> None:
         """In a list, work out the key of the item that ends at `end`. Any item but a string is given as 0."""
@@ -189,6 +214,7 @@ class JsonEditor:
 
     def _key_edits(self, name: str) -> list[Edit]:
         self._current.name = name
+        self._current.names = (*self._current.names[-_FIELDS_NEARBY:], name)
         if self._sibling_label and name.lower() == "value":
             self._key = self._sibling_label
         else:
@@ -204,7 +230,18 @@ class JsonEditor:
             self._begin_value(value, text, end)
         if self._key in NAMING and builtin.type_of_key(value):
             self._sibling_label = value
-        return string_edits(value, self._key, self._editor)
+        key = self._key
+        if key in LONE_NAMES and not self._current.items:
+            key = key_among(self._current.key, key, chain(self._current.names, _fields_after(text, end)))
+        return string_edits(value, key, self._editor)
+
+
+def _fields_after(text: str, end: int) -> Iterator[str]:
+    """Yield the keys that soon follow a value in its object, up to the first that holds a container."""
+    limit = end + _FIELDS_AHEAD
+    while field := _PLAIN_FIELD.match(text, end, limit):
+        yield field["name"]
+        end = field.end()
 
 
 def _within_literal(edits: list[Edit], literal: str, start: int) -> Iterator[Edit]:

@@ -23,23 +23,29 @@ _PASSWORD_IN_OTHER_LANGUAGES = (
 _LABELS = {
     "PASSWORD": [
         r"pass(?: (?:words?|wd|phrase|code|wort)(?: (?:\d|hash|confirm(?:ation)?))?)?",
-        "pwd", "pin(?: (?:code|number))?", "kennwort", "mot de passe", "contrase..?a",
+        "pwd?", "pin(?: (?:code|number))?", "kennwort", "mot de passe", "contrase..?a",
         _PASSWORD_IN_OTHER_LANGUAGES,
     ],
     "SECRET": [
         "secrets?(?: (?:key(?: base)?|string|value))?", "api (?:keys?|tokens)", "token", "credentials?",
         "(?:access|private|signing|encryption|master|account|app|subscription|pre shared) key",
-        "client key data", "psk",
+        "client key data", "psk", "(?:security|secret) answer",
         "auth(?:orization| key)?", "cookies?", "cv[vc]2?", "x-amz-signature",
     ],
     "PASSPORT": ["passport", "reisepass", "pasaporte", "passeport"],
     "DRIVER_LICENSE": ["licen[cs]e", "dl"],
-    "MEDICAL_RECORD": ["medical record", "mrn", "patient (?:id|number|no)", "nhs", "health (?:record|plan)"],
-    "BANK_ACCOUNT": ["acc(?:oun)?t", "a/c", "routing", "sort code", "bban", "konto(?:nummer)?"],
+    "MEDICAL_RECORD": [
+        "medical record", "mrn", "patient (?:id|number|no)", "nhs", "health (?:record|plan)",
+        "medica(?:re|id)(?: id)?",
+    ],
+    "BANK_ACCOUNT": ["acc(?:oun)?t", "a/c", "routing", "sort code", "bban", "clabe", "konto(?:nummer)?"],
     "DATE_OF_BIRTH": [
         "date (?:of birth|de naissance)", "dob", r"d\.o\.b\.?", "birth (?:date|day)", "born", "geburtsdatum",
     ],
-    "ID_NUMBER": ["national (?:id|insurance)", "tax (?:payer )?id", "identity card", "id card", "itin"],
+    "ID_NUMBER": [
+        "national (?:id|insurance)", "tax (?:payer )?id", "identity card", "id card", "itin",
+        "(?:government|voter) id", "insurance (?:(?:member|policy) )?(?:id|number|no)",
+    ],
 }  # fmt: skip
 _GAP = "[ _-]{0,2}"
 _NUMBER_WORD = rf"(?:{_GAP}(?:number|num|no\.?|nr\.?|#))?"
@@ -59,7 +65,7 @@ PATTERNS = [(type, _label_pattern(type, label)) for type, labels in _LABELS.item
 ANY_LABEL = "|".join([*(label for _, label in PATTERNS), national_ids.ANY_LABEL])
 
 # These must be whole words: "bypass", "spin" and "stubborn" are not labels.
-_SHORT_LABEL = regex(r"(?:pass|pin|psk|auth|dl|dob|born|mrn|nhs|itin|a/c|senha)(?![a-z])")
+_SHORT_LABEL = regex(r"(?:pass|pw|pin|psk|auth|dl|dob|born|mrn|nhs|itin|a/c|senha)(?![a-z])")
 # A word before a label that changes its meaning. It must be a whole word: `backend_token` is a secret.
 _WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 _SWITCH_BEFORE = regex(r"(?i)\b(?:has|is|use|allow|require|show)[_-]?$")

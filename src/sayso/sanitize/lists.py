@@ -3,6 +3,7 @@
 The JSON reader and the copier of Python values both ask here, so that they redact alike.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ Header = tuple[str, ...]  # the name of each sensitive column, and "" for each o
 MAX_COLUMNS = 4096
 # The keys under which a list of column names may stand beside its rows.
 HEADER_KEYS = frozenset({"columns", "cols", "column_names", "columnNames", "fields", "header", "headers"})
+LONE_NAMES = frozenset({"name", "Name", "display_name", "displayName"})  # a person's, or a thing's
 _GENERIC_KEYS = frozenset({"number", "no", "value", "values", "home", "work", "primary"})
 _HTTP_HEADERS = ("authorization", "proxy-authorization", "cookie", "x-api-key")  # these name no column
 _NUMBER_CUE = regex(r"(?i)phone|mobile|cell|\btel|fax|ssn|social|card|iban")
@@ -31,6 +33,14 @@ def key_within(outer: str, key: str) -> str:
     if key in _GENERIC_KEYS or builtin.type_of_key(outer) in SECRETS:
         return outer
     return builtin.joined_key(outer, key) or key
+
+
+def key_among(outer: str, key: str, fields: Iterable[Any]) -> str:
+    """As `key_within`, for one of a record's `fields`. Beside `email`, a lone `name` is a person's."""
+    within = key_within(outer, key)
+    if within in LONE_NAMES and builtin.people.is_personal_record(outer, fields):
+        return builtin.people.NAME_IN_A_RECORD
+    return within
 
 
 def is_sensitive_name(name: str) -> bool:
@@ -53,8 +63,14 @@ def header_of(cells: Any, *, is_row: bool) -> Header:
         return ()
     if is_row and len(names) == 2 and _is_label_and_value(*names):
         return ()
-    header = tuple(name if name and is_sensitive_name(name) else "" for name in cells)
+    header = sensitive_columns([name or "" for name in cells])
     return header if any(header) else ()
+
+
+def sensitive_columns(names: Sequence[str]) -> Header:
+    """Return the key that labels each sensitive column, and "" for each other column."""
+    keys = {name: key_among("", name, names) for name in set(names)}
+    return tuple(keys[name] if is_sensitive_name(keys[name]) else "" for name in names)
 
 
 def _is_label_and_value(first: str, second: str) -> bool:

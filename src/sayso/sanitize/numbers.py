@@ -45,7 +45,7 @@ _NOT_DIGITS = bytes(set(range(256)) - set(b"0123456789"))
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 # The prefixes and lengths that card networks use.
 _ISSUED = regex(
-    rb"(?:4\d|5[0-8]|6[02-7]|35|2[3-6])\d{14}|(?:22[2-9]|27[0-2])\d{13}|3[47]\d{13}|3[0689]\d{12}"
+    rb"(?:4\d|5[0-8]|6[02-7]|35|2[3-6])\d{14}|(?:22[02-9]|27[0-2])\d{13}|3[47]\d{13}|3[0689]\d{12}"
     rb"|(?:1800|2131)\d{11}|4\d{12}|(?:4\d|62|35)\d{17}"
 )
 # A number with a country code has no set length, so its last groups may be the start of the next value.

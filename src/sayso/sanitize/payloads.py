@@ -20,7 +20,7 @@ import msgspec
 from sayso.errors import ConfigError
 from sayso.sanitize.documents import NAMING, distinct, string_edits
 from sayso.sanitize.findings import Editor, edited
-from sayso.sanitize.lists import HEADER_KEYS, ROW_WITHOUT_HEADER, Items, Place, header_of, key_within
+from sayso.sanitize.lists import HEADER_KEYS, ROW_WITHOUT_HEADER, Items, Place, header_of, key_among
 from sayso.sanitize.rules import builtin
 
 BY_BOM = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -222,7 +222,7 @@ class _Copier:
         return copies
 
     def _row(self, row: Any, key: str, names: Sequence[str]) -> Any:
-        cells = [self.copy(cell, key_within(key, name)) for cell, name in zip(row, names, strict=True)]
+        cells = [self.copy(cell, key_among(key, name, names)) for cell, name in zip(row, names, strict=True)]
         if isinstance(row, tuple) and hasattr(row, "_make"):
             return row._make(cells)
         return named_row(names, cells, is_sqlite=_is_sqlite_row(row))
@@ -241,7 +241,7 @@ class _Copier:
             label = name.decode("latin-1") if isinstance(name, bytes) else str(name)
             if label.lower() == "value":
                 label = _sibling_label(value) or label
-            mapping[new_name] = self.copy(item, key_within(key, label), place)
+            mapping[new_name] = self.copy(item, key_among(key, label, value), place)
         return mapping
 
     def _record(self, value: Any, key: str, names: list[str]) -> Any:
@@ -251,7 +251,7 @@ class _Copier:
         fields = {name: getattr(value, name) for name in names}
         place = _place_among(fields)
         for name, item in fields.items():
-            assign(record, name, self.copy(item, key_within(key, name), place))
+            assign(record, name, self.copy(item, key_among(key, name, names), place))
         return record
 
     def _other(self, value: Any, key: str) -> Any:

@@ -23,12 +23,13 @@ from sayso.sanitize import (
     network,
     numbers,
     people,
+    weak_labels,
 )
 from sayso.sanitize.deferred import regex
 from sayso.sanitize.findings import Finding, Views, edited
 from sayso.sanitize.labels import fits
 
-__all__ = ["ONLY_EMAILS", "fits", "hints_in", "joined_key", "needs_parsing", "scan", "type_of_key"]
+__all__ = ["ONLY_EMAILS", "fits", "hints_in", "joined_key", "needs_parsing", "people", "scan", "type_of_key"]
 
 # Where two rules find the very same span, the earlier one names its type.
 RULES = [
@@ -38,6 +39,8 @@ RULES = [
     *ibans.RULES,
     *numbers.RULES,
     *distant_labels.RULES,
+    *weak_labels.RULES,
+    *people.RULES,
     *labels.RULES,
 ]
 
@@ -119,7 +122,7 @@ def type_of_key(key: str) -> str | None:
     # Most keys have no hint, and then no further pattern need be compiled.
     if _hints_in_text(f"{key}=1") and national_ids.is_key(key):
         return "ID_NUMBER"
-    if needs_parsing(f'"{key}":'.encode("utf-8", "replace")):
+    if needs_parsing(f'"{key}":"A B"'.encode("utf-8", "replace")):
         return people.type_of_key(key)
     return None
 

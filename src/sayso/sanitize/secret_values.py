@@ -41,8 +41,10 @@ _ABOUT_A_PACKAGE = regex(
 # A ticker or a setting. Under "auth" and "pass" people do keep passwords that are plain words.
 _MEANS_ANOTHER_THING = regex(
     r"(?i:token|pin)=(?:[A-Z]{2,6}|[A-Z]?[a-z]{2,8})"
-    r"|(?i:(?:auth|pass)=(?:yes|no|on|off|ok|pass|fail|basic|digest|oauth2?|jwt|sso|saml|ldap|required|optional))"
+    r"|(?i:(?:auth|pass|authorization|credentials)=(?:yes|no|on|off|ok|pass|fail|(?:en|dis)abled|required"
+    r"|optional|basic|digest|oauth2?|oidc|jwt|sso|saml|ldap|pending|approved|denied|include|omit|same-origin))"
 )
+_ABOUT_ACCESS = regex("auth(?:orization)?|credentials")
 
 # A generated password may begin as code does, but it has scattered digits and a symbol that code seldom has.
 _GENERATED = regex(
@@ -83,7 +85,7 @@ _NOT_A_LETTER = regex(r"[\W_]")
 
 # Words, which may be either a variable or a weak password.
 _WORD = regex(r"(?:[^\W\d]|-)+|[A-Z][a-z]{0,16}\d{1,5}(?:[A-Z][a-z]{2,16}){1,4}(?<=Key)")
-_AMBIGUOUS_LABEL = regex(r"(?:token|auth|credentials?|pass|pin)\b")
+_AMBIGUOUS_LABEL = regex(r"(?:token|auth|credentials?|pass|pw|pin)\b")
 _VARIABLE = regex(
     r"(?i:(?:pass|pwd|secret|token|key|auth|cookie|credential).*|str(?:ing)?|bytes|int|bool|any|optional"
     r"|required|undefined|value|self|await|new|not|if|lambda|text)"
@@ -106,7 +108,7 @@ _ENDS_A_LINE = regex(r"[ \t]{0,8}(?:[\r\n]|\\[nr]|$|[ \t][#;])")
 
 def could_be_secret(type: str, value: str, key: str = "") -> bool:
     """Return whether `value` could be a secret, and is not a blank, a template or a package's version."""
-    if len(key) <= 5 and _MEANS_ANOTHER_THING.fullmatch(f"{key}={value[:16]}"):
+    if len(key) <= 13 and _MEANS_ANOTHER_THING.fullmatch(f"{key}={value[:16]}"):
         return False
     if _NO_VALUE.fullmatch(value) or PLACEHOLDER.fullmatch(value) or _VERSION_RANGE.fullmatch(value):
         return False
@@ -124,11 +126,17 @@ def secret_after(text: str, label: re.Match[str], type: str) -> Span | None:
     start = label.end()
     if label["says"] and (label[0].startswith("pass ") or text.startswith("`", start)):
         return None  # "the options to pass to `run`"
-    if label[0].startswith("pwd") and text.endswith("$", 0, label.start()):
+    if label[0].startswith("pwd") and text.endswith(("$", "OLD"), 0, label.start()):
         return None  # the shell's working directory
     if quoted := _QUOTED.match(text, start):
         return _quoted_secret(text, label, quoted.span(quoted.lastindex or 0), type)
     return _unquoted_secret(text, label, type)
+
+
+def _setting_named(label: re.Match[str]) -> str:
+    """Return the label if it may name a setting, as in `auth: oauth2`, or else an empty string."""
+    name = _ABOUT_ACCESS.match(label[0])
+    return name[0] if name else ""
 
 
 def _after_scheme(text: str, label: re.Match[str], start: int, end: int) -> int:
@@ -148,7 +156,7 @@ def _quoted_secret(text: str, label: re.Match[str], span: Span, type: str) -> Sp
         return None
     if len(value) == 1 and (not value.isalnum() or label[0].startswith("accesskey=")):
         return None  # a symbol, or a keyboard shortcut in HTML
-    if not could_be_secret(type, value) or _is_elided(value):
+    if not could_be_secret(type, value, _setting_named(label)) or _is_elided(value):
         return None
     if type == "SECRET" and _is_a_name(text, label, value):
         return None
@@ -168,7 +176,7 @@ def _unquoted_secret(text: str, label: re.Match[str], type: str) -> Span | None:
         return None
     value = _unquoted_value(text, label, start, type)
     end = start + len(value)
-    if not could_be_secret(type, value):
+    if not could_be_secret(type, value, _setting_named(label)):
         return None
     if (has_scheme and len(value) > 7) or _is_unquoted_secret(text, label, value, end, type):
         return start, end

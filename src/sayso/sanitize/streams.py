@@ -13,6 +13,7 @@ from typing import Any
 import re2
 
 from sayso.errors import ConfigError
+from sayso.sanitize import people, weak_labels
 from sayso.sanitize.deferred import Deferred, regex
 from sayso.sanitize.documents import OPENS_JSON, JsonEditor
 from sayso.sanitize.finder import Finder
@@ -31,7 +32,10 @@ _MAY_OPEN_JSON = regex(r"^(?:\ufeff|[ \t]*)(?:\[[-\d.]*|\{\s*)?\Z", re.MULTILINE
 
 
 # Where a value of several words may be under way.
-_OPENING = rf"(?i)[\pN+%\\\x{{ff01}}-\x{{ff5e}}]|-----|{ANY_LABEL}|identified|docker|podman|redis-cli"
+_OPENING = (
+    rf"(?i)[\pN+%\\\x{{ff01}}-\x{{ff5e}}]|-----|{ANY_LABEL}|identified|docker|podman|redis-cli"
+    f"|{weak_labels.ANY_LABEL}|{people.TEXT_HINT}"
+)
 _has_opening = matcher([_OPENING])
 _opening: Any = Deferred(partial(re2.compile, _OPENING.encode()))
 

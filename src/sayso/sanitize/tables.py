@@ -14,7 +14,7 @@ from sayso.errors import ConfigError
 from sayso.sanitize.deferred import regex
 from sayso.sanitize.documents import OPENS_JSON
 from sayso.sanitize.findings import Edit, Editor, edited
-from sayso.sanitize.lists import is_sensitive_name
+from sayso.sanitize.lists import sensitive_columns
 from sayso.sanitize.rules import builtin
 
 MAX_ROW = 1 << 22
@@ -63,7 +63,7 @@ def _table_under(line: str, separator: str) -> _Table | None:
     """Return the table that this line is the header of, if it has a sensitive column."""
     cells = re.findall(f"(?:^|{re.escape(separator)})({_cell_pattern(separator)})", line)
     names = [cell.partition("(")[0].strip(' "*:') for cell in cells]
-    columns = {f"c{index}": name for index, name in enumerate(names) if is_sensitive_name(name)}
+    columns = {f"c{index}": name for index, name in enumerate(sensitive_columns(names)) if name}
     if not columns or sum(map(bool, names)) < 2 or _CODE.match(line):
         return None
     return _Table(_row_pattern(separator, len(names), columns), separator, columns)
