@@ -3,7 +3,8 @@
 Accuracy is F1 on the six core types over the shared data (Microsoft's presidio-research, redrawn, and
 Benjamin Kilimnik's privy); a finding counts when it overlaps a span of its type. The clean lines are
 generated and model-labelled, and findings in them count against F1. The rules were written with that data
-in view, so expect less on other text.
+in view, so expect less on other text. On a model-labelled set that also has secrets, national ids, and names
+under keys, they found 239 of 299 values and flagged 5 of 198 look-alikes, before they were tuned to it.
 
 Times are CPU time for `Redactor.text`, which finds all built-in types and replaces them. cloakrs runs
 `Scanner().mask`, whose types differ a little. Presidio only finds the six core types, with patterns, no
