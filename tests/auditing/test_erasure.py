@@ -51,7 +51,7 @@ def test_no_byte_on_disk_is_left(shop, home):
     with shop.acting(task="Refund Josephine Quill"):
         shop.refund("Josephine Quill " + "and more " * 2000 + "Josephine Quill", 5)
         with pytest.raises(ValueError, match="no account"):
-            shop.refund("JOSEPHINE QUILL", 13)
+            shop.refund("JOSEPHINE QUILL, by phone", 13)
     shop.work(150, "Bystander")
     shop.ledger.checkpoint()
     salts = [row[2] for row in shop.ledger.store.rows(0, 1000) if b"josephine" in row[3].lower()]
@@ -67,6 +67,14 @@ def test_no_byte_on_disk_is_left(shop, home):
     assert shop.ledger.verify().erased == 5
 
 
+def test_a_name_that_became_a_pseudonym_is_erased_in_any_letter_case(shop):
+    with shop.acting():
+        for customer in ("Josephine Quill", "JOSEPHINE QUILL", "Ann Lee"):
+            shop.refund(customer, 5)
+    assert not any(b"quill" in row[3].lower() for row in shop.ledger.store.rows(0, 100))
+    assert erase(shop.guard.recorder, by=shop.alice, reason="asked", subject="josephine quill").erased == 4
+
+
 def in_server_files(postgres, url, needle):
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute("CHECKPOINT")
@@ -77,7 +85,7 @@ def in_server_files(postgres, url, needle):
 def test_no_byte_is_left_in_the_servers_tables(postgres, postgres_url, home, monkeypatch):
     shop = Shop(home, ledger=postgres_url)
     shop.work(20, "Bystander")
-    run = shop.work(20, "Josephine Quill")
+    run = shop.work(20, "the shop of Josephine Quill")
     assert in_server_files(postgres, postgres_url, b"Quill")
     with psycopg.connect(postgres_url) as reader, monkeypatch.context() as patch:
         patch.setattr("sayso.ledger.postgres.PATIENCE", 1)
