@@ -111,6 +111,16 @@ def test_counters_too_many_to_keep_in_memory_are_still_checked(shop, monkeypatch
     assert "counter" in str(report(shop))
 
 
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)  # PostgreSQL enforces its types
+def test_a_fact_whose_entry_is_no_number_is_reported(shop):
+    for key in ("a:b", "a:c"):
+        shop.guard.recorder.record("note", facts={key: b"1"})
+    shop.edit("UPDATE facts SET entry = x'00' WHERE key = 'a:b'")
+    with pytest.raises(Tampered, match="the fact a:b"):
+        shop.ledger.store.facts("a:")
+    report(shop)
+
+
 def test_a_dropped_table_is_reported(used):
     used.edit("DROP TABLE ticks")
     assert "damaged" in str(report(used))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -130,7 +130,7 @@ class Tables(ABC):
     def fact(self, key: str) -> Fact | None:
         """The latest state of a fact, or None if it was never set."""
         rows = self.query(f"{_FACTS} WHERE key = ?", (key,))
-        return Fact(*rows[0]) if rows else None
+        return stored_fact(rows[0]) if rows else None
 
     def facts(self, prefix: str, after: int = -1) -> list[Fact]:
         """The facts under a prefix that were set or removed after an entry, oldest first."""
@@ -138,8 +138,8 @@ class Tables(ABC):
         key, entry = ("key", "+entry") if after < 0 else ("key || ''", "entry")
         where = f"{key} >= ? AND {key} < ? AND {entry} > ?"
         rows = self.query(f"{_FACTS} WHERE {where}", (prefix, prefix + "\x7f", after))
-        rows.sort(key=itemgetter(2))  # SQLite would copy every value in order to sort them
-        return list(map(Fact._make, rows))
+        # SQLite would copy every value in order to sort them.
+        return sorted(map(stored_fact, rows), key=attrgetter("entry"))
 
     def blocks(self, term: str) -> list[int]:
         """The sealed blocks of 256 entries in which a term, such as `kind:run`, occurs."""
@@ -211,6 +211,14 @@ def check_whole(rows: list[Row], start: int, stop: int) -> None:
     """Raise `Tampered` if any entry from `start` up to `stop` is missing from these rows."""
     if len(rows) != stop - start:
         raise Tampered("an entry was deleted", entry=min(set(range(start, stop)) - {row[0] for row in rows}))
+
+
+def stored_fact(row: Sequence[Any]) -> Fact:
+    """Read a row of the table of facts. Raises `Tampered` if it names no entry, which SQLite permits."""
+    fact = Fact._make(row)
+    if type(fact.entry) is not int:
+        raise Tampered(f"the fact {fact.key} has {fact.entry!r} in place of the number of its entry")
+    return fact
 
 
 def stored_amount(key: str, value: Any) -> Decimal:

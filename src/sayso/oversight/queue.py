@@ -22,7 +22,7 @@ from sayso.authority.people import is_in_force
 from sayso.concurrency.blocking import holding
 from sayso.errors import ConfigError, Denied, Tampered
 from sayso.ledger.entry import Entry
-from sayso.ledger.store import Conflict, Fact
+from sayso.ledger.store import Conflict, stored_fact
 from sayso.ledger.watch import Watch
 from sayso.oversight import holds
 from sayso.oversight.holds import HOLDS, HeldCall, Hold, HoldState, Slot, Status, Vote, read_hold
@@ -344,7 +344,7 @@ class Queue:
         rows = query(_HOLDS_AFTER, (HOLDS + hold.id, _LOOKED_AT))  # an id is as good as a random place
         if len(rows) < _LOOKED_AT:
             rows += query(_HOLDS_AFTER, (HOLDS, _LOOKED_AT))
-        summaries = (_summary(fact.value or b"", fact.entry) for fact in map(Fact._make, rows))
+        summaries = (_summary(fact.value or b"", fact.entry) for fact in map(stored_fact, rows))
         expired = list(dict.fromkeys(each.id for each in summaries if _has_expired(each, now)))
         self._drop(expired[:_DROPPED_AT_ONCE], now)
         self._next_sweep = now if expired else now + _SWEEP_SECONDS
