@@ -121,6 +121,15 @@ def test_a_fact_whose_entry_is_no_number_is_reported(shop):
     report(shop)
 
 
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("number", [2**40, 2**63 - 1])
+def test_an_entry_with_a_huge_number_is_reported_to_a_reader_at_once(used, number):
+    used.edit("UPDATE entries SET idx = ? WHERE idx = 3", number)
+    with pytest.raises(Tampered, match="is missing"):
+        list(used.ledger)
+    report(used)
+
+
 def test_a_dropped_table_is_reported(used):
     used.edit("DROP TABLE ticks")
     assert "damaged" in str(report(used))

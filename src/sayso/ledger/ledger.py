@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from sayso.ledger.audit import Audit
     from sayso.ledger.timestamps import Anchors
 
+_MANY_ENTRIES = 10_000_000
 _open_stores: weakref.WeakValueDictionary[tuple[str, str], Store] = weakref.WeakValueDictionary()
 
 
@@ -223,7 +224,11 @@ class Ledger:
         self.store.flush(entry)
 
     def __len__(self) -> int:
-        return self.store.size()
+        size = self.store.size()
+        # A reader steps over missing entries, but the gap below a wild number would keep it busy for ever.
+        if size > _MANY_ENTRIES and not self.store.rows(size - 2, size - 1):
+            raise Tampered(f"the entry before number {size - 1} is missing; run `sayso ledger verify`")
+        return size
 
     def __bool__(self) -> bool:
         return True
