@@ -130,6 +130,17 @@ def test_an_entry_with_a_huge_number_is_reported_to_a_reader_at_once(used, numbe
     report(used)
 
 
+@pytest.mark.parametrize("value", ["1e999", "1e-999"])
+def test_a_counter_that_no_charges_could_add_up_to_is_reported(shop, value):
+    shop.pay(1)
+    shop.guard.close()
+    shop.edit(f"UPDATE counters SET value = '{value}' WHERE key > 'spent:' AND key < 'spent;'")
+    [(key,), *_] = shop.ledger.store.query("SELECT key FROM counters WHERE key > 'spent:' AND key < 'spent;'")
+    with pytest.raises(Tampered, match="no sum of amounts"):
+        shop.ledger.store.counter(key)
+    report(shop)
+
+
 def test_a_dropped_table_is_reported(used):
     used.edit("DROP TABLE ticks")
     assert "damaged" in str(report(used))

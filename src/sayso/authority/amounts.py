@@ -34,6 +34,14 @@ def amount(value: object) -> Decimal | None:
     return exact or ZERO
 
 
+def could_be_a_total(value: Decimal) -> bool:
+    """Whether adding and taking away amounts could have given this number."""
+    try:
+        return EXACT.quantize(value, _GRAIN).is_finite()
+    except (Inexact, InvalidOperation):  # too many digits after the point, or before it
+        return False
+
+
 def configured_amount(value: object, place: str) -> Decimal:
     """An amount from a policy or a command line, where it may be written as text."""
     try:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
 
+from sayso.authority.amounts import could_be_a_total
 from sayso.errors import Denied, Tampered
 from sayso.ledger.accounts import Posting, Tick
 from sayso.ledger.durability import Durability
@@ -222,10 +223,10 @@ def stored_fact(row: Sequence[Any]) -> Fact:
 
 
 def stored_amount(key: str, value: Any) -> Decimal:
-    """Read a counter's stored value. Raises `Tampered` if it is no finite number."""
+    """Read a counter's stored value. Raises `Tampered` if no entries could add up to it."""
     try:
-        if (amount := Decimal(value)).is_finite():
+        if could_be_a_total(amount := Decimal(value)):
             return amount
     except (ArithmeticError, TypeError):
         pass
-    raise Tampered(f"the counter {key} holds {value!r}, which is no number")
+    raise Tampered(f"the counter {key} holds {value!r}, which is no sum of amounts")
