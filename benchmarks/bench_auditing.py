@@ -82,6 +82,8 @@ def ledgers(folder, entries):
     log, usual, most = logged(small), audited(small, folder / "a"), audited(large, folder / "b")
     with on_postgres():
         copy = measure("ledger", "copy", os.environ["SAYSO_LEDGER"], home=small)
+        for left_behind in small.glob("ledger.db*"):  # erasure fails while the old copy is there
+            left_behind.unlink()
         remote_log, remote = logged(small), audited(small, folder / "c")
     for what, used in most[0].items():
         figures = f"{duration(usual[0][what].wall)} and {duration(used.wall)}, in {used.megabytes:.0f} MB"
