@@ -149,8 +149,8 @@ def _answer_all(listener: socket.socket, guard: ResidentGuard) -> None:
         with (
             connection,
             connection.makefile("rb") as stream,
-            contextlib.suppress(OSError),
-        ):  # the hook has gone
+            contextlib.suppress(OSError),  # the hook has gone
+        ):
             subject = stream.readline(20).decode(errors="replace").strip()
             connection.sendall(_reply(guard, subject, stream.read(MAX_EVENT_BYTES + 1)) + b"\n")
 

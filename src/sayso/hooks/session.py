@@ -164,9 +164,7 @@ class CodingSession:
 
     def _record_outcome(self, event: HookEvent, run: Run, tool: Tool, result: ToolResult, entry: int) -> Any:
         call = self._open.pop(entry, None)
-        if (
-            call is None
-        ):  # an earlier guard admitted it, and took with it which of its arguments were doubtful
+        if call is None:  # an earlier guard admitted it, and only that one knew its doubtful arguments
             call = pipeline.resume(run.state, tool.changed(trusted=False), self.guard.ledger[entry])
         note: dict[str, Any] = {"exit_status": result.exit_status}
         try:

@@ -112,9 +112,8 @@ def voice_of(words: list[str], cased: list[str], at: int, verb: str, earlier: Vo
     if previous in ("", ":"):
         if following in (":", "on", "at", "in") or words[at] in ("complete", "successful"):
             return None
-        if (
-            words[at] in (verb, "set", "put", "shut", "let") and not is_fresh
-        ):  # "Reset your password" may be an instruction
+        # "Reset your password" may be an instruction.
+        if words[at] in (verb, "set", "put", "shut", "let") and not is_fresh:
             return Voice(False, False, tentative=True)
         if len(words) <= 4 and following.endswith("s") and not is_fresh:  # the heading "Scheduled Payments"
             return Voice(False, False, tentative=True)

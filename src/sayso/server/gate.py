@@ -83,9 +83,7 @@ class Gate:
                 said = describe_error(refusal)
                 number, said["error"]["type"], more = _FOR_SDKS[code]
                 await JSONResponse(said, number, more)(scope, receive, watched)
-            elif (
-                not status
-            ):  # else the server cuts the connection, so that half an answer cannot pass as whole
+            elif not status:  # else the connection is cut, so that half an answer cannot pass as whole
                 await send_error(refusal, watched)
         finally:
             self._times(scope["path"] if access else "other", status, code).observe(
