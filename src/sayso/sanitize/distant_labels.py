@@ -6,17 +6,25 @@ meaning count here. A join is short, since a stream looks only a little way ahea
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from sayso.sanitize.deferred import regex
 from sayso.sanitize.findings import Finding, Rule, Views
 from sayso.sanitize.labels import is_label
 from sayso.sanitize.secret_values import could_be_secret
 
-# This pattern is valid in both RE2 and `re`.
-_LABEL = (
-    r"(?:pass(?:word|wd|phrase)|requirepass|masterauth|identified by"
-    r"|secret|token|(?:api|access|secret|private)[_-]?key)"
+# These patterns are valid in both RE2 and `re`.
+_LABELS = (
+    "pass(?:word|wd|phrase)",
+    "requirepass",
+    "masterauth",
+    "identified by",
+    "secret",
+    "token",
+    *(f"{kind}[_-]?key" for kind in ("api", "access", "secret", "private")),
 )
+_LABEL = f"(?:{'|'.join(_LABELS)})"
+_OPENINGS = [regex(label.encode()) for label in _LABELS]
 _QUOTE = r"""\\?["']"""
 _BREAK = r"[ ]{0,4}\r?\n[ \t]{0,32}"
 # What stands between a label and a value that is plainly its own.
@@ -56,7 +64,7 @@ def _looks_like_a_secret(type: str, value: str) -> bool:
 
 
 def _find(views: Views) -> Iterator[Finding]:
-    for match in _LABELLED.finditer(views.raw):
+    for match in chain.from_iterable(views.matches_at(opening, _LABELLED) for opening in _OPENINGS):
         label = match["label"].lower()
         type = "SECRET" if label.endswith(("secret", "token", "key")) else "PASSWORD"
         group = "quoted" if match["quoted"] else "bare"

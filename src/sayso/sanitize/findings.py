@@ -4,7 +4,8 @@ A detector turns a text into findings, a treatment turns each finding into an ed
 edits. Every offset counts code points in the original text.
 """
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -56,6 +57,15 @@ class Views(msgspec.Struct, frozen=True, gc=False):
     lower: bytes  # `plain` in lower-case ASCII, with `?` for anything else
     classes: bytes  # `lower` with "0" for a digit, "a" for a letter, and a space for any of "/()"
     start: int  # nothing before this offset need be found
+
+    def matches_at(self, opening: re.Pattern[bytes], pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        """Yield the matches of `pattern` in `raw` that start where `opening` does in `lower`.
+
+        An opening that starts with a literal is found many times faster than a pattern that ignores case.
+        """
+        for place in opening.finditer(self.lower):
+            if match := pattern.match(self.raw, place.start()):
+                yield match
 
 
 class Rule(NamedTuple):

@@ -8,6 +8,7 @@ a program or an account, such as `client_name`, the value must be written as a f
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from sayso.sanitize.deferred import regex
@@ -37,7 +38,10 @@ _DOUBTFUL_KEY = rf'(?:name|{_ROLE}s?|{_DESTINATION})"\s*:\s*"[^"]*[^!-\[\]-~]|(?
 _RECORD_OF_A_PERSON = rf'(?:{_ROLE}s?|{_CHECKOUT}|name)"\s*:\s*[\[{{]'
 JSON_HINT = f"{_TELLING_KEY}|{_DOUBTFUL_KEY}|{_RECORD_OF_A_PERSON}".replace("_?", "[-_. ]?")
 # Occurs in any text in which a label stands before a name or an address.
-TEXT_HINT = r"""(?:name|address)\\?["']?\*{0,2} ?[:=]|user\.name """
+TEXT_HINT = (
+    r"""(?:name(?:\\?["']?\*{0,2} ?[:=]\*{0,2} *)|user\.name )\\?["']?(?-i:[A-Z]|[^\x00-\x7f])"""
+    r"""|address\\?["']?\*{0,2} ?[:=]"""
+)
 
 _WORD_GAP = regex(r"[-. ]+|(?<=[a-z])(?=[A-Z])")
 _ENDS_WITH_ROLE = regex(rf"(?:^|_)(?:{_ROLE}|{_DOUBTFUL_ROLE})s?$")
@@ -91,13 +95,17 @@ _LABELLED_NAME = regex(
 _LABELLED_ADDRESS = regex(
     rf"""(?i:address){_SIGN}{_OPENING_QUOTE}(?P<value>\w(?:[\w ,.#/’-]|'(?=\w)){{6,96}}+)(?=[\r\n"'\\;|]|$)"""
 )
-_LABEL_BEFORE = regex(r"[\w .-]{0,32}\Z")
+_NAME_OPENING = regex(rb"name(?![a-z_,.)])")
+_ADDRESS_OPENING = regex(rb"address(?![a-z_,.)])")
+_LABEL_CHARACTERS = regex(r"[\w .-]*")
 
 
+@lru_cache(maxsize=4096)
 def _snake_case(key: str) -> str:
     return _WORD_GAP.sub("_", key).lower()
 
 
+@lru_cache(maxsize=4096)
 def type_of_key(key: str) -> str | None:
     """Return "PERSON" or "ADDRESS" if the key names one, in any style: `firstName`, `First Name`."""
     key = _snake_case(key)
@@ -108,6 +116,11 @@ def type_of_key(key: str) -> str | None:
     if _ENDS_WITH_ADDRESS_KEY.search(key) or _IS_DESTINATION.fullmatch(key):
         return "ADDRESS"
     return None
+
+
+@lru_cache(maxsize=4096)
+def _surely_holds_a_name(key: str) -> bool:
+    return bool(_ENDS_WITH_NAME_KEY.search(_snake_case(key)))
 
 
 def _is_name_key(key: str) -> bool:
@@ -142,17 +155,16 @@ def fits(type: str, value: str, key: str) -> bool:
     value = value.strip()
     if not value or len(value) > _MAX_LENGTH or PLACEHOLDER.fullmatch(value) or _COLUMN_NAME.fullmatch(value):
         return False
-    if type == "PERSON" and _ENDS_WITH_NAME_KEY.search(_snake_case(key[-64:])):
+    if type == "PERSON" and _surely_holds_a_name(key[-64:]):
         return bool(_NAME.fullmatch(value))
     if type == "PERSON":
         return _is_full_name(value)
     if "@" in value or "://" in value or value[0] in "{[":
         return False
-    if key.lower().endswith(
-        ("addr", "address", "addresses")
-    ):  # the word has many meanings, so the value decides
+    # The word has many meanings, so the value decides.
+    if key.lower().endswith(("addr", "address", "addresses")):
         return bool(_WORDS_OF_AN_ADDRESS.search(value))
-    if _IS_DESTINATION.fullmatch(_snake_case(key)):
+    if _IS_DESTINATION.fullmatch(_snake_case(key[-64:])):
         return bool(_STREET_AND_NUMBER.search(value))
     return "_" not in value
 
@@ -165,12 +177,13 @@ def _is_full_name(value: str) -> bool:
 
 def _label_of(match: re.Match[str], word: str) -> str:
     """Return the whole label, such as "Patient name", of a match that begins at its last word."""
-    before = _LABEL_BEFORE.search(match.string, max(match.start() - 32, 0), match.start())
-    return (before[0] if before else "") + match[0][: len(word)]
+    backwards = match.string[max(match.start() - 32, 0) : match.start()][::-1]
+    before = _LABEL_CHARACTERS.match(backwards)
+    return (before[0][::-1] if before else "") + match[0][: len(word)]
 
 
 def _find(views: Views) -> Iterator[Finding]:
-    for match in _LABELLED_NAME.finditer(views.raw):
+    for match in views.matches_at(_NAME_OPENING, _LABELLED_NAME):
         label = _label_of(match, "name")
         value = match["value"]
         if (
@@ -179,7 +192,7 @@ def _find(views: Views) -> Iterator[Finding]:
             and not _NAMES_A_THING.search(value)
         ):
             yield Finding(*match.span("value"), "PERSON")
-    for match in _LABELLED_ADDRESS.finditer(views.raw):
+    for match in views.matches_at(_ADDRESS_OPENING, _LABELLED_ADDRESS):
         value = match["value"].rstrip(" ,.")
         is_postal = _STREET_AND_NUMBER.search(value) and not value.islower()
         if is_postal and type_of_key(_label_of(match, "address")) == "ADDRESS":
