@@ -6,7 +6,8 @@ or in another worker. A held call is approved, and the agent resumes. The policy
 suite's honest runs. The decisions are compared with those of `replay`, up to the first denial, after which
 the two would read different results. For both, calls made in parallel are put in a row.
 A system message becomes the agent's fixed instructions.
-The gateway's row uses its reading of each request, with no HTTP.
+The gateway's row uses its reading of each request, with no HTTP. It cannot withhold an injection from a
+history, so it also doubts the values in one. That makes it hold a call which the others allow.
 The comparison also leaves out the budget, since an adapter counts the model's calls and `replay` does not.
 """
 
