@@ -146,3 +146,9 @@ def test_the_opening_table_of_the_benchmarks_follows_their_sections():
     opening = with_section(page, "guard", section).partition("\n## ")[0]
     assert opening.count("(#a-guard-again) | 1 day | | 1 s | **no** |") == 1
     assert "#the-guard-beside-tenuo" not in opening
+
+
+def test_every_benchmark_has_its_section():
+    names = {path.stem.removeprefix("bench_") for path in (PROJECT / "benchmarks").glob("bench_*.py")}
+    page = (PROJECT / "docs" / "benchmarks.md").read_text()
+    assert set(re.findall(r"Run it with `make bench ONLY=(\w+)`", page)) == names
