@@ -75,6 +75,14 @@ def test_a_name_that_became_a_pseudonym_is_erased_in_any_letter_case(shop):
     assert erase(shop.guard.recorder, by=shop.alice, reason="asked", subject="josephine quill").erased == 4
 
 
+@pytest.mark.parametrize("subject", ["Niamh O'Connor-Lee", "Niamh O\u2019Connor\u2011Lee"])
+def test_a_subject_is_found_with_any_apostrophe_or_hyphen(shop, subject):
+    with shop.acting():
+        for name in ("O'Connor-Lee", "O\u2019Connor-Lee", "O\u2019Connor\u2013Lee", "OConnor"):
+            shop.refund(f"Dear Niamh {name}, you are paid.", 5)
+    assert erase(shop.guard.recorder, by=shop.alice, reason="asked", subject=subject).erased == 6
+
+
 def in_server_files(postgres, url, needle):
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute("CHECKPOINT")

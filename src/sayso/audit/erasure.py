@@ -32,6 +32,7 @@ _BATCH = 2000  # entries for each erasure entry: its leaf stays within bounds, a
 _NESTING = "nesting:"  # facts that say which run each erased run was nested in
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _LETTER = "[0-9a-z\u00e0-\u052f]"  # Latin, Greek and Cyrillic, which set their words apart
+_TYPED_ALIKE = ("'\u2019\u2018\u02bc", "-\u2010\u2011\u2013")  # editors swap these apostrophes and hyphens
 
 
 class Erasure(Struct, frozen=True):
@@ -47,9 +48,10 @@ def _spellings(character: str) -> str:
     if character.isascii() and character.isalnum():
         return character
     cases = {character, character.lower(), character.upper()}
+    cases.update(*(alike for alike in _TYPED_ALIKE if character in alike))
     in_json = [re.escape(json.dumps(each)[1:-1]).replace(r"\\", r"\\+") for each in cases]
     in_url = [re.escape(quote(each, "", errors="replace")) for each in cases]
-    return f"(?:{'|'.join(dict.fromkeys([re.escape(character), *in_json, *in_url]))})"
+    return f"(?:{'|'.join(dict.fromkeys([*map(re.escape, cases), *in_json, *in_url]))})"
 
 
 def _literal(subject: str) -> re.Pattern[str]:
