@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 from sayso import wire
+from sayso.authority.addresses import addresses_in
 from sayso.authority.call import leaves, plain
 from sayso.errors import ConfigError
 from sayso.taint.values import UNSPACED, is_field_name, is_traceable, spelled
@@ -21,6 +22,8 @@ _MOST_WRAPPINGS = 3
 _LONGEST_WORD = 300
 _LONGEST_PHRASE = 60
 _MOST_WORDS = 5
+_MOST_NAME_WORDS = 3  # before an address in a mail's header
+_IN_BRACKETS = r"<[^<>]*>"
 _MOST_UNSPACED = 12  # characters, in scripts that are written without spaces
 _SMALL_NUMBER_DIGITS = 3
 _LABEL_REACH = 3  # words
@@ -100,7 +103,18 @@ def scalars_of(data: Any) -> list[Any]:
 
 def plain_fields(data: Any) -> list[Any]:
     """The values that a result holds as fields of their own."""
-    return [scalar for scalar in scalars_of(data) if is_plain_field(scalar)]
+    scalars = scalars_of(data)
+    addresses = [address for scalar in scalars for address in _addresses_in_header(scalar)]
+    return [scalar for scalar in scalars if is_plain_field(scalar)] + addresses
+
+
+def _addresses_in_header(value: Any) -> list[str]:
+    """The addresses in a field such as `Jo Park <jo@example.com>`, unless a sentence stands for a name."""
+    if type(value) is not str or not value.endswith(">"):
+        return []
+    addresses = addresses_in(value)
+    names = re.split(_IN_BRACKETS, value) if addresses else []
+    return addresses if all(len(name.strip(", ").split()) <= _MOST_NAME_WORDS for name in names) else []
 
 
 def without_escaped_breaks(text: str) -> str:
@@ -145,7 +159,8 @@ def _words_and_labels(text: str, units: list[str]) -> Iterator[str]:
 
 def mentions_in(texts: Iterable[str]) -> Iterator[str]:
     """The keys of all that these texts mention. A field does not mention itself."""
-    for text in texts:
+    for whole in texts:
+        text = re.sub(_IN_BRACKETS, "<>", whole) if _addresses_in_header(whole) else whole
         if not is_plain_field(text):
             units = _units(text)
             yield from _words_and_labels(text, units)
