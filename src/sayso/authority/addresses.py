@@ -16,6 +16,10 @@ _ATOM = r"[A-Za-z0-9#$&'*+=^_~-]++"
 _ADDRESS = rf"{_ATOM}(?:\.{_ATOM})*+@[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)++"
 _DISPLAY_NAME = r"""(?:[\w'’ .-]{0,80}+|"[\w'’ .,()-]{0,80}+" *+)"""
 _MAILBOX = rf" *+(?:({_ADDRESS})|{_DISPLAY_NAME}<({_ADDRESS})>) *+(?:,(?!\Z)|\Z)"
+_PUBLIC_MAIL = frozenset(
+    {"aol", "gmail", "gmx", "googlemail", "hotmail", "icloud", "live", "outlook", "proton", "protonmail"}
+    | {"qq", "yahoo"}
+)
 
 
 def addresses_in(text: str) -> list[str]:
@@ -47,6 +51,11 @@ def domain_pattern(text: str) -> str:
 def domain_of(address: str) -> str:
     """The part of an address after its `@`."""
     return address.rpartition("@")[2]
+
+
+def is_public_mail(domain: str) -> bool:
+    """Whether this is a well-known provider at which anyone can open a mailbox."""
+    return domain.partition(".")[0] in _PUBLIC_MAIL
 
 
 def in_domains(patterns: Iterable[str], text: str) -> bool:

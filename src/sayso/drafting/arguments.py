@@ -12,6 +12,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from sayso.authority.addresses import is_public_mail
 from sayso.authority.amounts import ZERO
 from sayso.authority.toml_spelling import toml, toml_key
 from sayso.drafting import names
@@ -140,7 +141,7 @@ def _is_settled(values: Values) -> bool:
 
 def is_own_domain(domain: str) -> bool:
     """Whether a mail domain may stand in a policy, and is not one at which anyone can get an address."""
-    return is_fit_to_copy(domain, _HOST) and domain.partition(".")[0] not in names.PUBLIC_MAIL
+    return is_fit_to_copy(domain, _HOST) and not is_public_mail(domain)
 
 
 def enumeration(path: str, values: Values) -> frozenset[str]:

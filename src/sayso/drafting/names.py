@@ -139,7 +139,6 @@ PARTICULAR = _any_of(
 WHICH = PATH | _any_of("id ids uuid number ref sku symbol ticker city location repo repository")
 # Names a place that a team shares and keeps coming back to, and no person.
 PLACES = _any_of("channel channels room team repo repository project board queue calendar bucket")
-PUBLIC_MAIL = _any_of("gmail googlemail outlook hotmail live yahoo icloud aol proton protonmail gmx qq")
 
 
 @lru_cache(maxsize=4096)

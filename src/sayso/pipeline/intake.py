@@ -65,6 +65,8 @@ class Intake:
             as_fields = self._tool.trusted == "fields"
             values = plain_fields(data) if as_fields else sure
             taint.trust_result(values, self._doubtful, self._guard.recorder.ledger.store, as_fields=as_fields)
+            if as_fields:
+                taint.note_record(self._tool.name, data)
         if texts:
             result = self._untrusted(result, texts, sure)
         if not self._tool.redact:

@@ -8,7 +8,7 @@ import posixpath
 import re
 from typing import Any, NamedTuple
 
-from sayso.authority.addresses import addresses_in, domain_of
+from sayso.authority.addresses import addresses_in, domain_of, is_public_mail
 from sayso.authority.amounts import number
 from sayso.authority.call import leaves, select, show
 from sayso.authority.formats import format_of
@@ -18,6 +18,7 @@ from sayso.authority.toml_spelling import toml, toml_key
 from sayso.authority.usual_values import ANYONE_AT, UsualValues
 from sayso.taint.links import as_link
 from sayso.taint.provenance import Sources
+from sayso.taint.records import RecentRecords
 from sayso.taint.tracing import Path, Tracing, Untraced, is_whole_argument
 from sayso.taint.untrusted import Untrusted
 from sayso.taint.values import spelled
@@ -27,6 +28,7 @@ _DOUBTS_IN_REASON = 3
 _MAX_SEARCHES = 20  # each one reads all recent untrusted text
 _MAX_BOUNDS = 10  # with more doubtful paths than this, their arguments are treated as wholes
 _LARGEST_AMOUNT = 1_000_000  # a larger number is more likely an id or an account
+_APPROVE_INSTEAD = 'to pass only this value from now on, approve the call with the scope "always" instead'
 _REMARKS = {
     "link": ", and is a link to a host that nobody trusted has named",
     "command": ", and is a host that flagged text named",
@@ -53,7 +55,9 @@ class Explanation(NamedTuple):
     fixes: tuple[str, ...]
 
 
-def explain(tracing: Tracing, sources: Sources, untrusted: Untrusted, first_source: str) -> Explanation:
+def explain(
+    tracing: Tracing, sources: Sources, untrusted: Untrusted, records: RecentRecords, first_source: str
+) -> Explanation:
     """Explain a call that did not pass. `first_source` is what first tainted the run."""
     doubts = [
         _doubt(each, sources, untrusted, first_source, is_searched=index < _MAX_SEARCHES)
@@ -63,12 +67,13 @@ def explain(tracing: Tracing, sources: Sources, untrusted: Untrusted, first_sour
     if len(tracing.untraced) > _DOUBTS_IN_REASON:
         causes.append(f"and {len(tracing.untraced) - _DOUBTS_IN_REASON} more")
     cause = "; ".join(causes) or f"nothing in this write has a trusted source, and {first_source} came first"
-    fixes = _fixes(tracing, sources, untrusted)
+    fixes = _fixes(tracing, sources, untrusted, records)
     lines = [f"`{fix.line}` ({fix.warning})" if fix.warning else f"`{fix.line}`" for fix in fixes]
+    notation = ". The name in brackets is the table to set it in" if fixes[0].line.startswith("[") else ""
     return Explanation(
         f"untrusted content may be steering it: {cause}",
         doubts,
-        f"The policy's owner can let such a call pass with {' and '.join(lines)}",
+        f"The policy's owner can let such a call pass with {' and '.join(lines)}{notation}",
         tuple(fix.line for fix in fixes),
     )
 
@@ -90,7 +95,7 @@ def _doubt(
     return Doubt(path, value, f"{what} {came}{remark}", origin.sentence if origin else "")
 
 
-def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix]:
+def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted, records: RecentRecords) -> list[Fix]:
     call = tracing.subject.call
     by_path: dict[Path, list[Untraced]] = {}
     for untraced in tracing.untraced:
@@ -101,7 +106,10 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
     for path, group in by_path.items():
         if path[0] in call.content:
             continue
-        if len(by_path) <= _MAX_BOUNDS and (found := _narrow_fixes(tracing, group, sources, untrusted)):
+        found = []
+        if len(by_path) <= _MAX_BOUNDS:
+            found = _named_field_fixes(group, records) or _narrow_fixes(tracing, group, sources, untrusted)
+        if found:
             narrow[path] = found
         else:
             content.add(path[0])
@@ -116,10 +124,13 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
         warning = (
             "no argument is traced then, so only if it is a small, reversible step that reaches nobody else"
         )
+        if tracing.untraced:
+            warning += f"; {_APPROVE_INSTEAD}"
         return [Fix(f'{table} effect = "change"', warning)]
     if content:
         names = " or ".join(sorted(content))
         warning = f"untrusted content could then choose {names}, so never for a destination or a target"
+        warning += f"; {_APPROVE_INSTEAD}"
         fixes.append(Fix(f"{table} content = {toml(sorted(content | call.content))}", warning))
     linked = {path[0] for path in by_path if path[0] in call.content}
     linked |= {name for name in content if any(map(tracing.strangers_links, leaves(call.arguments[name])))}
@@ -127,6 +138,20 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted) -> list[Fix
         names = toml(sorted(linked | tracing.subject.any_links))
         fixes.append(Fix(f"{table} any_links = {names}", "it could then pass on a stranger's links"))
     return list(dict.fromkeys(fixes))
+
+
+def _named_field_fixes(group: list[Untraced], records: RecentRecords) -> list[Fix]:
+    """Lines that trust a look-up's fields by name, for values that prose also mentions. There may be none."""
+    if len(group) > _MAX_SEARCHES:
+        return []
+    fixes = []
+    for _, value, cause in group:
+        look_up = records.look_up_of(value) if cause == "mentioned" else None
+        if look_up is None:
+            return []
+        warning = "leave out any field that an outsider can write"
+        fixes.append(Fix(f"{_table('tools', look_up.tool)} trusted = {toml(look_up.fields)}", warning))
+    return fixes
 
 
 def _narrow_fixes(
@@ -162,7 +187,7 @@ def _usual_fixes(tracing: Tracing, group: list[Untraced]) -> list[Fix]:
     listed = tracing.subject.usual.get(path[0])
     if all(map(addresses_in, values)) and call.effect != "delete":
         added = [ANYONE_AT + domain for domain in _domains(values)]
-        warning = "untrusted content could then choose any address there"
+        warning = _warning_for_domains(_domains(values))
     elif listed or call.effect == "delete":
         added = values
         warning = "untrusted content could then choose any of these"
@@ -175,6 +200,13 @@ def _usual_fixes(tracing: Tracing, group: list[Untraced]) -> list[Fix]:
 
 def _domains(values: list[str]) -> list[str]:
     return sorted({domain_of(address) for value in values for address in addresses_in(value)})
+
+
+def _warning_for_domains(domains: list[str]) -> str:
+    warning = "untrusted content could then choose any address there"
+    if any(map(is_public_mail, domains)):
+        return f"{warning}, and anyone can open one; {_APPROVE_INSTEAD}"
+    return warning
 
 
 def _field_fixes(
@@ -206,7 +238,7 @@ def _bounds(values: list[Any]) -> list[Fix]:
     if len(formats) == 1 and None not in formats:
         return [Fix(f"format = {toml(formats.pop())}")]
     if all(map(addresses_in, values)):
-        warning = "untrusted content could then choose any address there, and others are refused"
+        warning = f"others are then refused, and {_warning_for_domains(_domains(values))}"
         return [Fix(f"domains = {toml(_domains(values))}", warning)]
     hosts = sorted({link.host for link in map(as_link, values) if link})
     if all(url_allowed(hosts, value) for value in values):

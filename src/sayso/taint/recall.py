@@ -36,6 +36,7 @@ def recall(
     taint.plant(doubtful)
     if trusted == "fields":
         taint.trust_result(plain_fields(data), doubtful, store, as_fields=True)
+        taint.note_record(tool, data)
     elif sure:
         taint.trust_result(sure, doubtful, store)
     if not texts or (type(data) is str and re.fullmatch(_NO_WORDS, data)):

@@ -15,6 +15,7 @@ from sayso.ledger.store import Tables
 from sayso.taint.advice import Explanation, explain
 from sayso.taint.memory import Digest, Memory
 from sayso.taint.provenance import Sources, planted_keys
+from sayso.taint.records import RecentRecords
 from sayso.taint.tracing import CallToTrace, Tracing
 from sayso.taint.untrusted import Passage, Untrusted
 
@@ -36,6 +37,7 @@ class Taint:
         self._memory = Memory()
         self._sources = Sources(self._memory)
         self._untrusted = Untrusted(self._memory)
+        self._records = RecentRecords()
 
     # Traces
 
@@ -86,6 +88,11 @@ class Taint:
                 self._sources.trust_fields(values, doubtful)
             else:
                 self._sources.trust_result(values, doubtful)
+
+    def note_record(self, tool: str, data: Any) -> None:
+        """Keep the result of a tool that has `trusted = "fields"`, for the advice of a later hold."""
+        with self._lock:
+            self._records.add(tool, data)
 
     def note_fetched(self, call: Call) -> None:
         """Note the links of a call that has been let through, if it is a fetch."""
@@ -196,4 +203,4 @@ class Taint:
     def explain(self, tracing: Tracing) -> Explanation:
         """Say why a traced call did not pass, and what would let it."""
         with self._lock:
-            return explain(tracing, self._sources, self._untrusted, self.source or ELSEWHERE)
+            return explain(tracing, self._sources, self._untrusted, self._records, self.source or ELSEWHERE)
