@@ -68,6 +68,36 @@ def test_a_long_row_of_values(value):
     assert streamed(Redactor(), chunked(text, [3])) == Redactor().text(text)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password = swordfis" + "a" * 300 + "h_two password:",
+        "Authorization: B" + "a" * 130 + "sic am86aHVudGVyMg=",
+        "0 " + " 09 020 7946" * 22 + "09 020 7946 " * 10,
+        "1 1" + "111 11 1111 " * 32,
+        "06 12 34 56 78" * 18 + "r",
+        ":::555 " + "and so on " * 30 + "peer ::f:",
+        "license: none. " + "licence \tMORGA753116SM9IJ " * 15,
+    ],
+    ids=["long value", "long scheme", "phones", "digits", "row that ends in a word", "colons", "tabs"],
+)
+@pytest.mark.parametrize("size", [1, 3, 37])
+def test_what_is_settled_only_far_ahead_is_redacted_alike(text, size):
+    assert streamed(Redactor(), chunked(text, [size])) == Redactor().text(text)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "passport\t«PASSPORT|533380006»",
+        "medical record number '«MEDICAL_RECORD|84920137»'",
+        "born on «DATE_OF_BIRTH|Sept. 3rd, 1990»",
+    ],
+)
+def test_a_labelled_value_is_found_with_no_other_label_in_the_text(marked):
+    assert streamed(Redactor(), unmarked(marked)) == redacted(marked)
+
+
 def test_a_pattern_of_several_words():
     redactor = Redactor(patterns={"PROJECT": "blue heron"})
     assert streamed(redactor, "on blue heron now\nblue heron") == "on [PROJECT] now\n[PROJECT]"

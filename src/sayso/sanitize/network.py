@@ -155,7 +155,7 @@ def _ipv6(views: Views) -> Iterator[Finding]:
             continue
         address = match[0] if match[0].endswith(b"::") else match[0].rstrip(b":")
         gaps = address.count(b"::")
-        is_whole = gaps == 1 or (gaps == 0 and address.count(b":") == 7)
+        is_whole = (gaps == 1 and b":::" not in address) or (gaps == 0 and address.count(b":") == 7)
         if is_whole and _NOT_A_NAME.match(address) and not _MULTICAST.match(address):
             yield Finding(match.start(), match.start() + len(address), "IP_ADDRESS")
 

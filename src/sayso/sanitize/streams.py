@@ -25,9 +25,11 @@ MAX_HELD = 1 << 16
 MAX_JSON_STRING = 1 << 25
 _LOOK_BEHIND = 256  # no rule looks further back
 _LOOK_AHEAD = 128  # no rule looks further ahead, beyond the word that it is in
+_WORDS_AHEAD = 4  # a label is held for this many words too, since one long value can fill `_LOOK_AHEAD`
 _UP_TO_A_WORD = regex(r".*[ \t\r\n。、]", re.DOTALL)
 _UP_TO_A_LINE = regex(r".*\n", re.DOTALL)
-_DIGITS_GO_ON = regex(r"\d[-._/ ()+]{1,3}\d")
+_DIGITS_GO_ON = regex(r"[-._/ ()+]{0,3}+\d")
+_ROW_OF_NUMBERS = regex(r"(?:[-._/ ()+]{0,3}+\d)++")
 _MAY_OPEN_JSON = regex(r"^(?:\ufeff|[ \t]*)(?:\[[-\d.]*|\{\s*)?\Z", re.MULTILINE)
 
 
@@ -87,16 +89,15 @@ class RedactingStream:
         """Return the offset before which no later chunk can change what is found."""
         # Hold back the unfinished word, and anything near it that may be the start of a value.
         cut = self._boundary_before(text, start, len(text))
-        near = text[:cut][-_LOOK_AHEAD:].encode("utf-8", "replace")
+        near = _last_stretch(text[:cut]).encode("utf-8", "replace")
         if _has_opening(near):  # much quicker than asking where
             from_opening = near[_opening.search(near).start() :].decode()
-            cut = self._boundary_before(text, start, cut - len(from_opening))
+            cut = self._boundary_outside_a_row(text, start, cut - len(from_opening))
 
-        # Hold back the findings that may yet grow. Numbers in a row are read together.
+        # Hold back the findings that may yet grow.
         for finding in reversed(findings):
-            is_in_a_row = _DIGITS_GO_ON.match(text, finding.end - 1) and cut - finding.end < 4
-            if is_in_a_row or finding.end > min(cut, len(text) - _LOOK_AHEAD):
-                cut = self._boundary_before(text, start, min(cut, finding.start))
+            if finding.end > min(cut, len(text) - _LOOK_AHEAD):
+                cut = self._boundary_outside_a_row(text, start, min(cut, finding.start))
 
         if len(text) - cut > MAX_HELD:
             return len(text) - MAX_HELD // 2
@@ -105,6 +106,20 @@ class RedactingStream:
     def _boundary_before(self, text: str, start: int, offset: int) -> int:
         match = self._boundary.match(text, start, offset)
         return match.end() if match else start
+
+    def _boundary_outside_a_row(self, text: str, start: int, offset: int) -> int:
+        """Numbers in a row are read together, so a row is never cut."""
+        cut = self._boundary_before(text, start, offset)
+        if _DIGITS_GO_ON.match(text, cut) and (row := _ROW_OF_NUMBERS.match(text[start:cut][::-1])):
+            return self._boundary_before(text, start, cut - row.end())
+        return cut
+
+
+def _last_stretch(text: str) -> str:
+    """Return the end of a text, as far back as a label may stand whose value is not yet settled."""
+    words = text.rsplit(maxsplit=_WORDS_AHEAD)
+    earlier = len(words[0]) if len(words) > _WORDS_AHEAD else 0
+    return text[-max(_LOOK_AHEAD, len(text) - earlier) :]
 
 
 def redact_document(finder: Finder, chunks: Iterable[str]) -> Iterator[str]:
