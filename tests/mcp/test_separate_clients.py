@@ -1,8 +1,12 @@
 """Clients of a home's proxies share taint, but not holds and approvals."""
 
 import sys
+from contextlib import asynccontextmanager
 
+import httpx2
 import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 
 from tests.mcp.parts import HERE, command, connect, text
 from tests.mcp.test_clients import http_shop, running  # noqa: F401
@@ -45,6 +49,28 @@ async def test_an_approval_is_not_used_by_another_session_of_one_port(policy, ht
     journal.write_text("")
     with running(command("proxy", "--policy", policy(PAYING), "--url", url, "--listen", 0), "stderr") as ours:
         async with connect(ours, mode="legacy") as first, connect(ours, mode="legacy") as second:
+            await only_the_first_may_use_its_approval(first, second, journal, "call")
+
+
+@asynccontextmanager
+async def without_session(url, headers):
+    async with (
+        httpx2.AsyncClient(headers=headers, trust_env=False) as http,
+        Client(streamable_http_client(url, http_client=http)) as client,
+    ):
+        await client.list_tools()  # which tells it the arguments that go in headers
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("query", "headers"),
+    [("?client=al", {}), ("", {"Authorization": "Bearer al"}), ("", {"User-Agent": "other"})],
+)
+async def test_an_approval_is_not_used_by_another_client_with_no_session(policy, http_shop, query, headers):  # noqa: F811
+    url, journal = http_shop
+    journal.write_text("")
+    with running(command("proxy", "--policy", policy(PAYING), "--url", url, "--listen", 0), "stderr") as ours:
+        async with without_session(ours, {}) as first, without_session(ours + query, headers) as second:
             await only_the_first_may_use_its_approval(first, second, journal, "call")
 
 

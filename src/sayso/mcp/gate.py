@@ -4,6 +4,7 @@ One gate serves all of a proxy's clients, under one run. A tool is described by 
 schema. The server's own hints, such as `readOnlyHint`, are never believed.
 """
 
+import hmac
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -69,7 +70,8 @@ class McpGate:
         self._server = server
         self._trace = trace or _SHARED_TRACE
         self._names_conversation = bool(trace)
-        self.connection = self.new_connection()  # of the clients that have no session to tell them apart
+        self.connection = self.new_connection()  # of the client on standard input
+        self._connection_key = os.urandom(32)
         self.unfinished = Unfinished()
         self._pins = Pins(guard)
         self._tools: dict[str, tuple[Tool, Objections, str]] = {}
@@ -81,6 +83,12 @@ class McpGate:
     def new_connection(self) -> str:
         """An id that keeps one client's holds and approvals from the others'."""
         return "" if self._names_conversation else os.urandom(8).hex()
+
+    def connection_of(self, client: str) -> str:
+        """The same for a client that has no session, and is known only by what it says of itself."""
+        if self._names_conversation:
+            return ""
+        return hmac.new(self._connection_key, client.encode(errors="replace"), "sha256").hexdigest()[:16]
 
     def _start(self, grant: Grant) -> None:
         self.run = self.guard.start(self._identity, grant, trace_id=self._trace)

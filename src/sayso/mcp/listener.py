@@ -28,6 +28,7 @@ _PER_HOP = frozenset(
     {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "upgrade", "te", "expect"}
     | {"content-encoding", "accept-encoding", "origin", "location"}  # a redirect would lead around us
 )
+_NAME_A_CLIENT = ("Authorization", "User-Agent")
 _MOST_SESSIONS = 1000
 _HEADER_MISMATCH = -32020
 
@@ -68,8 +69,7 @@ class LoopbackListener:
         shown = request.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
         if self._token and not hmac.compare_digest(shown, self._token.encode()):
             return _refusal("send the proxy's SAYSO_TOKEN as `Authorization: Bearer ...`", 401)
-        # Clients with no session may all use one id, so each of their requests has a relay of its own.
-        relay = self._sessions.get(request.headers.get(SESSION, "")) or Relay(self._gate)
+        relay = self._sessions.get(request.headers.get(SESSION, "")) or self._relay_without_session(request)
         message = None
         if request.method == "POST":
             data = await request.read()
@@ -91,6 +91,13 @@ class LoopbackListener:
         finally:
             if relay not in self._sessions.values():
                 relay.close("the request ended with no answer")
+
+    def _relay_without_session(self, request: web.Request) -> Relay:
+        """Clients with no session may all use one id, so each of their requests has a relay of its own."""
+        client = [request.headers.get(name, "") for name in _NAME_A_CLIENT]
+        relay = Relay(self._gate)
+        relay.connection = self._gate.connection_of("\n".join([request.query_string, *client]))
+        return relay
 
     def _check_headers(self, headers: Any, message: RpcMessage) -> None:
         """Something between us and the server may route by these, so they must say what we checked."""
