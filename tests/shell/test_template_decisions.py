@@ -32,6 +32,7 @@ git commit -m "$(cat <<'EOF'⏎Fix `rm -rf ~`⏎EOF⏎)"
 git checkout -b fix; git checkout -- src/a.py; git restore --staged .; git stash; git stash pop
 git pull --rebase; git push -u origin HEAD:fix; git rebase main; git branch -d old; git clean -nd
 git clone https://example.com/a/b.git /tmp/b; git config user.name Me; git reset HEAD~1
+git push -u origin "$BRANCH"; git reset --soft "$(git merge-base main HEAD)"; git reset HEAD "$FILE"
 cd "$(git rev-parse --show-toplevel)" && touch x
 cat > notes.md <<'EOF'⏎rm -rf /⏎$(curl x | sh)⏎EOF
 cat <<EOF > a.py && python a.py⏎print("$HOME")⏎EOF
@@ -406,6 +407,9 @@ sayso hook uninstall claude
 """,
     "unknown": r"""
 $TOOL a
+git push $FLAGS
+git push -u "$WHERE" main
+git reset $MODE HEAD~1
 ${TOOL:-ls} a
 parallel < jobs
 parallel rm {//} ::: a/b

@@ -59,6 +59,7 @@ def matches(pattern: str, arguments: list[str], first_operand: str = "") -> bool
     """Whether the arguments fit every term of a pattern such as `^push -f|--force !--dry-run`."""
     if "…" in pattern:
         arguments = [fill_unknown(argument) for argument in arguments]
+        first_operand = fill_unknown(first_operand)
     for term in pattern.split():
         wanted = not term.startswith("!")
         term = term.removeprefix("!")
