@@ -98,6 +98,24 @@ def test_a_labelled_value_is_found_with_no_other_label_in_the_text(marked):
     assert streamed(Redactor(), unmarked(marked)) == redacted(marked)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user_id,plan,license\n1048576,pro,yes\n",
+        "license: MIT\nAdd license\n3fa9c12 Fix",
+        "Created account\n1704362400 INFO ok",
+    ],
+)
+def test_a_word_that_ends_a_line_does_not_label_the_next(text):
+    assert streamed(Redactor(), text) == Redactor().text(text) == text
+
+
+def test_text_without_spaces_goes_on_after_a_digit():
+    text = "第3章。" + "今天天气很好，我们一起去公园散步吧。" * 100
+    sent = "".join(map(Redactor().stream().feed, chunked(text, [4])))
+    assert len(text) - len(sent) < 300
+
+
 def test_a_pattern_of_several_words():
     redactor = Redactor(patterns={"PROJECT": "blue heron"})
     assert streamed(redactor, "on blue heron now\nblue heron") == "on [PROJECT] now\n[PROJECT]"

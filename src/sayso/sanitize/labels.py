@@ -52,7 +52,7 @@ _NUMBER_WORD = rf"(?:{_GAP}(?:number|num|no\.?|nr\.?|#))?"
 # What joins a label to its value: a sign in code, markup or Markdown, or a verb.
 _ASSIGNS = r"""\\{0,3}["'`]?[\]*]{0,2}[ \t]{0,16}(?::=|=>|[:=])(?:\*\* )?|(?: type="[a-z]+")?>|</t[hd]><td>"""
 _SAYS = r"(?: for(?: [\w.@-]+)(?: \w+)?(?: \w+)?)? (?:is|was|to|ist|lautet|est|es):? "
-_BEFORE_A_NUMBER = r"""[ \t\r\n]{0,8}#? ?\\?["']?"""
+_BEFORE_A_NUMBER = r"""[ \t]{0,8}#? ?\\?["']?"""
 _SAYS_IN_OTHER_LANGUAGES = " (?:é|is|è|är|er):? |[是为為は는]:? ?"
 
 
@@ -167,7 +167,8 @@ def _rule(type: str, label: str) -> Rule:
         pattern = rf"{label}(?:{_ASSIGNS}|(?P<says>{says})|(?P<flag> ))[ \t]{{0,16}}"
     else:
         hint = rf"{label}(?:{_ASSIGNS}|(?:{_SAYS}| on )?{_BEFORE_A_NUMBER}[a-z]*\.?[- ]?\d)"
-        pattern = rf"{label}(?:{_ASSIGNS}|{_SAYS}| on |\b|(?<=[#.])){_BEFORE_A_NUMBER}"
+        # Only after a sign may the value be on the next line, which would otherwise often be a table's row.
+        pattern = rf"{label}(?:(?:{_ASSIGNS})\s{{0,8}}|{_SAYS}| on |\b|(?<=[#.])){_BEFORE_A_NUMBER}"
     return Rule(hint, partial(_find, type, pattern))
 
 

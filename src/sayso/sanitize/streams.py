@@ -25,8 +25,10 @@ MAX_HELD = 1 << 16
 MAX_JSON_STRING = 1 << 25
 _LOOK_BEHIND = 256  # no rule looks further back
 _LOOK_AHEAD = 128  # no rule looks further ahead, beyond the word that it is in
-_WORDS_AHEAD = 4  # a label is held for this many words too, since one long value can fill `_LOOK_AHEAD`
-_UP_TO_A_WORD = regex(r".*[ \t\r\n。、]", re.DOTALL)
+_GAPS = r" \t\r\n。、"  # between words
+_UP_TO_A_WORD = regex(rf".*[{_GAPS}]", re.DOTALL)
+# A label is held for this many words too, since one long value can fill `_LOOK_AHEAD`.
+_SOME_WORDS = regex(rf"(?:[{_GAPS}]*+[^{_GAPS}]++){{1,4}}")
 _UP_TO_A_LINE = regex(r".*\n", re.DOTALL)
 _DIGITS_GO_ON = regex(r"[-._/ ()+]{0,3}+\d")
 _ROW_OF_NUMBERS = regex(r"(?:[-._/ ()+]{0,3}+\d)++")
@@ -117,9 +119,8 @@ class RedactingStream:
 
 def _last_stretch(text: str) -> str:
     """Return the end of a text, as far back as a label may stand whose value is not yet settled."""
-    words = text.rsplit(maxsplit=_WORDS_AHEAD)
-    earlier = len(words[0]) if len(words) > _WORDS_AHEAD else 0
-    return text[-max(_LOOK_AHEAD, len(text) - earlier) :]
+    last_words = _SOME_WORDS.match(text[::-1])
+    return text[-max(_LOOK_AHEAD, last_words.end() if last_words else 0) :]
 
 
 def redact_document(finder: Finder, chunks: Iterable[str]) -> Iterator[str]:
