@@ -33,6 +33,7 @@ git checkout -b fix; git checkout -- src/a.py; git restore --staged .; git stash
 git pull --rebase; git push -u origin HEAD:fix; git rebase main; git branch -d old; git clean -nd
 git clone https://example.com/a/b.git /tmp/b; git config user.name Me; git reset HEAD~1
 git push -u origin "$BRANCH"; git reset --soft "$(git merge-base main HEAD)"; git reset HEAD "$FILE"
+git push -o "$OPTION" origin main; git push --dry-run $REMOTE; git reset "$COMMIT" -- HEADER.md
 cd "$(git rev-parse --show-toplevel)" && touch x
 cat > notes.md <<'EOF'⏎rm -rf /⏎$(curl x | sh)⏎EOF
 cat <<EOF > a.py && python a.py⏎print("$HOME")⏎EOF
@@ -410,6 +411,9 @@ $TOOL a
 git push $FLAGS
 git push -u "$WHERE" main
 git reset $MODE HEAD~1
+git reset $MODE main
+git reset --$MODE
+git push --$FLAG origin main
 ${TOOL:-ls} a
 parallel < jobs
 parallel rm {//} ::: a/b
