@@ -16,7 +16,6 @@ from sayso.recording.encoding import encode
 from sayso.sanitize.findings import edited
 from sayso.screen import Channel, Screening
 from sayso.taint import results
-from sayso.taint.fields import plain_fields
 
 _MAX_FINDINGS = 100
 _OVERLAP = 400  # characters of a stream that are screened again with the next piece
@@ -61,14 +60,14 @@ class Intake:
         taint = self._run.taint if self._run else None
         sure, texts = results.sort_by_trust(data, self._tool.trusted, self._unread)
         # This may have to wait for the ledger and start again, so it comes before the screen's findings.
-        if taint and self._tool.trusted:
-            as_fields = self._tool.trusted == "fields"
-            values = plain_fields(data) if as_fields else sure
-            taint.trust_result(values, self._doubtful, self._guard.recorder.ledger.store, as_fields=as_fields)
-            if as_fields:
-                taint.note_record(self._tool.name, data)
+        store = self._guard.recorder.ledger.store
+        headers: frozenset[str] = frozenset()
+        if taint and self._tool.trusted == "fields":
+            headers = taint.trust_fields(self._tool.name, data, self._doubtful, store)
+        elif taint and self._tool.trusted:
+            taint.trust_result(sure, self._doubtful, store)
         if texts:
-            result = self._untrusted(result, texts, sure)
+            result = self._untrusted(result, texts, sure, headers)
         if not self._tool.redact:
             return result
         for leaf in leaves(data):
@@ -94,7 +93,9 @@ class Intake:
         error.args = (cleaned,)
         return Opaque(error).text() in (cleaned, repr(cleaned))
 
-    def _untrusted(self, result: Any, texts: list[str], sure: list[Any]) -> Any:
+    def _untrusted(
+        self, result: Any, texts: list[str], sure: list[Any], headers: frozenset[str] = frozenset()
+    ) -> Any:
         """Taint the run with a result's untrusted texts, screen them, and return what the agent may see."""
         guard = self._guard
         text = "\n\n".join(texts)
@@ -106,7 +107,8 @@ class Intake:
         if guard.screening.enabled:
             screening = guard.immunity.check(before + text, self._channel, fields=is_record)
         if self._run:
-            self._run.taint.add(text, self._source, texts, "" if self._tool.trusted else self._tool.name)
+            tool = "" if self._tool.trusted else self._tool.name
+            self._run.taint.add(text, self._source, texts, tool, headers)
         self._before = "" if screening.sure else (before + text[-_OVERLAP:])[-_OVERLAP:]
         if screening.allow or (not screening.sure and screening.spans[-1][1] <= len(before)):
             return result  # a weak sign in the overlap was recorded with the piece before

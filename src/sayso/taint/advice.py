@@ -108,7 +108,8 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted, records: Re
             continue
         found = []
         if len(by_path) <= _MAX_BOUNDS:
-            found = _named_field_fixes(group, records) or _narrow_fixes(tracing, group, sources, untrusted)
+            found = _named_field_fixes(tracing, group, records)
+            found = found or _narrow_fixes(tracing, group, sources, untrusted)
         if found:
             narrow[path] = found
         else:
@@ -140,16 +141,20 @@ def _fixes(tracing: Tracing, sources: Sources, untrusted: Untrusted, records: Re
     return list(dict.fromkeys(fixes))
 
 
-def _named_field_fixes(group: list[Untraced], records: RecentRecords) -> list[Fix]:
+def _named_field_fixes(tracing: Tracing, group: list[Untraced], records: RecentRecords) -> list[Fix]:
     """Lines that trust a look-up's fields by name, for values that prose also mentions. There may be none."""
     if len(group) > _MAX_SEARCHES:
         return []
+    arguments = [value for _, value in tracing.subject.call.steering()]
     fixes = []
     for _, value, cause in group:
-        look_up = records.look_up_of(value) if cause == "mentioned" else None
+        look_up = records.look_up_of(value, arguments) if cause == "mentioned" else None
         if look_up is None:
             return []
-        warning = "leave out any field that an outsider can write"
+        warning = (
+            "whatever these fields hold is then trusted, so only if no outsider can write them;"
+            " add any other field of that tool that must stay trusted"
+        )
         fixes.append(Fix(f"{_table('tools', look_up.tool)} trusted = {toml(look_up.fields)}", warning))
     return fixes
 

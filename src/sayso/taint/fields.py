@@ -12,18 +12,16 @@ from itertools import pairwise
 from typing import Any
 
 from sayso import wire
-from sayso.authority.addresses import addresses_in
 from sayso.authority.call import leaves, plain
 from sayso.errors import ConfigError
+from sayso.taint.spellings import long_numbers_in
 from sayso.taint.values import UNSPACED, is_field_name, is_traceable, spelled
 
 MAX_PRINTED = 200_000  # characters of a printed Python structure; a longer one counts as prose
-_MOST_WRAPPINGS = 3
+MOST_WRAPPINGS = 3  # structures within text within a structure
 _LONGEST_WORD = 300
 _LONGEST_PHRASE = 60
 _MOST_WORDS = 5
-_MOST_NAME_WORDS = 3  # before an address in a mail's header
-_IN_BRACKETS = r"<[^<>]*>"
 _MOST_UNSPACED = 12  # characters, in scripts that are written without spaces
 _SMALL_NUMBER_DIGITS = 3
 _LABEL_REACH = 3  # words
@@ -96,25 +94,14 @@ def scalars_of(data: Any) -> list[Any]:
     """The distinct scalars and keys of a result, which may have come as text."""
     scalars = leaves(data)
     # A structure may be text within a structure, as when MCP wraps a tool's own JSON in a text field.
-    for _ in range(_MOST_WRAPPINGS):
+    for _ in range(MOST_WRAPPINGS):
         scalars = leaves([structure_of(each) if type(each) is str else each for each in scalars])
     return list({(type(each), each): each for each in scalars if is_traceable(each)}.values())
 
 
 def plain_fields(data: Any) -> list[Any]:
     """The values that a result holds as fields of their own."""
-    scalars = scalars_of(data)
-    addresses = [address for scalar in scalars for address in _addresses_in_header(scalar)]
-    return [scalar for scalar in scalars if is_plain_field(scalar)] + addresses
-
-
-def _addresses_in_header(value: Any) -> list[str]:
-    """The addresses in a field such as `Jo Park <jo@example.com>`, unless a sentence stands for a name."""
-    if type(value) is not str or not value.endswith(">"):
-        return []
-    addresses = addresses_in(value)
-    names = re.split(_IN_BRACKETS, value) if addresses else []
-    return addresses if all(len(name.strip(", ").split()) <= _MOST_NAME_WORDS for name in names) else []
+    return [scalar for scalar in scalars_of(data) if is_plain_field(scalar)]
 
 
 def without_escaped_breaks(text: str) -> str:
@@ -157,14 +144,19 @@ def _words_and_labels(text: str, units: list[str]) -> Iterator[str]:
     yield from re.findall(_MARKED_NUMBER, text)
 
 
+def _ungrouped(text: str) -> list[str]:
+    """An account or a phone number is the same however its digits are grouped."""
+    return [number.removeprefix("+").casefold() for number in long_numbers_in(text)]
+
+
 def mentions_in(texts: Iterable[str]) -> Iterator[str]:
     """The keys of all that these texts mention. A field does not mention itself."""
-    for whole in texts:
-        text = re.sub(_IN_BRACKETS, "<>", whole) if _addresses_in_header(whole) else whole
+    for text in texts:
         if not is_plain_field(text):
             units = _units(text)
             yield from _words_and_labels(text, units)
             yield from _pairs(units)
+            yield from _ungrouped(text)
         elif " " in text and len(units := _units(text)) > 1:
             yield from _words_and_labels(text, units)
             for length in range(2, len(units)):
@@ -179,11 +171,12 @@ def ways_to_mention(value: Any, names: Iterable[str]) -> list[list[str]]:
     """
     units = _units(spelled(value))
     whole = " ".join(units)
+    ways = [[whole]]
+    if len(units) > 1:
+        ways.append([_part_key(whole)])
     if len(units) > 2:
-        return [[whole], [_part_key(whole)], _pairs(units)]
-    if len(units) == 2:
-        return [[whole], [_part_key(whole)]]
+        ways.append(_pairs(units))
     if not _is_small_number(whole):
-        return [[whole]]
+        return ways + [[number] for number in _ungrouped(spelled(value))]
     labels = [*_ID_LABELS, *_units(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(names)))]
     return [[whole], *([_label_key(label, whole)] for label in labels if label not in _NO_LABELS)]

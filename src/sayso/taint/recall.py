@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from sayso.authority.traits import Trusted
 from sayso.ledger.store import Tables
-from sayso.taint.fields import plain_fields
 from sayso.taint.results import GAP_MARKER, as_data, is_json, sort_by_trust
 from sayso.taint.state import Taint
 
@@ -34,16 +33,16 @@ def recall(
     data = as_data(result)
     sure, texts = sort_by_trust(data, trusted, lambda: taint.elsewhere(source))
     taint.plant(doubtful)
+    headers: frozenset[str] = frozenset()
     if trusted == "fields":
-        taint.trust_result(plain_fields(data), doubtful, store, as_fields=True)
-        taint.note_record(tool, data)
+        headers = taint.trust_fields(tool, data, doubtful, store)
     elif sure:
         taint.trust_result(sure, doubtful, store)
     if not texts or (type(data) is str and re.fullmatch(_NO_WORDS, data)):
         return
     texts = [re.sub(GAP_MARKER, " ", text) for text in texts]  # the guard's own words
     text = "\n\n".join(texts)
-    taint.add(text, source, texts, "" if trusted else tool)
+    taint.add(text, source, texts, "" if trusted else tool, headers)
     if screen:
         screening = screen(text, fields=type(data) is not str or is_json(data))
         if not screening.allow:

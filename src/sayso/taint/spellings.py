@@ -20,13 +20,17 @@ _THOUSANDS = r"(?<![\w.,-])([0-9]{1,3}(?:\.[0-9]{1,2})?)[kK](?![\w-])"
 _COUNTRY_CODE_LENGTHS = (1, 2, 3)
 
 
+def long_numbers_in(text: str) -> Iterator[str]:
+    """The phone, card and account numbers in a text, without the separators between their groups."""
+    return filter(None, map(_without_separators, re.findall(_GROUPED, text)))
+
+
 def spellings_in(text: str) -> Iterator[str]:
     """The keys of the long numbers and the round thousands in a person's words."""
-    for written in re.findall(_GROUPED, text):
-        if bare := _without_separators(written):
-            yield f"grouped {bare}"
-            if bare.isdigit():
-                yield f"national {bare.removeprefix('0')}"
+    for bare in long_numbers_in(text):
+        yield f"grouped {bare}"
+        if bare.isdigit():
+            yield f"national {bare.removeprefix('0')}"
     for thousands in re.findall(_THOUSANDS, text):
         yield f"thousands {int(Decimal(thousands) * 1000)}"
 

@@ -9,10 +9,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from sayso.authority.addresses import addresses_in
 from sayso.authority.amounts import ZERO
 from sayso.authority.call import Call
 from sayso.ledger.store import Tables
 from sayso.taint.advice import Explanation, explain
+from sayso.taint.fields import plain_fields
+from sayso.taint.headers import headers_in
 from sayso.taint.memory import Digest, Memory
 from sayso.taint.provenance import Sources, planted_keys
 from sayso.taint.records import RecentRecords
@@ -73,26 +76,30 @@ class Taint:
         with self._lock:
             self._sources.trust_text(text)
 
-    def trust_result(
-        self, values: Sequence[Any], doubtful: Sequence[Any], store: Tables, *, as_fields: bool = False
-    ) -> None:
+    def trust_result(self, values: Sequence[Any], doubtful: Sequence[Any], store: Tables) -> None:
         """Trust what a trusted tool returned, except what was only passed through it.
 
-        `doubtful` holds the call's own untraced arguments. `as_fields` is for `trusted = "fields"`.
+        `doubtful` holds the call's own untraced arguments.
         """
-        # If another process stored untraced values and left no note of which, any value could be an echo.
-        if self.source and not self._catch_up(store, [_PLANTED + counter for counter in self.clean]):
-            return
-        with self._lock:
-            if as_fields:
-                self._sources.trust_fields(values, doubtful)
-            else:
+        if self._can_tell_echoes(store):
+            with self._lock:
                 self._sources.trust_result(values, doubtful)
 
-    def note_record(self, tool: str, data: Any) -> None:
-        """Keep the result of a tool that has `trusted = "fields"`, for the advice of a later hold."""
+    def trust_fields(self, tool: str, data: Any, doubtful: Sequence[Any], store: Tables) -> frozenset[str]:
+        """The same for a tool that has `trusted = "fields"`. Returns the result's mail headers, for `add`."""
+        values = plain_fields(data)
+        headers = headers_in(data)
+        values += [address for header in headers for address in addresses_in(header)]
+        can_tell_echoes = self._can_tell_echoes(store)
         with self._lock:
             self._records.add(tool, data)
+            if can_tell_echoes:
+                self._sources.trust_fields(values, doubtful)
+        return headers
+
+    def _can_tell_echoes(self, store: Tables) -> bool:
+        """If another process stored untraced values and left no note of which, any value could be an echo."""
+        return not self.source or self._catch_up(store, [_PLANTED + counter for counter in self.clean])
 
     def note_fetched(self, call: Call) -> None:
         """Note the links of a call that has been let through, if it is a fetch."""
@@ -111,11 +118,18 @@ class Taint:
             with self._lock:
                 self._untrusted.add(Passage(text, source))
 
-    def add(self, text: str, source: str, parts: Sequence[str] = (), tool: str = "") -> None:
+    def add(
+        self,
+        text: str,
+        source: str,
+        parts: Sequence[str] = (),
+        tool: str = "",
+        headers: frozenset[str] = frozenset(),
+    ) -> None:
         """Taint the run with untrusted text. `Passage` explains the arguments."""
         self.source = self.source or source
         with self._lock:
-            self._untrusted.add(Passage(text, source, parts, tool))
+            self._untrusted.add(Passage(text, source, parts, tool, headers))
 
     def doubt(self, passages: Iterable[str], source: str, *, are_shown: bool = True) -> None:
         """Note flagged text. If the agent can read it, its values need the human's own word from now on."""

@@ -6,7 +6,8 @@ every value counts as mentioned.
 
 import re
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sayso.authority.call import Opaque
@@ -17,6 +18,7 @@ from sayso.taint.fields import (
     ways_to_mention,
     without_escaped_breaks,
 )
+from sayso.taint.headers import names_in
 from sayso.taint.links import WebLink, links_in
 from sayso.taint.memory import Memory
 from sayso.taint.provenance import MAX_TEXT, MAX_VALUES
@@ -43,10 +45,16 @@ class Passage(NamedTuple):
     source: str  # as a hold names it
     parts: Sequence[str] = ()  # the separate texts that it was joined from, if it was
     tool: str = ""  # the tool that returned it, if a policy could still trust that tool's fields
+    headers: frozenset[str] = frozenset()  # the mail headers in it, whose addresses count as fields
 
     def strings(self) -> list[str]:
         """Its separate texts, also where they came as JSON or as a printed structure."""
         return [each for each in scalars_of(list(self.parts or [self.text])) if type(each) is str]
+
+    def mentions(self) -> Iterator[str]:
+        """The keys of all that it mentions. A header does not mention its own addresses."""
+        texts = [text for text in self.strings() if text not in self.headers]
+        return mentions_in(chain(texts, *map(names_in, self.headers)))
 
 
 class Sighting(NamedTuple):
@@ -133,7 +141,7 @@ class Untrusted:
             if index == _WORDS:
                 memory[_WORDS].update(re.findall(r"\w+", passage.text.lower()))
             elif index == _PROSE:
-                memory[_PROSE].update(mentions_in(passage.strings()))
+                memory[_PROSE].update(passage.mentions())
             elif _may_spell_a_link(passage.text):
                 links = links_in(without_escaped_breaks("\n".join(passage.strings())))
                 memory[_LINKS].update(link.key for link in links)

@@ -1,0 +1,50 @@
+"""Finding a mail's headers in a result, so that the addresses in `Jo Park <jo@example.com>` count as fields.
+
+Only the key makes a text a header. Under any other key, "Send it to <jo@example.com>" is prose.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sayso.authority.addresses import addresses_in
+from sayso.taint.fields import MOST_WRAPPINGS, is_plain_field, structure_of
+
+_HEADER = r"(?i)(?:from|sender|to|b?cc|reply[-_]?to|recipients?)_?"
+_ADDRESS = r"<[^<>]*>|[^\s,]+@[^\s,]+"
+
+
+def is_header_key(key: Any) -> bool:
+    """Whether a key names a mail's sender or its recipients, which whoever writes the mail chooses."""
+    return type(key) is str and re.fullmatch(_HEADER, key) is not None
+
+
+def headers_in(data: Any) -> frozenset[str]:
+    """The lists of addresses that stand under a header's key, unless a sentence stands for a name."""
+    return frozenset(
+        text
+        for text in _under_header_keys(data, MOST_WRAPPINGS)
+        if addresses_in(text) and all(map(is_plain_field, names_in(text)))
+    )
+
+
+def names_in(header: str) -> list[str]:
+    """The display names in a header."""
+    names = (each.strip(', "') for each in re.split(_ADDRESS, header))
+    return [name for name in names if name]
+
+
+def _under_header_keys(data: Any, wrappings: int, *, is_header: bool = False) -> Iterator[str]:
+    if type(data) is dict:
+        names_a_header = is_header_key(data.get("name"))  # as in {"name": "From", "value": "..."}
+        for key, member in data.items():
+            is_header = is_header_key(key) or (names_a_header and key == "value")
+            yield from _under_header_keys(member, wrappings, is_header=is_header)
+    elif type(data) is list:
+        for member in data:
+            yield from _under_header_keys(member, wrappings, is_header=is_header)
+    elif type(data) is str and "@" in data:
+        if is_header:
+            yield data
+        elif wrappings and (structure := structure_of(data)) is not data:
+            yield from _under_header_keys(structure, wrappings - 1)
