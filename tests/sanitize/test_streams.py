@@ -72,6 +72,7 @@ def test_a_long_row_of_values(value):
     "text",
     [
         "password = swordfis" + "a" * 300 + "h_two password:",
+        "password for the " + "u" * 240 + " is nter2026!" + " and so on" * 12,
         "Authorization: B" + "a" * 130 + "sic am86aHVudGVyMg=",
         "0 " + " 09 020 7946" * 22 + "09 020 7946 " * 10,
         "1 1" + "111 11 1111 " * 32,
@@ -79,7 +80,16 @@ def test_a_long_row_of_values(value):
         ":::555 " + "and so on " * 30 + "peer ::f:",
         "license: none. " + "licence \tMORGA753116SM9IJ " * 15,
     ],
-    ids=["long value", "long scheme", "phones", "digits", "row that ends in a word", "colons", "tabs"],
+    ids=[
+        "long value",
+        "long owner",
+        "long scheme",
+        "phones",
+        "digits",
+        "row that ends in a word",
+        "colons",
+        "tabs",
+    ],
 )
 @pytest.mark.parametrize("size", [1, 3, 37])
 def test_what_is_settled_only_far_ahead_is_redacted_alike(text, size):

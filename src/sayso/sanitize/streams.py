@@ -28,7 +28,7 @@ _LOOK_AHEAD = 128  # no rule looks further ahead, beyond the word that it is in
 _GAPS = r" \t\r\n。、"  # between words
 _UP_TO_A_WORD = regex(rf".*[{_GAPS}]", re.DOTALL)
 # A label is held for this many words too, since one long value can fill `_LOOK_AHEAD`.
-_SOME_WORDS = regex(rf"(?:[{_GAPS}]*+[^{_GAPS}]++){{1,4}}")
+_SOME_WORDS = regex(rf"(?:[{_GAPS}]*+[^{_GAPS}]++){{1,6}}")
 _UP_TO_A_LINE = regex(r".*\n", re.DOTALL)
 _DIGITS_GO_ON = regex(r"[-._/ ()+]{0,3}+\d")
 _ROW_OF_NUMBERS = regex(r"(?:[-._/ ()+]{0,3}+\d)++")

@@ -44,7 +44,7 @@ def _under_header_keys(data: Any, wrappings: int, *, is_header: bool = False) ->
         for member in data:
             yield from _under_header_keys(member, wrappings, is_header=is_header)
     elif type(data) is str and "@" in data:
-        if is_header:
+        if is_header and ("<" in data or "," in data):  # an address alone is a plain field already
             yield data
         elif wrappings and (structure := structure_of(data)) is not data:
             yield from _under_header_keys(structure, wrappings - 1)
