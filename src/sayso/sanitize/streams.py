@@ -23,11 +23,11 @@ from sayso.sanitize.scan import matcher
 
 MAX_HELD = 1 << 16
 MAX_JSON_STRING = 1 << 25
-_LOOK_BEHIND = 256  # no rule looks further back
+_LOOK_BEHIND = 256  # no rule looks further back, except over a few long words
 _LOOK_AHEAD = 128  # no rule looks further ahead, beyond the word that it is in
 _GAPS = r" \t\r\n。、"  # between words
 _UP_TO_A_WORD = regex(rf".*[{_GAPS}]", re.DOTALL)
-# A label is held for this many words too, since one long value can fill `_LOOK_AHEAD`.
+# A label may be this many words from the end of its value, however long they are.
 _SOME_WORDS = regex(rf"(?:[{_GAPS}]*+[^{_GAPS}]++){{1,6}}")
 _UP_TO_A_LINE = regex(r".*\n", re.DOTALL)
 _DIGITS_GO_ON = regex(r"[-._/ ()+]{0,3}+\d")
@@ -79,7 +79,7 @@ class RedactingStream:
             released = edited(text, self._finder.edits_for(text, findings), start, cut)
         else:
             released = text[start:cut]
-        self._context = text[:cut][-_LOOK_BEHIND:]
+        self._context = _last_stretch(text[:cut][-MAX_HELD:], _LOOK_BEHIND)
         self._held = held = text[cut:]
         self._rescan_at = len(held) * 5 // 4 - _LOOK_BEHIND
         if self._boundary.match(held):
@@ -91,7 +91,7 @@ class RedactingStream:
         """Return the offset before which no later chunk can change what is found."""
         # Hold back the unfinished word, and anything near it that may be the start of a value.
         cut = self._boundary_before(text, start, len(text))
-        near = _last_stretch(text[:cut]).encode("utf-8", "replace")
+        near = _last_stretch(text[:cut], _LOOK_AHEAD).encode("utf-8", "replace")
         if _has_opening(near):  # much quicker than asking where
             from_opening = near[_opening.search(near).start() :].decode()
             cut = self._boundary_outside_a_row(text, start, cut - len(from_opening))
@@ -117,10 +117,10 @@ class RedactingStream:
         return cut
 
 
-def _last_stretch(text: str) -> str:
-    """Return the end of a text, as far back as a label may stand whose value is not yet settled."""
+def _last_stretch(text: str, least: int) -> str:
+    """Return the last `least` characters of a text, or its last few words if those are longer."""
     last_words = _SOME_WORDS.match(text[::-1])
-    return text[-max(_LOOK_AHEAD, last_words.end() if last_words else 0) :]
+    return text[-max(least, last_words.end() if last_words else 0) :]
 
 
 def redact_document(finder: Finder, chunks: Iterable[str]) -> Iterator[str]:
