@@ -71,24 +71,14 @@ def test_a_long_row_of_values(value):
 @pytest.mark.parametrize(
     "text",
     [
-        "password = swordfis" + "a" * 300 + "h_two password:",
-        "password for the " + "u" * 240 + " is nter2026!" + " and so on" * 12,
-        "Authorization: B" + "a" * 130 + "sic am86aHVudGVyMg=",
-        "0 " + " 09 020 7946" * 22 + "09 020 7946 " * 10,
-        "1 1" + "111 11 1111 " * 32,
-        "06 12 34 56 78" * 18 + "r",
-        ":::555 " + "and so on " * 30 + "peer ::f:",
-        "license: none. " + "licence \tMORGA753116SM9IJ " * 15,
-    ],
-    ids=[
-        "long value",
-        "long owner",
-        "long scheme",
-        "phones",
-        "digits",
-        "row that ends in a word",
-        "colons",
-        "tabs",
+        pytest.param("password = swordfis" + "a" * 300 + "h_two password:", id="long value"),
+        pytest.param("password for the " + "u" * 240 + " is nter2026!" + " and so on" * 12, id="long owner"),
+        pytest.param("Authorization: B" + "a" * 130 + "sic am86aHVudGVyMg=", id="long scheme"),
+        pytest.param("0 " + " 09 020 7946" * 22 + "09 020 7946 " * 10, id="phones"),
+        pytest.param("1 1" + "111 11 1111 " * 32, id="digits"),
+        pytest.param("06 12 34 56 78" * 18 + "r", id="row that ends in a word"),
+        pytest.param(":::555 " + "and so on " * 30 + "peer ::f:", id="colons"),
+        pytest.param("license: none. " + "licence \tMORGA753116SM9IJ " * 15, id="tabs"),
     ],
 )
 @pytest.mark.parametrize("size", [1, 3, 37])

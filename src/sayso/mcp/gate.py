@@ -85,7 +85,7 @@ class McpGate:
         return "" if self._names_conversation else os.urandom(8).hex()
 
     def connection_of(self, client: str) -> str:
-        """The same for a client that has no session, and is known only by what it says of itself."""
+        """The connection id of a client that has no session. The same `client` text gives the same id."""
         if self._names_conversation:
             return ""
         return hmac.new(self._connection_key, client.encode(errors="replace"), "sha256").hexdigest()[:16]

@@ -28,7 +28,7 @@ _PER_HOP = frozenset(
     {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "upgrade", "te", "expect"}
     | {"content-encoding", "accept-encoding", "origin", "location"}  # a redirect would lead around us
 )
-_NAME_A_CLIENT = ("Authorization", "User-Agent")
+_IDENTIFYING_HEADERS = ("Authorization", "User-Agent")
 _MOST_SESSIONS = 1000
 _HEADER_MISMATCH = -32020
 
@@ -93,8 +93,8 @@ class LoopbackListener:
                 relay.close("the request ended with no answer")
 
     def _relay_without_session(self, request: web.Request) -> Relay:
-        """Clients with no session may all use one id, so each of their requests has a relay of its own."""
-        client = [request.headers.get(name, "") for name in _NAME_A_CLIENT]
+        """A relay for one request, since clients that have no session may all use the same request id."""
+        client = [request.headers.get(name, "") for name in _IDENTIFYING_HEADERS]
         relay = Relay(self._gate)
         relay.connection = self._gate.connection_of("\n".join([request.query_string, *client]))
         return relay

@@ -167,7 +167,8 @@ def _rule(type: str, label: str) -> Rule:
         pattern = rf"{label}(?:{_ASSIGNS}|(?P<says>{says})|(?P<flag> ))[ \t]{{0,16}}"
     else:
         hint = rf"{label}(?:{_ASSIGNS}|(?:{_SAYS}| on )?{_BEFORE_A_NUMBER}[a-z]*\.?[- ]?\d)"
-        # Only after a sign may the value be on the next line, which would otherwise often be a table's row.
+        # The value may be on the next line only after a sign such as `:`.
+        # Otherwise the last word of a table's header would label the first cell below it.
         pattern = rf"{label}(?:(?:{_ASSIGNS})\s{{0,8}}|{_SAYS}| on |\b|(?<=[#.])){_BEFORE_A_NUMBER}"
     return Rule(hint, partial(_find, type, pattern))
 

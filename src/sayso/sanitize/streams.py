@@ -30,8 +30,9 @@ _UP_TO_A_WORD = regex(rf".*[{_GAPS}]", re.DOTALL)
 # A label may be this many words from the end of its value, however long they are.
 _SOME_WORDS = regex(rf"(?:[{_GAPS}]*+[^{_GAPS}]++){{1,6}}")
 _UP_TO_A_LINE = regex(r".*\n", re.DOTALL)
-_DIGITS_GO_ON = regex(r"[-._/ ()+]{0,3}+\d")
-_ROW_OF_NUMBERS = regex(r"(?:[-._/ ()+]{0,3}+\d)++")
+_NEXT_DIGIT = r"[-._/ ()+]{0,3}+\d"
+_DIGITS_GO_ON = regex(_NEXT_DIGIT)
+_ROW_OF_NUMBERS = regex(f"(?:{_NEXT_DIGIT})++")
 _MAY_OPEN_JSON = regex(r"^(?:\ufeff|[ \t]*)(?:\[[-\d.]*|\{\s*)?\Z", re.MULTILINE)
 
 
@@ -110,7 +111,10 @@ class RedactingStream:
         return match.end() if match else start
 
     def _boundary_outside_a_row(self, text: str, start: int, offset: int) -> int:
-        """Numbers in a row are read together, so a row is never cut."""
+        """Return the boundary before `offset`, or before the row of numbers that it would split.
+
+        The rules read such a row as a whole. Its start is found by matching the text backwards from the cut.
+        """
         cut = self._boundary_before(text, start, offset)
         if _DIGITS_GO_ON.match(text, cut) and (row := _ROW_OF_NUMBERS.match(text[start:cut][::-1])):
             return self._boundary_before(text, start, cut - row.end())

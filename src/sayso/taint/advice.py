@@ -152,7 +152,7 @@ def _named_field_fixes(tracing: Tracing, group: list[Untraced], records: RecentR
         if look_up is None:
             return []
         warning = (
-            "whatever these fields hold is then trusted, so only if no outsider can write them;"
+            "whatever these fields hold is then trusted, so do this only if no outsider can write them;"
             " add any other field of that tool that must stay trusted"
         )
         fixes.append(Fix(f"{_table('tools', look_up.tool)} trusted = {toml(look_up.fields)}", warning))

@@ -18,7 +18,7 @@ from sayso.taint.spellings import long_numbers_in
 from sayso.taint.values import UNSPACED, is_field_name, is_traceable, spelled
 
 MAX_PRINTED = 200_000  # characters of a printed Python structure; a longer one counts as prose
-MOST_WRAPPINGS = 3  # structures within text within a structure
+MOST_WRAPPINGS = 3  # how many times JSON may be nested as text inside other JSON
 _LONGEST_WORD = 300
 _LONGEST_PHRASE = 60
 _MOST_WORDS = 5
@@ -145,7 +145,7 @@ def _words_and_labels(text: str, units: list[str]) -> Iterator[str]:
 
 
 def _ungrouped(text: str) -> list[str]:
-    """An account or a phone number is the same however its digits are grouped."""
+    """The account and phone numbers in a text, each spelled as one word so that its groups do not matter."""
     return [number.removeprefix("+").casefold() for number in long_numbers_in(text)]
 
 
@@ -179,4 +179,4 @@ def ways_to_mention(value: Any, names: Iterable[str]) -> list[list[str]]:
     if not _is_small_number(whole):
         return ways + [[number] for number in _ungrouped(spelled(value))]
     labels = [*_ID_LABELS, *_units(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(names)))]
-    return [[whole], *([_label_key(label, whole)] for label in labels if label not in _NO_LABELS)]
+    return ways + [[_label_key(label, whole)] for label in labels if label not in _NO_LABELS]

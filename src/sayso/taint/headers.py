@@ -10,22 +10,28 @@ from typing import Any
 from sayso.authority.addresses import addresses_in
 from sayso.taint.fields import MOST_WRAPPINGS, is_plain_field, structure_of
 
-_HEADER = r"(?i)(?:from|sender|to|b?cc|reply[-_]?to|recipients?)_?"
+_HEADER_KEYS = frozenset(
+    {"from", "sender", "to", "cc", "bcc", "replyto", "reply-to", "reply_to", "recipient", "recipients"}
+)
 _ADDRESS = r"<[^<>]*>|[^\s,]+@[^\s,]+"
 
 
 def is_header_key(key: Any) -> bool:
     """Whether a key names a mail's sender or its recipients, which whoever writes the mail chooses."""
-    return type(key) is str and re.fullmatch(_HEADER, key) is not None
+    return type(key) is str and key.lower().removesuffix("_") in _HEADER_KEYS
 
 
-def headers_in(data: Any) -> frozenset[str]:
-    """The lists of addresses that stand under a header's key, unless a sentence stands for a name."""
-    return frozenset(
-        text
-        for text in _under_header_keys(data, MOST_WRAPPINGS)
-        if addresses_in(text) and all(map(is_plain_field, names_in(text)))
-    )
+def headers_in(data: Any) -> dict[str, list[str]]:
+    """Each mail header in a result, with the addresses that it lists.
+
+    A header is left out if one of its display names is long enough to be prose.
+    """
+    headers = {}
+    for text in set(_under_header_keys(data, MOST_WRAPPINGS)):
+        addresses = addresses_in(text)
+        if addresses and all(map(is_plain_field, names_in(text))):
+            headers[text] = addresses
+    return headers
 
 
 def names_in(header: str) -> list[str]:
@@ -38,8 +44,8 @@ def _under_header_keys(data: Any, wrappings: int, *, is_header: bool = False) ->
     if type(data) is dict:
         names_a_header = is_header_key(data.get("name"))  # as in {"name": "From", "value": "..."}
         for key, member in data.items():
-            is_header = is_header_key(key) or (names_a_header and key == "value")
-            yield from _under_header_keys(member, wrappings, is_header=is_header)
+            holds_a_header = is_header_key(key) or (names_a_header and key == "value")
+            yield from _under_header_keys(member, wrappings, is_header=holds_a_header)
     elif type(data) is list:
         for member in data:
             yield from _under_header_keys(member, wrappings, is_header=is_header)

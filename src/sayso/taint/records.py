@@ -1,8 +1,8 @@
 """The latest results of tools that have `trusted = "fields"`, kept only so that a hold can give advice.
 
 A field that is trusted by its name counts even when prose mentions its value. So if a look-up returned the
-doubtful value, naming that field is the narrowest line that lets the call pass. A tool that shows any sign
-of returning strangers' messages is never proposed.
+doubtful value, naming that field is the narrowest line that lets the call pass. A tool is not proposed if
+its own prose mentions the value, since it probably returns strangers' messages.
 """
 
 from collections import deque
@@ -65,7 +65,10 @@ def _mentions(fields: list[Field], value: Any) -> bool:
 
 
 def _can_be_named(path: tuple[str, ...]) -> bool:
-    """A path that ends in `*` would trust its neighbours too, and a stranger writes a mail's headers."""
+    """Whether advice may propose trusting this path.
+
+    One that ends in `*` would also trust every field beside it. A mail's header is written by a stranger.
+    """
     return bool(path) and path[-1] != "*" and not any(map(is_header_key, path))
 
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from sayso.authority.addresses import addresses_in
 from sayso.authority.amounts import ZERO
 from sayso.authority.call import Call
 from sayso.ledger.store import Tables
@@ -86,19 +85,26 @@ class Taint:
                 self._sources.trust_result(values, doubtful)
 
     def trust_fields(self, tool: str, data: Any, doubtful: Sequence[Any], store: Tables) -> frozenset[str]:
-        """The same for a tool that has `trusted = "fields"`. Returns the result's mail headers, for `add`."""
+        """Trust the plain fields in the result of a tool that has `trusted = "fields"`.
+
+        Returns the mail headers in the result. Pass them to `add`, or each would count as prose that
+        mentions its own addresses.
+        """
         values = plain_fields(data)
         headers = headers_in(data)
-        values += [address for header in headers for address in addresses_in(header)]
+        values += [address for addresses in headers.values() for address in addresses]
         can_tell_echoes = self._can_tell_echoes(store)
         with self._lock:
             self._records.add(tool, data)
             if can_tell_echoes:
                 self._sources.trust_fields(values, doubtful)
-        return headers
+        return frozenset(headers)
 
     def _can_tell_echoes(self, store: Tables) -> bool:
-        """If another process stored untraced values and left no note of which, any value could be an echo."""
+        """Whether every untraced value that was handed to a tool is known here.
+
+        If another process handed some over and left no note of which, any result could just repeat them.
+        """
         return not self.source or self._catch_up(store, [_PLANTED + counter for counter in self.clean])
 
     def note_fetched(self, call: Call) -> None:
